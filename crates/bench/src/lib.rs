@@ -1,0 +1,1 @@
+//! A checking load generator for belfry, Redis, Valkey and NATS.

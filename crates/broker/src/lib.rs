@@ -1,0 +1,1 @@
+//! belfry's subscriber registry, outboxes and fan-out.

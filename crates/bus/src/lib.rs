@@ -1,0 +1,1 @@
+//! belfry's cluster bus: each publish once to each peer.

@@ -1,0 +1,1 @@
+//! The belfry command: a clustered pub/sub broker and its tools.

@@ -1,0 +1,1 @@
+//! belfry's settings and access policy.

@@ -1,0 +1,1 @@
+//! belfry's deterministic keyspace: strings, hashes and TTLs.

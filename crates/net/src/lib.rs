@@ -1,0 +1,1 @@
+//! belfry's sockets: TLS and authenticated peer connections.

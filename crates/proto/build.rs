@@ -1,0 +1,47 @@
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let mut public = protox::Compiler::new(["proto"])?;
+    public.include_source_info(true).include_imports(true);
+    public.open_files(files_in("proto/belfry/v1")?)?;
+    let public = public.file_descriptor_set();
+    fs::write(out.join("public.descriptors"), public.encode_to_vec())?;
+    let peer = protox::compile(files_in("proto/belfry/peer/v1")?, ["proto"])?;
+
+    for descriptors in [public.clone(), peer] {
+        tonic_prost_build::configure()
+            .bytes(".")
+            .compile_fds(descriptors)?;
+    }
+
+    let encoded_out = out.join("encoded");
+    fs::create_dir_all(&encoded_out)?;
+    let mut pubsub = public;
+    pubsub
+        .file
+        .retain(|file| file.name().ends_with("/pubsub.proto"));
+    tonic_prost_build::configure()
+        .build_client(false)
+        .out_dir(encoded_out)
+        .extern_path(".belfry.v1", "crate::v1")
+        .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
+        .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
+        .compile_fds(pubsub)?;
+    Ok(())
+}
+
+fn files_in(folder: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "proto"));
+    files.sort();
+    Ok(files)
+}

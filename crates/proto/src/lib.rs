@@ -1,0 +1,16 @@
+//! belfry's gRPC and peer protocol types, generated from `proto/`.
+
+pub mod encoded;
+
+/// The public API, `belfry.v1`.
+pub mod v1 {
+    tonic::include_proto!("belfry.v1");
+
+    /// The encoded descriptors of this package, for gRPC reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.descriptors"));
+}
+
+/// What nodes say to each other, `belfry.peer.v1`.
+pub mod peer {
+    tonic::include_proto!("belfry.peer.v1");
+}

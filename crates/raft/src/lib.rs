@@ -1,0 +1,1 @@
+//! belfry's replicated log and membership, on openraft.

@@ -1,0 +1,13 @@
+//! RESP2 and RESP3 without I/O: a parser for commands, an encoder for replies, and a reader for
+//! replies.
+
+mod encode;
+mod inline;
+mod number;
+mod parser;
+mod value;
+
+pub use encode::{Protocol, Replies, put_bulk, put_command};
+pub use number::parse_integer;
+pub use parser::{Limits, Parsed, Parser, ProtocolError, split_command};
+pub use value::{MalformedReply, Value};

@@ -1,0 +1,241 @@
+//! The incremental command parser.
+
+use crate::{inline, parse_integer};
+
+/// Redis's limit on an inline command.
+const MAX_INLINE: usize = 64 * 1024;
+/// A sign and the digits of the largest 64-bit number.
+const MAX_LENGTH_DIGITS: usize = 20;
+/// Past these, Redis itself refuses the length, and we answer in its exact words.
+const REDIS_MAX_ARGUMENTS: i64 = i32::MAX as i64;
+const REDIS_MAX_BULK: i64 = 512 * 1024 * 1024;
+
+/// What one command may hold. A declared length past a limit is refused before its bytes arrive.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub arguments: usize,
+    pub argument_bytes: usize,
+    pub command_bytes: usize,
+}
+
+impl Limits {
+    /// For input that has been checked before.
+    pub const NONE: Self = Self {
+        arguments: usize::MAX,
+        argument_bytes: usize::MAX,
+        command_bytes: usize::MAX,
+    };
+}
+
+/// Input after which the connection cannot go on. The text follows `ERR Protocol error: `.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("invalid multibulk length")]
+    InvalidArrayLength,
+    #[error("invalid bulk length")]
+    InvalidBulkLength,
+    #[error("invalid multibulk length (a command may have {0} arguments)")]
+    TooManyArguments(usize),
+    #[error("invalid bulk length (max-payload is {0} bytes)")]
+    ArgumentTooLarge(usize),
+    #[error("too big request (max-command is {0} bytes)")]
+    CommandTooLarge(usize),
+    #[error("expected '$', got '{}'", char::from(*.0))]
+    ExpectedBulk(u8),
+    #[error("expected CRLF after a bulk string")]
+    UnterminatedBulk,
+    #[error("too big inline request")]
+    InlineTooLarge,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Parsed {
+    /// A command took `length` bytes. It has no arguments if it was an empty array.
+    Command { length: usize },
+    /// An inline command took `length` bytes; `command` is the same as an array of bulk strings.
+    Inline { length: usize, command: Vec<u8> },
+    /// The command goes on past the input.
+    Incomplete,
+}
+
+/// Remembers how far an unfinished command has been checked, so that the work stays linear however
+/// the input is split. It holds no memory of its own.
+#[derive(Debug, Default)]
+pub struct Parser {
+    checked: usize,
+    arguments_left: usize,
+}
+
+impl Parser {
+    /// Parses the command at the start of `input` into `arguments`.
+    ///
+    /// After [`Parsed::Incomplete`], call again with the same bytes and more.
+    #[inline]
+    pub fn parse<'a>(
+        &mut self,
+        input: &'a [u8],
+        limits: &Limits,
+        arguments: &mut Vec<&'a [u8]>,
+    ) -> Result<Parsed, ProtocolError> {
+        arguments.clear();
+        match input.first() {
+            None => return Ok(Parsed::Incomplete),
+            Some(b'*') => {}
+            Some(_) => return self.parse_inline(input, limits),
+        }
+        if self.checked > 0 {
+            // The earlier arguments are collected only once the last has arrived.
+            let (from, count) = (self.checked, self.arguments_left);
+            if self.parse_bulks(input, from, count, limits, |_| ())? == Parsed::Incomplete {
+                return Ok(Parsed::Incomplete);
+            }
+        }
+        let Some((count, from)) = length_line(input, 1, ProtocolError::InvalidArrayLength)? else {
+            return Ok(Parsed::Incomplete);
+        };
+        if count > REDIS_MAX_ARGUMENTS {
+            return Err(ProtocolError::InvalidArrayLength);
+        }
+        let count = count.max(0) as usize;
+        if count > limits.arguments {
+            return Err(ProtocolError::TooManyArguments(limits.arguments));
+        }
+        self.parse_bulks(input, from, count, limits, |argument| {
+            arguments.push(argument)
+        })
+    }
+
+    #[inline]
+    fn parse_bulks<'a>(
+        &mut self,
+        input: &'a [u8],
+        mut at: usize,
+        count: usize,
+        limits: &Limits,
+        mut found: impl FnMut(&'a [u8]),
+    ) -> Result<Parsed, ProtocolError> {
+        for left in (1..=count).rev() {
+            let Some((argument, next)) = bulk(input, at, limits)? else {
+                *self = Self {
+                    checked: at,
+                    arguments_left: left,
+                };
+                return Ok(Parsed::Incomplete);
+            };
+            found(argument);
+            at = next;
+        }
+        *self = Self::default();
+        Ok(Parsed::Command { length: at })
+    }
+
+    #[cold]
+    fn parse_inline(&mut self, input: &[u8], limits: &Limits) -> Result<Parsed, ProtocolError> {
+        let longest = MAX_INLINE.min(limits.command_bytes);
+        let window = &input[..input.len().min(longest + 1)];
+        let unchecked = window.get(self.checked..).unwrap_or_default();
+        let Some(offset) = memchr::memchr(b'\n', unchecked) else {
+            self.checked = window.len();
+            return if input.len() > longest {
+                Err(ProtocolError::InlineTooLarge)
+            } else {
+                Ok(Parsed::Incomplete)
+            };
+        };
+        let end = std::mem::take(&mut self.checked) + offset;
+        let command = inline::to_command(&input[..end], limits)?;
+        Ok(Parsed::Inline {
+            length: end + 1,
+            command,
+        })
+    }
+}
+
+/// Splits off the first of several whole commands that a [`Parser`] has accepted or
+/// [`put_command`](crate::put_command) has written. Returns the rest, or `None` if there was none.
+#[inline]
+pub fn split_command<'a>(commands: &'a [u8], arguments: &mut Vec<&'a [u8]>) -> Option<&'a [u8]> {
+    match Parser::default().parse(commands, &Limits::NONE, arguments) {
+        Ok(Parsed::Command { length }) => Some(&commands[length..]),
+        _ => None,
+    }
+}
+
+/// The bulk string at `at`, and where the next one starts.
+#[inline(always)]
+fn bulk<'a>(
+    input: &'a [u8],
+    at: usize,
+    limits: &Limits,
+) -> Result<Option<(&'a [u8], usize)>, ProtocolError> {
+    match input.get(at) {
+        None => return Ok(None),
+        Some(b'$') => {}
+        Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
+    }
+    let Some((length, start)) = length_line(input, at + 1, ProtocolError::InvalidBulkLength)?
+    else {
+        return Ok(None);
+    };
+    if !(0..=REDIS_MAX_BULK).contains(&length) {
+        return Err(ProtocolError::InvalidBulkLength);
+    }
+    if length as usize > limits.argument_bytes {
+        return Err(ProtocolError::ArgumentTooLarge(limits.argument_bytes));
+    }
+    let end = start + length as usize;
+    if end > limits.command_bytes {
+        return Err(ProtocolError::CommandTooLarge(limits.command_bytes));
+    }
+    match input.get(end..end + 2) {
+        None => Ok(None),
+        Some(b"\r\n") => Ok(Some((&input[start..end], end + 2))),
+        Some(_) => Err(ProtocolError::UnterminatedBulk),
+    }
+}
+
+/// The number at `at`, and where its line ends.
+#[inline(always)]
+fn length_line(
+    input: &[u8],
+    at: usize,
+    invalid: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let digit = |byte: u8| i64::from(byte - b'0');
+    Ok(Some(match input[at..] {
+        [a @ b'0'..=b'9', b'\r', b'\n', ..] => (digit(a), at + 3),
+        [a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', ..] => (digit(a) * 10 + digit(b), at + 4),
+        [
+            a @ b'1'..=b'9',
+            b @ b'0'..=b'9',
+            c @ b'0'..=b'9',
+            b'\r',
+            b'\n',
+            ..,
+        ] => (digit(a) * 100 + digit(b) * 10 + digit(c), at + 5),
+        _ => return long_length_line(input, at, invalid),
+    }))
+}
+
+fn long_length_line(
+    input: &[u8],
+    at: usize,
+    invalid: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let line = &input[at..];
+    let digits = line
+        .iter()
+        .take(MAX_LENGTH_DIGITS)
+        .take_while(|byte| matches!(byte, b'0'..=b'9' | b'-'))
+        .count();
+    match line[digits..] {
+        [] | [b'\r'] => Ok(None),
+        [b'\r', b'\n', ..] => Ok(Some((
+            parse_integer(&line[..digits]).ok_or(invalid)?,
+            at + digits + 2,
+        ))),
+        _ => Err(invalid),
+    }
+}

@@ -1,0 +1,1 @@
+//! A belfry node: RESP, gRPC and HTTP over one broker.

@@ -1,1 +1,29 @@
-//! belfry's subscriber registry, outboxes and fan-out.
+//! One node's subscriber registry, outboxes and fan-out. It knows no socket and no cluster.
+//!
+//! A connection gets a [`Subscriber`] from [`Broker::connect`] and writes out whatever its
+//! [`Outbox`] holds. [`Broker::publish`] fills the outboxes from the publisher's own task.
+
+mod audience;
+mod broker;
+mod chunk;
+mod fanout;
+mod format;
+mod long_work;
+mod notices;
+mod outbox;
+mod patterns;
+mod pressure;
+mod queue;
+mod stats;
+mod subscriber;
+
+pub use broker::{Broker, Limits, Namespace, Refused};
+pub use fanout::{Message, Origin};
+pub use format::Format;
+pub use long_work::run_long;
+pub use notices::Missed;
+pub use outbox::{CloseReason, KeyFilter, Outbox};
+pub use pressure::Pressure;
+pub use queue::Taken;
+pub use stats::{Backlog, Stats};
+pub use subscriber::Subscriber;

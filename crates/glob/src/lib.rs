@@ -75,6 +75,13 @@ impl Glob {
         self.tail.as_ref().unwrap_or(&self.head).literal_suffix()
     }
 
+    /// The literals between stars, which every match contains somewhere.
+    pub fn inner_literals(&self) -> impl Iterator<Item = &[u8]> {
+        self.middle
+            .iter()
+            .flat_map(|segment| [segment.literal_prefix(), segment.literal_suffix()])
+    }
+
     /// Whether the pattern is a literal followed by a star, so that its prefix alone decides.
     pub fn is_prefix_only(&self) -> bool {
         self.head.is_literal()

@@ -1,0 +1,275 @@
+//! The registry: who is connected, and who listens to what.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use belfry_glob::{Glob, TooCostly};
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+use parking_lot::{Mutex, RwLock};
+
+use crate::audience::Audience;
+use crate::chunk::Memory;
+use crate::patterns::PatternIndex;
+use crate::stats::Counters;
+use crate::{CloseReason, Format, Outbox, Subscriber, run_long};
+
+pub(crate) type Name = Arc<[u8]>;
+type Channels = DashMap<Name, Audience, RandomState>;
+
+/// Walking or changing this many subscriptions takes milliseconds.
+pub(crate) const MANY_NAMES: usize = 10_000;
+
+/// In bytes, but for `subscriptions`.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub name: usize,
+    pub pattern: usize,
+    pub payload: usize,
+    /// On one connection.
+    pub subscriptions: usize,
+    pub backlog: usize,
+    pub total_backlog: usize,
+    /// Per second. A subscriber that reads this fast slows publishers rather than be closed.
+    pub min_read_rate: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("channel name is longer than max-name ({0} bytes)")]
+    NameTooLong(usize),
+    #[error("pattern is longer than max-pattern ({0} bytes)")]
+    PatternTooLong(usize),
+    #[error("payload is larger than max-payload ({0} bytes)")]
+    PayloadTooLarge(usize),
+    #[error("too many subscriptions on this connection (max-subscriptions is {0})")]
+    TooManySubscriptions(usize),
+    #[error(transparent)]
+    TooCostly(#[from] TooCostly),
+}
+
+impl Limits {
+    #[inline]
+    pub fn check_message(&self, channel: &[u8], payload: &[u8]) -> Result<(), Refused> {
+        self.check_channel(channel)?;
+        if payload.len() > self.payload {
+            return Err(Refused::PayloadTooLarge(self.payload));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn check_channel(&self, channel: &[u8]) -> Result<(), Refused> {
+        if channel.len() > self.name {
+            return Err(Refused::NameTooLong(self.name));
+        }
+        Ok(())
+    }
+
+    pub fn compile(&self, pattern: &[u8]) -> Result<Glob, Refused> {
+        if pattern.len() > self.pattern {
+            return Err(Refused::PatternTooLong(self.pattern));
+        }
+        Ok(Glob::new(pattern)?)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Namespace {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+impl Namespace {
+    pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
+}
+
+/// What the broker shares with its outboxes.
+pub(crate) struct Common {
+    pub limits: Limits,
+    pub memory: Arc<Memory>,
+    pub counters: Counters,
+}
+
+pub struct Broker {
+    pub(crate) common: Arc<Common>,
+    pub(crate) outboxes: DashMap<u64, Arc<Outbox>, RandomState>,
+    channels: Channels,
+    shard_channels: Channels,
+    pub(crate) patterns: RwLock<PatternIndex>,
+    /// Spares publishers the lock while nobody uses patterns.
+    pattern_count: AtomicUsize,
+    subscriptions: AtomicUsize,
+    last_id: AtomicU64,
+    shedding: Mutex<()>,
+}
+
+impl Broker {
+    pub fn new(limits: Limits) -> Arc<Self> {
+        Arc::new(Self {
+            common: Arc::new(Common {
+                limits,
+                memory: Arc::default(),
+                counters: Counters::default(),
+            }),
+            outboxes: DashMap::default(),
+            channels: DashMap::default(),
+            shard_channels: DashMap::default(),
+            patterns: RwLock::default(),
+            pattern_count: AtomicUsize::new(0),
+            subscriptions: AtomicUsize::new(0),
+            last_id: AtomicU64::new(0),
+            shedding: Mutex::new(()),
+        })
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.common.limits
+    }
+
+    /// Registers a connection or stream from `address`, until the result is dropped.
+    pub fn connect(self: &Arc<Self>, address: SocketAddr, format: Format) -> Subscriber {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let outbox = Arc::new(Outbox::new(id, address, format, Arc::clone(&self.common)));
+        self.outboxes.insert(id, Arc::clone(&outbox));
+        Subscriber::new(Arc::clone(self), outbox)
+    }
+
+    pub fn outboxes(&self) -> Vec<Arc<Outbox>> {
+        self.outboxes
+            .iter()
+            .map(|outbox| Arc::clone(&outbox))
+            .collect()
+    }
+
+    /// Subscriptions of every kind. Cheap, so that a source of events can skip building them.
+    pub fn subscriptions(&self) -> usize {
+        self.subscriptions.load(Ordering::Acquire)
+    }
+
+    /// The names that have a subscriber here and that `keep` accepts.
+    pub fn names(&self, namespace: Namespace, keep: impl Fn(&[u8]) -> bool) -> Vec<Arc<[u8]>> {
+        run_long(self.subscriptions() > MANY_NAMES, || {
+            let mut names: Vec<Name> = match namespace {
+                Namespace::Pattern => self
+                    .patterns
+                    .read()
+                    .all()
+                    .map(|pattern| Arc::clone(&pattern.name))
+                    .collect(),
+                _ => self
+                    .channels(namespace == Namespace::Shard)
+                    .iter()
+                    .map(|entry| Arc::clone(entry.key()))
+                    .collect(),
+            };
+            names.retain(|name| keep(name));
+            names
+        })
+    }
+
+    pub fn subscribers(&self, namespace: Namespace, name: &[u8]) -> usize {
+        match namespace {
+            Namespace::Pattern => self
+                .patterns
+                .read()
+                .get(name)
+                .map_or(0, |pattern| pattern.audience.read().len()),
+            _ => self
+                .channels(namespace == Namespace::Shard)
+                .get(name)
+                .map_or(0, |audience| audience.len()),
+        }
+    }
+
+    /// Closes the connections that are furthest behind until all backlogs fit the node's limit.
+    /// Publishing does this itself; call it after queueing a large reply.
+    #[inline]
+    pub fn enforce_total_backlog(&self) {
+        if self.common.memory.used() > self.limits().total_backlog {
+            self.shed();
+        }
+    }
+
+    #[cold]
+    fn shed(&self) {
+        let Some(_alone) = self.shedding.try_lock() else {
+            return;
+        };
+        // Some headroom, so that the next publish does not have to sort every outbox again.
+        let target = self.limits().total_backlog / 8 * 7;
+        let mut behind: Vec<_> = self
+            .outboxes()
+            .into_iter()
+            .map(|outbox| (outbox.backlog(), outbox))
+            .collect();
+        behind.sort_unstable_by_key(|(backlog, _)| std::cmp::Reverse(*backlog));
+        // What closed connections were writing is freed only when their tasks next run. Sparing the
+        // short backlogs keeps that delay from costing healthy readers their connections.
+        let spared = behind.first().map_or(0, |(longest, _)| longest / 4);
+        for (backlog, outbox) in behind {
+            if backlog <= spared || self.common.memory.used() <= target {
+                break;
+            }
+            outbox.close(CloseReason::TotalBacklog);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn channels(&self, shard: bool) -> &Channels {
+        if shard {
+            &self.shard_channels
+        } else {
+            &self.channels
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pattern_count(&self) -> usize {
+        self.pattern_count.load(Ordering::Acquire)
+    }
+
+    /// The outbox must not have this subscription yet. Returns the registry's copy of the name.
+    pub(crate) fn add(
+        &self,
+        namespace: Namespace,
+        name: &[u8],
+        outbox: &Arc<Outbox>,
+    ) -> Result<Name, Refused> {
+        let name = if namespace == Namespace::Pattern {
+            let glob = self.limits().compile(name)?;
+            self.change_patterns(|patterns| patterns.subscribe(name, glob, outbox))
+        } else {
+            self.limits().check_channel(name)?;
+            let mut audience = self
+                .channels(namespace == Namespace::Shard)
+                .entry(name.into())
+                .or_default();
+            audience.add(outbox);
+            Arc::clone(audience.key())
+        };
+        self.subscriptions.fetch_add(1, Ordering::AcqRel);
+        Ok(name)
+    }
+
+    /// The outbox must have this subscription. Nothing is delivered for it once this returns.
+    pub(crate) fn remove(&self, namespace: Namespace, name: &[u8], id: u64) {
+        if namespace == Namespace::Pattern {
+            self.change_patterns(|patterns| patterns.unsubscribe(name, id));
+        } else {
+            self.channels(namespace == Namespace::Shard)
+                .remove_if_mut(name, |_, audience| audience.remove(id));
+        }
+        self.subscriptions.fetch_sub(1, Ordering::AcqRel);
+    }
+
+    fn change_patterns<T>(&self, change: impl FnOnce(&mut PatternIndex) -> T) -> T {
+        let mut patterns = self.patterns.write();
+        let result = change(&mut patterns);
+        self.pattern_count.store(patterns.len(), Ordering::Release);
+        result
+    }
+}

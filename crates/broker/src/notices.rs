@@ -1,0 +1,110 @@
+//! Telling subscribers what they may have missed.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::audience::Audience;
+use crate::broker::MANY_NAMES;
+use crate::{Broker, CloseReason, Format, Outbox, run_long};
+
+/// Which messages were lost.
+#[derive(Debug, Clone, Copy)]
+pub enum Missed<'a> {
+    Anything,
+    /// Messages of these channels, each with whether it is a shard channel.
+    Channels(&'a [(bool, &'a [u8])]),
+    /// Messages of any channel that starts with one of these.
+    Prefixed(&'a [&'a [u8]]),
+}
+
+impl Broker {
+    /// Tells each subscriber that may have missed something: a gRPC stream by `notice`, an encoded
+    /// response, and a RESP connection by closing it after what it has been sent so far.
+    pub fn report_gap(&self, missed: Missed<'_>, notice: &[u8]) {
+        run_long(self.subscriptions() > MANY_NAMES, || {
+            for outbox in self.concerned(missed) {
+                if outbox.format() == Format::Grpc {
+                    outbox.notify(notice);
+                } else {
+                    outbox.close(CloseReason::Gap);
+                }
+            }
+        });
+    }
+
+    /// Sends an encoded response to every gRPC stream that has a subscription.
+    pub fn notify_streams(&self, notice: &[u8]) {
+        let subscribers = self.concerned(Missed::Anything).into_iter();
+        subscribers
+            .filter(|outbox| outbox.format() == Format::Grpc)
+            .for_each(|outbox| outbox.notify(notice));
+    }
+
+    fn concerned(&self, missed: Missed<'_>) -> Vec<Arc<Outbox>> {
+        let mut concerned = HashMap::default();
+        let mut add = |audience: &Audience| {
+            concerned.extend(
+                audience
+                    .members()
+                    .map(|member| (member.outbox.id(), Arc::clone(&member.outbox))),
+            );
+        };
+        let mut patterns = Vec::new();
+        match missed {
+            Missed::Anything => {
+                return self
+                    .outboxes()
+                    .into_iter()
+                    .filter(|outbox| outbox.subscriptions() > 0)
+                    .collect();
+            }
+            Missed::Channels(channels) => {
+                for &(shard, channel) in channels {
+                    if let Some(audience) = self.channels(shard).get(channel) {
+                        add(&audience);
+                    }
+                    if !shard {
+                        self.patterns.read().candidates(channel, &mut patterns);
+                        let matching = patterns
+                            .drain(..)
+                            .filter(|pattern| pattern.confirms(channel));
+                        matching.for_each(|pattern| add(&pattern.audience.read()));
+                    }
+                }
+            }
+            Missed::Prefixed(prefixes) => {
+                for audience in self.channels(false) {
+                    if prefixes
+                        .iter()
+                        .any(|prefix| audience.key().starts_with(prefix))
+                    {
+                        add(&audience);
+                    }
+                }
+                patterns.extend(self.patterns.read().all().cloned());
+                for pattern in patterns {
+                    let literal = pattern.glob.literal_prefix();
+                    if prefixes
+                        .iter()
+                        .any(|prefix| literal.starts_with(prefix) || prefix.starts_with(literal))
+                    {
+                        add(&pattern.audience.read());
+                    }
+                }
+            }
+        }
+        concerned.into_values().collect()
+    }
+}
+
+impl Outbox {
+    /// Queues bytes as a message is queued: not after a close, and within the backlog limit.
+    pub fn notify(&self, notice: &[u8]) {
+        self.push(|state| {
+            state.backlog += state.queue.write(notice.len(), &self.common.memory, |out| {
+                out.extend_from_slice(notice)
+            });
+        });
+    }
+}

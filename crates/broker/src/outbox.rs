@@ -1,0 +1,262 @@
+//! One connection's ordered, bounded output: replies and messages alike.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::broker::Common;
+use crate::pressure::Grace;
+use crate::queue::{Queue, Taken};
+use crate::{Format, Namespace};
+
+/// Says whether a subscriber may hear of a key.
+pub type KeyFilter = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum CloseReason {
+    #[error("the subscriber fell more than max-backlog behind")]
+    Backlog,
+    #[error("all backlogs together passed max-total-backlog, and this one was among the longest")]
+    TotalBacklog,
+    #[error("all unfinished input together passed max-total-input, and this was among the largest")]
+    TotalInput,
+    #[error("messages for this subscriber were lost between nodes")]
+    Gap,
+    #[error("closed by CLIENT KILL")]
+    Killed,
+    #[error("the node is shutting down")]
+    Shutdown,
+    #[error("the connection ended")]
+    Ended,
+}
+
+impl CloseReason {
+    /// The reasons that are logged and counted.
+    pub(crate) const EVICTIONS: [Self; 5] = [
+        Self::Backlog,
+        Self::TotalBacklog,
+        Self::TotalInput,
+        Self::Gap,
+        Self::Killed,
+    ];
+
+    /// A name for logs and metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Backlog => "backlog",
+            Self::TotalBacklog => "total_backlog",
+            Self::TotalInput => "total_input",
+            Self::Gap => "gap",
+            Self::Killed => "killed",
+            Self::Shutdown => "shutdown",
+            Self::Ended => "ended",
+        }
+    }
+
+    /// Whether what is already queued is dropped rather than written out.
+    pub fn discards(self) -> bool {
+        matches!(self, Self::Backlog | Self::TotalBacklog | Self::Killed)
+    }
+}
+
+pub struct Outbox {
+    id: u64,
+    address: SocketAddr,
+    subscriptions: [AtomicU32; 3],
+    pub(crate) common: Arc<Common>,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub queue: Queue,
+    /// Bytes that are queued or being written.
+    pub backlog: usize,
+    /// How much of the backlog is known to be replies, which never count against a subscriber.
+    reply_bytes: usize,
+    pub format: Format,
+    pub key_filter: Option<KeyFilter>,
+    pub grace: Grace,
+    pub closed: Option<CloseReason>,
+    writer: Option<Waker>,
+    close_watcher: Option<Waker>,
+}
+
+impl Outbox {
+    pub(crate) fn new(id: u64, address: SocketAddr, format: Format, common: Arc<Common>) -> Self {
+        let state = State {
+            queue: Queue::default(),
+            backlog: 0,
+            reply_bytes: 0,
+            format,
+            key_filter: None,
+            grace: Grace::default(),
+            closed: None,
+            writer: None,
+            close_watcher: None,
+        };
+        Self {
+            id,
+            address,
+            subscriptions: Default::default(),
+            common,
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.lock().backlog
+    }
+
+    pub fn format(&self) -> Format {
+        self.lock().format
+    }
+
+    pub fn subscriptions_in(&self, namespace: Namespace) -> usize {
+        self.subscriptions[namespace as usize].load(Relaxed) as usize
+    }
+
+    pub fn subscriptions(&self) -> usize {
+        Namespace::ALL
+            .into_iter()
+            .map(|namespace| self.subscriptions_in(namespace))
+            .sum()
+    }
+
+    pub(crate) fn set_subscriptions(&self, namespace: Namespace, count: usize) {
+        self.subscriptions[namespace as usize].store(count as u32, Relaxed);
+    }
+
+    pub fn set_format(&self, format: Format) {
+        self.lock().format = format;
+    }
+
+    pub fn set_key_filter(&self, filter: Option<KeyFilter>) {
+        self.lock().key_filter = filter;
+    }
+
+    /// Keeps a place for the next [`reply`](Self::reply): messages that arrive meanwhile wait behind
+    /// it. This is how a confirmation precedes the first message, and a reply the pushes it caused.
+    pub fn keep_place(&self) {
+        self.lock().queue.keep_place(&self.common.memory);
+    }
+
+    /// Queues encoded replies, or only gives up the kept place if there are none.
+    pub fn reply(&self, bytes: Vec<u8>) {
+        let mut state = self.lock();
+        if state.closed.is_some_and(CloseReason::discards) {
+            return;
+        }
+        state.backlog += bytes.len();
+        state.reply_bytes += bytes.len();
+        state.queue.reply(bytes, &self.common.memory);
+        wake_writer(state);
+    }
+
+    /// Lets `push` queue messages, unless the outbox is closed or has to be.
+    #[inline]
+    pub(crate) fn push(&self, push: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        if state.closed.is_some() {
+            return;
+        }
+        // Checked before the push, so that a reader with no backlog survives a run of any size.
+        if state.backlog - state.reply_bytes > self.common.limits.backlog {
+            drop(state);
+            self.close(CloseReason::Backlog);
+            return;
+        }
+        push(&mut state);
+        wake_writer(state);
+    }
+
+    /// Takes the next bytes to write. Fails once the outbox is closed and has nothing left.
+    pub fn poll_take(&self, context: &mut Context<'_>) -> Poll<Result<Taken, CloseReason>> {
+        let mut state = self.lock();
+        let taken = state.queue.take(&self.common.memory);
+        match state.closed {
+            _ if !taken.is_empty() => Poll::Ready(Ok(taken)),
+            Some(reason) if state.queue.is_empty() => Poll::Ready(Err(reason)),
+            _ => {
+                remember(&mut state.writer, context);
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Reports that taken bytes have left the node.
+    pub fn written(&self, bytes: usize) {
+        let mut state = self.lock();
+        state.backlog = state.backlog.saturating_sub(bytes);
+        state.reply_bytes = state.reply_bytes.saturating_sub(bytes);
+        state.grace.earn(bytes, self.common.limits.min_read_rate);
+    }
+
+    /// Ready once the outbox is closed. One task may wait on this.
+    pub fn poll_closed(&self, context: &mut Context<'_>) -> Poll<CloseReason> {
+        let mut state = self.lock();
+        state.closed.map(Poll::Ready).unwrap_or_else(|| {
+            remember(&mut state.close_watcher, context);
+            Poll::Pending
+        })
+    }
+
+    /// Refuses further messages. The first reason is the one that counts.
+    pub fn close(&self, reason: CloseReason) {
+        let mut state = self.lock();
+        let backlog = state.backlog;
+        if reason.discards() {
+            state.queue.clear(&self.common.memory);
+            (state.backlog, state.reply_bytes) = (0, 0);
+        }
+        let is_first = state.closed.is_none();
+        state.closed.get_or_insert(reason);
+        let close_watcher = state.close_watcher.take();
+        wake_writer(state);
+        if let Some(watcher) = close_watcher {
+            watcher.wake();
+        }
+        if is_first && self.common.counters.count_eviction(reason) {
+            tracing::warn!(client = self.id, address = %self.address, backlog, reason = reason.label(), "closing a client: {reason}");
+        }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.state.get_mut().queue.clear(&self.common.memory);
+    }
+}
+
+/// The writer leaves its waker only when it finds nothing to take, so a busy one is not woken.
+#[inline]
+fn wake_writer(mut state: MutexGuard<'_, State>) {
+    let writer = state.writer.take();
+    drop(state);
+    if let Some(writer) = writer {
+        writer.wake();
+    }
+}
+
+fn remember(slot: &mut Option<Waker>, context: &Context<'_>) {
+    if !slot
+        .as_ref()
+        .is_some_and(|waker| waker.will_wake(context.waker()))
+    {
+        *slot = Some(context.waker().clone());
+    }
+}

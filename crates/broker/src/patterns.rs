@@ -1,0 +1,218 @@
+//! Finds the patterns that may match a channel without trying them all.
+//!
+//! Each pattern is filed under one literal that all its matches contain: its prefix if few others
+//! share that, else its suffix or a piece from between two stars.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belfry_glob::Glob;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+
+use crate::Outbox;
+use crate::audience::Audience;
+use crate::broker::Name;
+
+/// With this many patterns under a literal, a new one looks for a rarer literal.
+const CROWD: usize = 4;
+/// Inner literals are cut to this, since each length costs a look-up per byte of the channel.
+const INNER_BYTES: usize = 8;
+
+pub(crate) struct Pattern {
+    pub name: Name,
+    pub glob: Glob,
+    pub audience: RwLock<Audience>,
+    /// Being found in the index is proof of a match.
+    is_exactly_indexed: bool,
+}
+
+impl Pattern {
+    /// For a pattern that [`PatternIndex::candidates`] gave for this channel.
+    #[inline]
+    pub(crate) fn confirms(&self, channel: &[u8]) -> bool {
+        self.is_exactly_indexed || self.glob.matches(channel)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Anchor {
+    Prefix,
+    Suffix,
+    Inner,
+}
+
+type Bucket = SmallVec<[Arc<Pattern>; 1]>;
+
+#[derive(Default)]
+struct Shelf {
+    buckets: HashMap<Name, Bucket>,
+    /// How many literals there are of each length.
+    length_counts: BTreeMap<usize, usize>,
+    /// The keys of `length_counts`, in the form that is quickest to walk.
+    lengths: Vec<usize>,
+}
+
+impl Shelf {
+    fn lengths_within(&self, channel: &[u8]) -> impl Iterator<Item = usize> {
+        self.lengths
+            .iter()
+            .copied()
+            .take_while(|length| *length <= channel.len())
+    }
+
+    fn count_length(&mut self, length: usize, change: isize) {
+        let count = self.length_counts.entry(length).or_default();
+        *count = count.saturating_add_signed(change);
+        if *count == 0 {
+            self.length_counts.remove(&length);
+        }
+        if self.lengths.len() != self.length_counts.len() {
+            self.lengths = self.length_counts.keys().copied().collect();
+        }
+    }
+}
+
+struct Place {
+    anchor: Anchor,
+    literal: Name,
+    position: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct PatternIndex {
+    places: HashMap<Name, Place>,
+    shelves: [Shelf; 3],
+}
+
+impl PatternIndex {
+    pub(crate) fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    pub(crate) fn get(&self, name: &[u8]) -> Option<&Arc<Pattern>> {
+        let place = self.places.get(name)?;
+        self.shelves[place.anchor as usize]
+            .buckets
+            .get(&place.literal)?
+            .get(place.position)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Pattern>> {
+        self.shelves
+            .iter()
+            .flat_map(|shelf| shelf.buckets.values().flatten())
+    }
+
+    /// Adds each pattern that may match `channel`, once.
+    #[inline]
+    pub(crate) fn candidates(&self, channel: &[u8], found: &mut Vec<Arc<Pattern>>) {
+        let [prefixes, suffixes, inners] = &self.shelves;
+        for length in prefixes.lengths_within(channel) {
+            if let Some(bucket) = prefixes.buckets.get(&channel[..length]) {
+                found.extend_from_slice(bucket);
+            }
+        }
+        for length in suffixes.lengths_within(channel) {
+            if let Some(bucket) = suffixes.buckets.get(&channel[channel.len() - length..]) {
+                found.extend_from_slice(bucket);
+            }
+        }
+        if !inners.lengths.is_empty() {
+            let pieces = inners
+                .lengths_within(channel)
+                .flat_map(|length| channel.windows(length));
+            let mut buckets: SmallVec<[&Bucket; 8]> = pieces
+                .filter_map(|piece| inners.buckets.get(piece))
+                .collect();
+            buckets.sort_unstable_by_key(|bucket| std::ptr::from_ref(*bucket));
+            buckets.dedup_by_key(|bucket| std::ptr::from_ref(*bucket));
+            buckets
+                .into_iter()
+                .for_each(|bucket| found.extend_from_slice(bucket));
+        }
+    }
+
+    /// Returns the index's own copy of the name.
+    pub(crate) fn subscribe(&mut self, name: &[u8], glob: Glob, outbox: &Arc<Outbox>) -> Name {
+        let pattern = self
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| self.insert(name.into(), glob));
+        pattern.audience.write().add(outbox);
+        Arc::clone(&pattern.name)
+    }
+
+    pub(crate) fn unsubscribe(&mut self, name: &[u8], id: u64) {
+        if self
+            .get(name)
+            .is_some_and(|pattern| pattern.audience.write().remove(id))
+        {
+            self.remove(name);
+        }
+    }
+
+    fn insert(&mut self, name: Name, glob: Glob) -> Arc<Pattern> {
+        let (anchor, literal) = self.rarest_literal(&glob);
+        let literal = Name::from(literal);
+        let is_exactly_indexed =
+            anchor == Anchor::Prefix && glob.is_prefix_only() && !literal.is_empty();
+        let pattern = Arc::new(Pattern {
+            name: Arc::clone(&name),
+            glob,
+            audience: RwLock::default(),
+            is_exactly_indexed,
+        });
+        let shelf = &mut self.shelves[anchor as usize];
+        let bucket = shelf.buckets.entry(Arc::clone(&literal)).or_default();
+        let position = bucket.len();
+        bucket.push(Arc::clone(&pattern));
+        shelf.count_length(literal.len(), 1);
+        self.places.insert(
+            name,
+            Place {
+                anchor,
+                literal,
+                position,
+            },
+        );
+        pattern
+    }
+
+    fn remove(&mut self, name: &[u8]) -> Option<()> {
+        let place = self.places.remove(name)?;
+        let shelf = &mut self.shelves[place.anchor as usize];
+        shelf.count_length(place.literal.len(), -1);
+        let bucket = shelf.buckets.get_mut(&place.literal)?;
+        bucket.swap_remove(place.position);
+        if let Some(moved) = bucket.get(place.position) {
+            self.places.get_mut(&moved.name)?.position = place.position;
+        } else if bucket.is_empty() {
+            shelf.buckets.remove(&place.literal);
+        }
+        Some(())
+    }
+
+    fn rarest_literal<'a>(&self, glob: &'a Glob) -> (Anchor, &'a [u8]) {
+        let prefix = (Anchor::Prefix, glob.literal_prefix());
+        let inner = glob
+            .inner_literals()
+            .flat_map(|literal| literal.windows(literal.len().clamp(1, INNER_BYTES)));
+        let others = [(Anchor::Suffix, glob.literal_suffix())]
+            .into_iter()
+            .filter(|(_, suffix)| !suffix.is_empty())
+            .chain(inner.map(|piece| (Anchor::Inner, piece)));
+        let crowding = |&(anchor, literal): &(Anchor, &[u8])| {
+            self.shelves[anchor as usize]
+                .buckets
+                .get(literal)
+                .map_or(0, |bucket| bucket.len() / CROWD)
+        };
+        [prefix]
+            .into_iter()
+            .chain(others)
+            .min_by_key(crowding)
+            .unwrap_or(prefix)
+    }
+}

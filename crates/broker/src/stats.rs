@@ -1,0 +1,128 @@
+//! Figures for metrics and the status page. Publishers pay two additions per batch.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::broker::MANY_NAMES;
+use crate::{Broker, CloseReason, Format, run_long};
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    deliveries: AtomicU64,
+    delivered_bytes: AtomicU64,
+    evictions: [AtomicU64; CloseReason::EVICTIONS.len()],
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count_deliveries(&self, messages: u64, bytes: u64) {
+        if messages > 0 {
+            self.deliveries.fetch_add(messages, Relaxed);
+            self.delivered_bytes.fetch_add(bytes, Relaxed);
+        }
+    }
+
+    /// Returns whether `reason` is an eviction.
+    pub(crate) fn count_eviction(&self, reason: CloseReason) -> bool {
+        let position = CloseReason::EVICTIONS
+            .iter()
+            .position(|eviction| *eviction == reason);
+        position
+            .map(|position| self.evictions[position].fetch_add(1, Relaxed))
+            .is_some()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Stats {
+    pub deliveries: u64,
+    /// As encoded for the wire.
+    pub delivered_bytes: u64,
+    /// Connections and streams with at least one subscription.
+    pub subscribers: usize,
+    pub subscriptions: usize,
+    pub channels: usize,
+    pub shard_channels: usize,
+    pub patterns: usize,
+    /// The memory that all backlogs take.
+    pub backlog_bytes: usize,
+    pub longest_backlog: usize,
+    pub evictions: Vec<(CloseReason, u64)>,
+}
+
+/// A subscriber and how far behind it is.
+#[derive(Debug, Clone)]
+pub struct Backlog {
+    pub id: u64,
+    pub address: SocketAddr,
+    pub format: Format,
+    pub subscriptions: usize,
+    pub bytes: usize,
+}
+
+impl Broker {
+    pub fn stats(&self) -> Stats {
+        let counters = &self.common.counters;
+        let backlogs = self.backlogs();
+        let evictions = counters.evictions.iter().map(|count| count.load(Relaxed));
+        Stats {
+            deliveries: counters.deliveries.load(Relaxed),
+            delivered_bytes: counters.delivered_bytes.load(Relaxed),
+            subscribers: backlogs.len(),
+            subscriptions: self.subscriptions(),
+            channels: self.channels(false).len(),
+            shard_channels: self.channels(true).len(),
+            patterns: self.pattern_count(),
+            backlog_bytes: self.common.memory.used(),
+            longest_backlog: backlogs.first().map_or(0, |backlog| backlog.bytes),
+            evictions: CloseReason::EVICTIONS.into_iter().zip(evictions).collect(),
+        }
+    }
+
+    /// Every subscriber, the furthest behind first.
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        let subscribers = self
+            .outboxes
+            .iter()
+            .filter(|outbox| outbox.subscriptions() > 0);
+        let mut backlogs: Vec<_> = subscribers
+            .map(|outbox| Backlog {
+                id: outbox.id(),
+                address: outbox.address(),
+                format: outbox.format(),
+                subscriptions: outbox.subscriptions(),
+                bytes: outbox.backlog(),
+            })
+            .collect();
+        backlogs.sort_unstable_by_key(|backlog| Reverse(backlog.bytes));
+        backlogs
+    }
+
+    /// Of the channels that `keep` accepts, the `most` with the most subscribers, and how many.
+    pub fn top_channels(
+        &self,
+        most: usize,
+        keep: impl Fn(&[u8]) -> bool,
+    ) -> Vec<(Arc<[u8]>, usize)> {
+        run_long(self.subscriptions() > MANY_NAMES, || {
+            let mut top = BinaryHeap::new();
+            for audience in self
+                .channels(false)
+                .iter()
+                .filter(|audience| keep(audience.key()))
+            {
+                top.push((Reverse(audience.len()), Arc::clone(audience.key())));
+                if top.len() > most {
+                    top.pop();
+                }
+            }
+            top.into_sorted_vec()
+                .into_iter()
+                .map(|(Reverse(subscribers), name)| (name, subscribers))
+                .collect()
+        })
+    }
+}

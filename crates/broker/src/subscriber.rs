@@ -1,0 +1,102 @@
+//! One connection's side of the registry.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::broker::{MANY_NAMES, Name};
+use crate::{Broker, Namespace, Outbox, Refused, run_long};
+
+/// A connection's subscriptions. Dropping it ends them.
+pub struct Subscriber {
+    broker: Arc<Broker>,
+    outbox: Arc<Outbox>,
+    names: [HashSet<Name>; 3],
+}
+
+impl Subscriber {
+    pub(crate) fn new(broker: Arc<Broker>, outbox: Arc<Outbox>) -> Self {
+        Self {
+            broker,
+            outbox,
+            names: Default::default(),
+        }
+    }
+
+    #[inline]
+    pub fn outbox(&self) -> &Arc<Outbox> {
+        &self.outbox
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.names.iter().map(HashSet::len).sum()
+    }
+
+    pub fn count_in(&self, namespace: Namespace) -> usize {
+        self.names[namespace as usize].len()
+    }
+
+    pub fn names(&self, namespace: Namespace) -> Vec<Arc<[u8]>> {
+        self.names[namespace as usize].iter().cloned().collect()
+    }
+
+    /// Says whether [`subscribe`](Self::subscribe) would take all of `names`, so that a request can
+    /// be refused whole.
+    pub fn check(&self, namespace: Namespace, names: &[impl AsRef<[u8]>]) -> Result<(), Refused> {
+        let limits = self.broker.limits();
+        let names = || names.iter().map(AsRef::as_ref);
+        names().try_for_each(|name| match namespace {
+            Namespace::Pattern => limits.compile(name).map(drop),
+            _ => limits.check_channel(name),
+        })?;
+        let room = limits.subscriptions - self.count();
+        let is_new = |name: &&[u8]| !self.names[namespace as usize].contains(*name);
+        if names().len() > room && names().filter(is_new).collect::<HashSet<_>>().len() > room {
+            return Err(Refused::TooManySubscriptions(limits.subscriptions));
+        }
+        Ok(())
+    }
+
+    /// Every publish that starts after this returns is delivered. Subscribing twice changes nothing.
+    pub fn subscribe(&mut self, namespace: Namespace, name: &[u8]) -> Result<(), Refused> {
+        if self.names[namespace as usize].contains(name) {
+            return Ok(());
+        }
+        let most = self.broker.limits().subscriptions;
+        if self.count() >= most {
+            return Err(Refused::TooManySubscriptions(most));
+        }
+        let name = self.broker.add(namespace, name, &self.outbox)?;
+        self.names[namespace as usize].insert(name);
+        self.outbox
+            .set_subscriptions(namespace, self.count_in(namespace));
+        Ok(())
+    }
+
+    pub fn unsubscribe(&mut self, namespace: Namespace, name: &[u8]) {
+        if self.names[namespace as usize].remove(name) {
+            self.broker.remove(namespace, name, self.outbox.id());
+            self.outbox
+                .set_subscriptions(namespace, self.count_in(namespace));
+        }
+    }
+
+    pub fn unsubscribe_all(&mut self) {
+        run_long(self.count() > MANY_NAMES, || {
+            for namespace in Namespace::ALL {
+                for name in std::mem::take(&mut self.names[namespace as usize]) {
+                    self.broker.remove(namespace, &name, self.outbox.id());
+                }
+                self.outbox.set_subscriptions(namespace, 0);
+            }
+        });
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.unsubscribe_all();
+        self.broker.outboxes.remove(&self.outbox.id());
+    }
+}

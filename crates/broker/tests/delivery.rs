@@ -1,0 +1,333 @@
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use belfry_broker::{
+    Broker, CloseReason, Format, Limits, Message, Missed, Namespace, Origin, Refused, Subscriber,
+};
+use belfry_glob::Glob;
+use belfry_resp::Value;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const MIB: usize = 1024 * 1024;
+const LIMITS: Limits = Limits {
+    name: 100,
+    pattern: 50,
+    payload: MIB,
+    subscriptions: 100,
+    backlog: MIB,
+    total_backlog: 8 * MIB,
+    min_read_rate: 16 * MIB,
+};
+
+fn connect(broker: &Arc<Broker>, subscriptions: &[(Namespace, &str)]) -> Subscriber {
+    let mut subscriber = broker.connect(([127, 0, 0, 1], 1).into(), Format::Resp2);
+    for (namespace, name) in subscriptions {
+        subscriber.subscribe(*namespace, name.as_bytes()).unwrap();
+    }
+    subscriber
+}
+
+fn message<'a>(channel: &'a str, payload: &'a str) -> Message<'a> {
+    Message {
+        shard: false,
+        channel: channel.as_bytes(),
+        payload: payload.as_bytes(),
+    }
+}
+
+fn publish_from(broker: &Broker, origin: Origin<'_>, messages: &[Message<'_>]) -> Vec<u64> {
+    let mut counts = Vec::new();
+    let _ = broker.publish(messages, origin, |count| counts.push(count));
+    counts
+}
+
+fn publish(broker: &Broker, channel: &str, payload: &str) -> u64 {
+    publish_from(broker, Origin::default(), &[message(channel, payload)])[0]
+}
+
+/// Empties the outbox in small steps, as a socket might, and gives each frame's words on a line.
+fn read(subscriber: &Subscriber) -> Vec<String> {
+    let mut bytes = Vec::new();
+    while let Poll::Ready(Ok(mut taken)) = subscriber
+        .outbox()
+        .poll_take(&mut Context::from_waker(Waker::noop()))
+    {
+        while !taken.is_empty() {
+            let step: Vec<u8> = taken.slices().flatten().take(777).copied().collect();
+            taken.advance(step.len());
+            subscriber.outbox().written(step.len());
+            bytes.extend(step);
+        }
+    }
+    fn words(value: Value) -> String {
+        match value {
+            Value::Array(items) => items.into_iter().map(words).collect::<Vec<_>>().join(" "),
+            Value::Bulk(bytes) => String::from_utf8(bytes).unwrap(),
+            Value::Simple(text) => text,
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+    let (mut rest, mut lines) = (&bytes[..], Vec::new());
+    while !rest.is_empty() {
+        let (value, length) = Value::parse(rest).unwrap().unwrap();
+        lines.push(words(value));
+        rest = &rest[length..];
+    }
+    lines
+}
+
+fn closed(subscriber: &Subscriber) -> Poll<CloseReason> {
+    subscriber
+        .outbox()
+        .poll_closed(&mut Context::from_waker(Waker::noop()))
+}
+
+#[test]
+fn overlapping_subscriptions_get_each_message_before_the_next() {
+    let broker = Broker::new(LIMITS);
+    let both = connect(
+        &broker,
+        &[(Namespace::Channel, "a"), (Namespace::Pattern, "*")],
+    );
+    let shard = connect(&broker, &[(Namespace::Shard, "a")]);
+    let batch = [
+        message("a", "1"),
+        message("a", "2"),
+        Message {
+            shard: true,
+            ..message("a", "3")
+        },
+        message("b", "4"),
+    ];
+    assert_eq!(
+        publish_from(&broker, Origin::default(), &batch),
+        [2, 2, 1, 1]
+    );
+    assert_eq!(
+        read(&both),
+        [
+            "message a 1",
+            "pmessage * a 1",
+            "message a 2",
+            "pmessage * a 2",
+            "pmessage * b 4"
+        ]
+    );
+    assert_eq!(read(&shard), ["smessage a 3"]);
+}
+
+#[test]
+fn messages_wait_behind_a_kept_place() {
+    let broker = Broker::new(LIMITS);
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    publish(&broker, "a", "before");
+    subscriber.outbox().keep_place();
+    publish(&broker, "a", "after");
+    assert_eq!(read(&subscriber), ["message a before"]);
+    subscriber.outbox().reply(b"+reply\r\n".to_vec());
+    assert_eq!(read(&subscriber), ["reply", "message a after"]);
+}
+
+#[test]
+fn replays_skip_newer_subscriptions_and_key_events_obey_the_filter() {
+    let broker = Broker::new(LIMITS);
+    let published_at = Some(Instant::now() - Duration::from_millis(1));
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    subscriber
+        .outbox()
+        .set_key_filter(Some(Arc::new(|key| key == b"open")));
+    let count = |origin| publish_from(&broker, origin, &[message("a", "x")])[0];
+    assert_eq!(
+        count(Origin {
+            published_at,
+            key: None
+        }),
+        0
+    );
+    assert_eq!(
+        count(Origin {
+            published_at: Some(Instant::now()),
+            key: None
+        }),
+        1
+    );
+    assert_eq!(
+        count(Origin {
+            published_at: None,
+            key: Some(b"secret")
+        }),
+        0
+    );
+    assert_eq!(
+        count(Origin {
+            published_at: None,
+            key: Some(b"open")
+        }),
+        1
+    );
+    assert_eq!(read(&subscriber).len(), 2);
+}
+
+#[test]
+fn stalled_subscribers_share_memory_and_are_closed_at_their_limit() {
+    let broker = Broker::new(LIMITS);
+    let stalled: Vec<_> = (0..20)
+        .map(|_| connect(&broker, &[(Namespace::Channel, "a")]))
+        .collect();
+    let healthy = connect(&broker, &[(Namespace::Channel, "a")]);
+    let payload = "x".repeat(1000);
+    let mut most_memory = 0;
+    for _ in 0..1100 {
+        publish(&broker, "a", &payload);
+        assert_eq!(read(&healthy).len(), 1);
+        most_memory = most_memory.max(broker.stats().backlog_bytes);
+    }
+    assert!(
+        most_memory < 4 * MIB,
+        "{most_memory} bytes for 20 backlogs of 1 MiB"
+    );
+    assert!(
+        stalled
+            .iter()
+            .all(|subscriber| closed(subscriber) == Poll::Ready(CloseReason::Backlog))
+    );
+    assert_eq!(broker.stats().backlog_bytes, 0);
+    assert!(
+        broker
+            .stats()
+            .evictions
+            .contains(&(CloseReason::Backlog, 20))
+    );
+}
+
+#[test]
+fn the_furthest_behind_go_first_at_the_node_limit() {
+    let broker = Broker::new(Limits {
+        backlog: 8 * MIB,
+        ..LIMITS
+    });
+    let [far, near] = ["far", "near"].map(|name| connect(&broker, &[(Namespace::Channel, name)]));
+    let payload = "x".repeat(MIB);
+    for channel in ["far"; 5].into_iter().chain(["near"; 3]) {
+        publish(&broker, channel, &payload);
+    }
+    assert_eq!(closed(&far), Poll::Ready(CloseReason::TotalBacklog));
+    assert_eq!(read(&near).len(), 3);
+}
+
+#[tokio::test]
+async fn a_stalled_subscriber_slows_publishers_only_until_its_grace_is_spent() {
+    let broker = Broker::new(LIMITS);
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    let large = "x".repeat(MIB / 8 * 7);
+    let pressure = |payload| broker.publish(&[message("a", payload)], Origin::default(), drop);
+    assert!(pressure("small").is_none());
+    assert!(!pressure(&large).is_none());
+    for _ in 0..100 {
+        pressure("small").relieve().await;
+    }
+    assert!(pressure("small").is_none());
+    read(&subscriber);
+    assert!(!pressure(&large).is_none(), "reading earns grace back");
+}
+
+#[test]
+fn a_gap_reaches_only_those_concerned() {
+    let subscriptions = [
+        (Namespace::Channel, "__key:a"),
+        (Namespace::Pattern, "__*"),
+        (Namespace::Shard, "__key:a"),
+        (Namespace::Pattern, "other*"),
+    ];
+    for (missed, expected) in [
+        (Missed::Anything, [true; 4]),
+        (
+            Missed::Channels(&[(false, b"__key:a")]),
+            [true, true, false, false],
+        ),
+        (
+            Missed::Channels(&[(true, b"__key:a")]),
+            [false, false, true, false],
+        ),
+        (Missed::Prefixed(&[b"__key"]), [true, true, false, false]),
+    ] {
+        let broker = Broker::new(LIMITS);
+        let subscribers = subscriptions.map(|subscription| connect(&broker, &[subscription]));
+        let (publisher, stream) = (
+            connect(&broker, &[]),
+            connect(&broker, &[subscriptions[0], subscriptions[2]]),
+        );
+        stream.outbox().set_format(Format::Grpc);
+        broker.report_gap(missed, b"+notice\r\n");
+        assert_eq!(
+            subscribers.map(|subscriber| closed(&subscriber).is_ready()),
+            expected,
+            "{missed:?}"
+        );
+        assert_eq!(
+            (closed(&publisher), closed(&stream)),
+            (Poll::Pending, Poll::Pending)
+        );
+        assert_eq!(read(&stream), ["notice"]);
+    }
+}
+
+#[test]
+fn requests_past_a_limit_are_refused() {
+    let broker = Broker::new(Limits {
+        subscriptions: 2,
+        ..LIMITS
+    });
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    assert_eq!(
+        subscriber.check(Namespace::Channel, &["a", "b", "b"]),
+        Ok(())
+    );
+    assert_eq!(
+        subscriber.check(Namespace::Channel, &["b", "c"]),
+        Err(Refused::TooManySubscriptions(2))
+    );
+    assert_eq!(
+        subscriber.check(Namespace::Shard, &["a".repeat(101)]),
+        Err(Refused::NameTooLong(100))
+    );
+    assert_eq!(
+        subscriber.check(Namespace::Pattern, &["a".repeat(51)]),
+        Err(Refused::PatternTooLong(50))
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_pattern_index_agrees_with_plain_matching(
+        changes in vec(("(a|b|ab|aaaaaaaaa|\\*|\\*|\\?|\\[ab\\]){0,5}", prop::bool::weighted(0.7)), 1..90),
+        channels in vec("(a|b|aaaaaaaaa){0,6}", 1..20),
+    ) {
+        let broker = Broker::new(LIMITS);
+        let mut subscriber = connect(&broker, &[]);
+        for (pattern, _) in &changes {
+            subscriber.subscribe(Namespace::Pattern, pattern.as_bytes()).unwrap();
+        }
+        for (pattern, _) in changes.iter().filter(|(_, stays)| !stays) {
+            subscriber.unsubscribe(Namespace::Pattern, pattern.as_bytes());
+        }
+        for channel in &channels {
+            let mut expected: Vec<_> = subscriber.names(Namespace::Pattern).iter()
+                .filter(|pattern| Glob::new(pattern).unwrap().matches(channel.as_bytes()))
+                .map(|pattern| format!("pmessage {} {channel} x", pattern.escape_ascii()))
+                .collect();
+            prop_assert_eq!(publish(&broker, channel, "x"), expected.len() as u64);
+            let mut delivered = read(&subscriber);
+            delivered.sort();
+            expected.sort();
+            prop_assert_eq!(delivered, expected);
+        }
+        drop(subscriber);
+        prop_assert_eq!((broker.stats().patterns, broker.subscriptions()), (0, 0));
+    }
+}

@@ -1,0 +1,59 @@
+//! The `users` table.
+
+use std::sync::Arc;
+
+use crate::document::Entry;
+use crate::user::{DEFAULT_USER, Grant};
+use crate::{Error, Secret, User, value};
+
+/// A user, and how to become that user.
+#[derive(Debug, Clone)]
+pub struct Account {
+    pub(crate) user: Arc<User>,
+    /// Only the default user may lack one. Clients then start as that user.
+    pub(crate) password: Option<Secret>,
+}
+
+pub(crate) fn parse(users: &[Entry<'_>]) -> Result<Vec<Account>, Error> {
+    users.iter().map(account).collect()
+}
+
+fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {
+    // A colon ends the name in HTTP's Basic scheme.
+    if name.is_empty() || name.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control()) {
+        return Err(source.invalid("a user name must not be empty or hold a colon or a space"));
+    }
+    let mut user = User::without_rights(name);
+    let mut password = None;
+    source.table(|fields| {
+        for Entry { key, source } in fields {
+            let grant = || Grant::new(source.items()?).map_err(|why| source.invalid(why));
+            match *key {
+                "password" | "password-file" if password.is_some() => {
+                    return Err(source.invalid("give password or password-file, not both"));
+                }
+                "password" => password = Some(source.text(value::secret)?),
+                "password-file" => password = Some(source.file(|file| file.text(value::secret))?),
+                "publish" => user.publish = grant()?,
+                "subscribe" => user.subscribe = grant()?,
+                "read" => user.read = grant()?,
+                "write" => user.write = grant()?,
+                "admin" => user.admin = source.text(value::switch)?,
+                _ => {
+                    return Err(source.invalid(
+                        "unknown key: a user has password, password-file, publish, subscribe, \
+                         read, write and admin (other settings go above the first user)",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    })?;
+    if password.is_none() && *name != DEFAULT_USER {
+        return Err(source.invalid("this user needs a password or a password-file"));
+    }
+    Ok(Account {
+        user: Arc::new(user),
+        password,
+    })
+}

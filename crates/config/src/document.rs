@@ -1,0 +1,91 @@
+//! TOML text that remembers where each key came from.
+
+use std::ops::Range;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::Error;
+use crate::source::Source;
+
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(cause) => Err(Error::Unreadable {
+            path: path.to_owned(),
+            cause,
+        }),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Document<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) text: &'a str,
+}
+
+/// One `key = value` of a table.
+pub(crate) struct Entry<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) source: Source<'a>,
+}
+
+impl<'a> Document<'a> {
+    /// Hands `use_entries` the top-level entries.
+    pub(crate) fn parse<T>(
+        self,
+        use_entries: impl FnOnce(&[Entry<'_>]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match DeTable::parse(self.text) {
+            Ok(table) => use_entries(&self.entries(table.get_ref())),
+            Err(error) => Err(self.syntax_error(&error)),
+        }
+    }
+
+    /// In the order of the text, so that the first mistake is the one reported.
+    pub(crate) fn entries(self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+        let mut pairs: Vec<_> = table.iter().collect();
+        pairs.sort_by_key(|(key, _)| key.span().start);
+        let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue<'a>>)| {
+            let name: &str = std::borrow::Cow::as_ref(key.get_ref());
+            Entry {
+                key: name,
+                source: Source::Toml {
+                    document: self,
+                    key: name,
+                    span: key.span(),
+                    value: value.get_ref(),
+                },
+            }
+        };
+        pairs.into_iter().map(entry).collect()
+    }
+
+    pub(crate) fn place(self, span: &Range<usize>, key: &str) -> String {
+        let line = self.before(span).matches('\n').count() + 1;
+        match key {
+            "" => format!("{}, line {line}", self.name),
+            _ => format!("{}, line {line}: {}", self.name, key.escape_debug()),
+        }
+    }
+
+    fn before(self, span: &Range<usize>) -> &'a str {
+        &self.text[..self.text.floor_char_boundary(span.start)]
+    }
+
+    /// The library's own rendering quotes the line, which may hold a secret.
+    fn syntax_error(self, error: &toml::de::Error) -> Error {
+        let span = error.span().unwrap_or_default();
+        let line_start = self.before(&span).rfind('\n').map_or(0, |at| at + 1);
+        let line = self.text[line_start..].lines().next().unwrap_or_default();
+        let key = line.split_once('=').map_or("", |(key, _)| key.trim());
+        let is_key = key
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+        Error::Invalid {
+            place: self.place(&span, if is_key { key } else { "" }),
+            problem: format!("invalid TOML: {}", error.message().replace('\n', "; ")),
+        }
+    }
+}

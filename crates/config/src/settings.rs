@@ -1,0 +1,198 @@
+//! Every setting, declared once.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::source::{Source, TABLE_SHAPE};
+use crate::value::{
+    choice, count, duration, flags, hosts, level, listener, path, remote, remotes, secret, size,
+    switch,
+};
+use crate::{Account, Error, Secret};
+
+/// When `PUBLISH` answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum PublishAck {
+    /// At once, with this node's deliveries.
+    Local,
+    /// Once every live peer has queued the message, with the whole cluster's deliveries.
+    Cluster,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// What flags, variables and the file need to know of one field of [`Settings`].
+pub(crate) struct Setting {
+    field: &'static str,
+    pub(crate) heading: &'static str,
+    pub(crate) help: &'static str,
+    /// The value's placeholder in `--help`.
+    pub(crate) shape: &'static str,
+    pub(crate) default: Option<&'static str>,
+    pub(crate) assign: fn(&mut Settings, &Source<'_>) -> Result<(), Error>,
+}
+
+impl Setting {
+    pub(crate) fn key(&self) -> String {
+        self.field.replace('_', "-")
+    }
+
+    /// The key that names a file with the value, for settings that hold secrets.
+    pub(crate) fn file_key(&self) -> Option<String> {
+        matches!(self.shape, "SECRET" | TABLE_SHAPE).then(|| format!("{}-file", self.key()))
+    }
+}
+
+macro_rules! settings {
+    (@read $source:ident accounts) => { $source.table(crate::accounts::parse) };
+    (@read $source:ident $parse:expr) => { $source.text($parse) };
+    (@initial $parse:ident) => { Default::default() };
+    (@initial $parse:ident $default:literal) => { $parse($default).expect("a valid default") };
+    (@text) => { None };
+    (@text $default:literal) => { Some($default) };
+    ($($heading:literal {
+        $($(#[doc = $doc:literal])+ $field:ident: $type:ty = $parse:ident$(::<$of:ty>)?($shape:ident $(, $default:literal)?);)+
+    })+) => {
+        /// All that can be set on a node. After changing fields, call [`Settings::validate`].
+        #[derive(Debug, Clone)]
+        pub struct Settings {
+            $($($(#[doc = $doc])+ pub $field: $type,)+)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($($field: settings!(@initial $parse $($default)?),)+)+ }
+            }
+        }
+
+        pub(crate) const SETTINGS: &[Setting] = &[$($(Setting {
+            field: stringify!($field),
+            heading: $heading,
+            help: concat!($($doc),+),
+            shape: stringify!($shape),
+            default: settings!(@text $($default)?),
+            assign: |settings, source| {
+                settings.$field = settings!(@read source $parse$(::<$of>)?)?.into();
+                Ok(())
+            },
+        },)+)+];
+    };
+}
+
+settings! {
+    "Node" {
+        /// Where Redis clients connect
+        resp: SocketAddr = listener(ADDRESS, "127.0.0.1:6379");
+        /// Where gRPC clients connect
+        grpc: SocketAddr = listener(ADDRESS, "127.0.0.1:7379");
+        /// Where the probes, the metrics and the status page are served
+        http: SocketAddr = listener(ADDRESS, "127.0.0.1:8379");
+        /// Where other nodes connect
+        peer: SocketAddr = listener(ADDRESS, "127.0.0.1:9379");
+        /// The HOST:PORT at which other nodes reach this one, if not the peer address
+        advertise: Option<String> = remote(ADDRESS);
+        /// The cluster's nodes as HOST:PORT,HOST:PORT; give every node the same list
+        peers: Vec<String> = remotes(LIST);
+        /// Where the node keeps its identity, Raft log and snapshots
+        data_dir: PathBuf = path(DIR, "belfry-data");
+        /// Worker threads, if not one per core
+        threads: Option<usize> = count(N);
+        /// When PUBLISH answers: local (at once) or cluster (once every live peer has the message)
+        publish_ack: PublishAck = choice::<PublishAck>(WHEN, "local");
+        /// Redis's key event flags, such as KEA, until CONFIG SET changes them
+        notify_keyspace_events: Option<String> = flags(FLAGS);
+        /// How logs are written: text or json
+        log_format: LogFormat = choice::<LogFormat>(FORMAT, "text");
+        /// The least severe lines to log: error, warn, info, debug or trace
+        log_level: tracing::Level = level(LEVEL, "info");
+    }
+    "Access" {
+        /// The password of the user "default", who may do everything
+        password: Option<Secret> = secret(SECRET);
+        /// Named users and their rights, as TOML
+        users: Vec<Account> = accounts(TOML);
+        /// Serve clients without a password, even beyond loopback
+        allow_anonymous: bool = switch(BOOL, "false");
+        /// What nodes prove to each other that they know; at least 16 bytes
+        cluster_secret: Option<Secret> = secret(SECRET);
+        /// Further host names under which the status page may be opened
+        http_hosts: Vec<String> = hosts(LIST);
+    }
+    "TLS" {
+        /// The PEM certificate chain that turns on TLS for RESP, gRPC and HTTP
+        tls_cert: Option<PathBuf> = path(FILE);
+        /// The PEM private key of tls-cert
+        tls_key: Option<PathBuf> = path(FILE);
+        /// Require clients to show a certificate from one of these PEM authorities
+        tls_client_ca: Option<PathBuf> = path(FILE);
+        /// The PEM certificate chain that turns on mutual TLS between nodes
+        peer_tls_cert: Option<PathBuf> = path(FILE);
+        /// The PEM private key of peer-tls-cert
+        peer_tls_key: Option<PathBuf> = path(FILE);
+        /// The PEM authorities whose certificates make a node a peer
+        peer_tls_ca: Option<PathBuf> = path(FILE);
+    }
+    "Limits" {
+        /// The largest message or value
+        max_payload: usize = size(SIZE, "16MiB");
+        /// The largest whole command or transaction
+        max_command: usize = size(SIZE, "64MiB");
+        /// The longest channel, key or field name
+        max_name: usize = size(SIZE, "8KiB");
+        /// The longest pattern
+        max_pattern: usize = size(SIZE, "1KiB");
+        /// The unsent output at which a subscriber is closed
+        max_backlog: usize = size(SIZE, "32MiB");
+        /// The memory of all backlogs together, at which the furthest behind are closed
+        max_total_backlog: usize = size(SIZE, "256MiB");
+        /// All clients' unfinished input together
+        max_total_input: usize = size(SIZE, "256MiB");
+        /// A subscriber near its limit that reads this much a second slows publishers rather than
+        /// being closed
+        min_read_rate: usize = size(SIZE, "16MiB");
+        /// How much is kept to resend to a peer after a broken link
+        replay_bytes: usize = size(SIZE, "64MiB");
+        /// How long it is kept
+        replay_age: Duration = duration(TIME, "30s");
+        /// The keyspace's size, past which writes that grow it are refused
+        max_keyspace: usize = size(SIZE, "1GiB");
+        /// How much key history is kept for watchers to resume from
+        watch_history: usize = size(SIZE, "64MiB");
+        /// How much Raft log is written between snapshots
+        snapshot_after: usize = size(SIZE, "64MiB");
+        /// Client connections, as far as file descriptors allow
+        max_connections: usize = count(N, "100000");
+        /// Subscriptions on one connection
+        max_subscriptions: usize = count(N, "1000000");
+    }
+    "Timeouts" {
+        /// How long a key command waits for a leader
+        leader_timeout: Duration = duration(TIME, "5s");
+        /// How long a stopping node waits for its output to drain
+        shutdown_timeout: Duration = duration(TIME, "5s");
+        /// The silence after which a connection is probed
+        keepalive: Duration = duration(TIME, "30s");
+        /// How long a new connection has for TLS, and then to authenticate
+        auth_timeout: Duration = duration(TIME, "10s");
+    }
+}
+
+impl Settings {
+    /// The keys of the file. Each is also a flag and a variable.
+    pub fn keys() -> impl Iterator<Item = String> {
+        SETTINGS
+            .iter()
+            .flat_map(|setting| [Some(setting.key()), setting.file_key()])
+            .flatten()
+    }
+
+    /// The address by which other nodes know this one, once its peer listener is `bound`.
+    pub fn advertised(&self, bound: SocketAddr) -> String {
+        self.advertise.clone().unwrap_or_else(|| bound.to_string())
+    }
+}

@@ -1,0 +1,96 @@
+//! A value as it was given, and where.
+
+use std::ops::Range;
+use std::path::Path;
+
+use toml::de::DeValue;
+
+use crate::Error;
+use crate::document::{self, Document, Entry};
+use crate::value::{self, Parsed};
+
+/// The placeholder of settings whose value is a table.
+pub(crate) const TABLE_SHAPE: &str = "TOML";
+
+pub(crate) enum Source<'a> {
+    /// A flag, a variable or a whole file.
+    Text { place: &'a str, text: &'a str },
+    Toml {
+        document: Document<'a>,
+        key: &'a str,
+        span: Range<usize>,
+        value: &'a DeValue<'a>,
+    },
+}
+
+impl Source<'_> {
+    pub(crate) fn invalid(&self, problem: impl Into<String>) -> Error {
+        let place = match self {
+            Self::Text { place, .. } => (*place).to_owned(),
+            Self::Toml {
+                document,
+                key,
+                span,
+                ..
+            } => document.place(span, key),
+        };
+        Error::Invalid {
+            place,
+            problem: problem.into(),
+        }
+    }
+
+    /// Parses the value as it would be written in a flag, where commas separate a list's items.
+    pub(crate) fn text<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T, Error> {
+        parse(&self.items()?.join(",")).map_err(|problem| self.invalid(problem))
+    }
+
+    /// An array's items, or the value alone.
+    pub(crate) fn items(&self) -> Result<Vec<String>, Error> {
+        match self {
+            Self::Text { text, .. } => Ok(vec![(*text).to_owned()]),
+            Self::Toml { value, .. } => match value.as_array() {
+                Some(items) => items.iter().map(|one| self.scalar(one.get_ref())).collect(),
+                None => Ok(vec![self.scalar(value)?]),
+            },
+        }
+    }
+
+    fn scalar(&self, value: &DeValue<'_>) -> Result<String, Error> {
+        match value {
+            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Float(number) => Ok(number.to_string()),
+            DeValue::Boolean(flag) => Ok(flag.to_string()),
+            _ => Err(self.invalid(format!("unexpected {}", value.type_str()))),
+        }
+    }
+
+    pub(crate) fn table<T>(
+        &self,
+        use_entries: impl FnOnce(&[Entry<'_>]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match self {
+            Self::Text { place, text } => Document { name: place, text }.parse(use_entries),
+            Self::Toml {
+                document, value, ..
+            } => match value.as_table() {
+                Some(table) => use_entries(&document.entries(table)),
+                None => Err(self.invalid("expected a table, such as [users.alice]")),
+            },
+        }
+    }
+
+    /// Takes the value as a path, and hands `use_content` what that file holds.
+    pub(crate) fn file<T>(
+        &self,
+        use_content: impl FnOnce(&Source<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let path: &Path = &self.text(value::path)?;
+        let text = document::read(path).map_err(|error| self.invalid(error.to_string()))?;
+        use_content(&Source::Text {
+            place: &path.display().to_string(),
+            text: &text,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Accepting clients.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_config::Settings;
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use crate::reload::Reloading;
+use crate::socket::{tune, within};
+use crate::tls::{TlsError, TlsPaths};
+use crate::{Incoming, Stream};
+
+/// What a client listener speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Resp,
+    Grpc,
+    Http,
+}
+
+impl Protocol {
+    fn alpn(self) -> &'static [&'static [u8]] {
+        match self {
+            Self::Resp => &[],
+            Self::Grpc => &[b"h2"],
+            Self::Http => &[b"http/1.1"],
+        }
+    }
+}
+
+/// Tunes new sockets and, if it is configured, runs the TLS handshake.
+#[derive(Clone)]
+pub struct ClientAcceptor {
+    tls: Option<Arc<Reloading<ServerConfig>>>,
+    keepalive: Duration,
+    pub(crate) timeout: Duration,
+}
+
+impl ClientAcceptor {
+    pub fn new(settings: &Settings, protocol: Protocol) -> Result<Self, TlsError> {
+        let paths = [
+            &settings.tls_cert,
+            &settings.tls_key,
+            &settings.tls_client_ca,
+        ];
+        Self::with_tls(settings, TlsPaths::new(paths), protocol.alpn())
+    }
+
+    pub(crate) fn with_tls(
+        settings: &Settings,
+        paths: Option<TlsPaths>,
+        alpn: &'static [&'static [u8]],
+    ) -> Result<Self, TlsError> {
+        let tls = paths.map(|paths| Reloading::new(paths, |files| files.server(alpn)));
+        Ok(Self {
+            tls: tls.transpose()?,
+            keepalive: settings.keepalive,
+            timeout: settings.auth_timeout,
+        })
+    }
+
+    /// May take as long as `auth-timeout`, so call it off the accept loop.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
+        tune(&tcp, self.keepalive)?;
+        let Some(tls) = &self.tls else {
+            return Ok(Stream::Plain(tcp));
+        };
+        let acceptor = TlsAcceptor::from(tls.current().await);
+        // Boxed, or the handshake's size would stay in every connection's task.
+        let handshake = Box::pin(async move { acceptor.accept(tcp).await });
+        within(self.timeout, handshake).await.map(Stream::tls)
+    }
+
+    /// The whole accept loop.
+    pub fn incoming(self, listener: TcpListener) -> Incoming<Stream> {
+        Incoming::new(listener, move |tcp| {
+            let acceptor = self.clone();
+            Box::pin(async move { acceptor.accept(tcp).await })
+        })
+    }
+}

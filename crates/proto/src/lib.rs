@@ -8,6 +8,10 @@ pub mod v1 {
 
     /// The encoded descriptors of this package, for gRPC reflection.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.descriptors"));
+
+    /// The trailer with which a node that shuts down says that it did nothing for the requests
+    /// that it has not answered.
+    pub const DRAINING_TRAILER: &str = "belfry-draining";
 }
 
 /// What nodes say to each other, `belfry.peer.v1`.

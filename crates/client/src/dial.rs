@@ -1,0 +1,222 @@
+//! Finds a node that answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use belfry_proto::v1::PublishStreamResponse;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::{Authority, PathAndQuery};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status, Streaming};
+use tonic_prost::ProstCodec;
+
+use crate::error::root_cause;
+use crate::queue::Requests;
+use crate::{Builder, Error, MAX_RESPONSE_BYTES};
+
+const DEFAULT_PORT: u16 = 7379;
+/// How long one address is tried alone before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// What an unread subscription can hold in the connection.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// HTTP/2's largest, so that unread subscriptions do not use up what the other calls need.
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+const MAX_FRAME_BYTES: u32 = 256 << 10;
+
+/// An authenticated connection, for use with the generated clients of `belfry-proto`.
+pub type Transport = InterceptedService<Channel, Credentials>;
+
+/// Adds the client's user and password to each call of a [`Transport`].
+#[derive(Clone, Debug)]
+pub struct Credentials(Option<AsciiMetadataValue>);
+
+impl Credentials {
+    fn new(user: &str, password: Option<&str>) -> Result<Self, Error> {
+        if user.contains(':') {
+            return Err(Error::Settings("a user name cannot hold a colon".into()));
+        }
+        Ok(Self(password.map(|password| {
+            let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
+            let mut value = AsciiMetadataValue::try_from(format!("Basic {basic}"))
+                .expect("base64 is printable ASCII");
+            value.set_sensitive(true);
+            value
+        })))
+    }
+}
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            let metadata = request.metadata_mut();
+            metadata.insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) address: Arc<str>,
+    pub(crate) transport: Transport,
+}
+
+/// A node that has accepted a publish stream, which shows that it is alive, is not shutting down
+/// and takes the password. Nothing has been sent on the stream yet.
+pub(crate) struct Dialed {
+    /// The node's place among the addresses.
+    pub(crate) index: usize,
+    pub(crate) node: Node,
+    pub(crate) requests: oneshot::Sender<Requests>,
+    pub(crate) responses: Streaming<PublishStreamResponse>,
+}
+
+pub(crate) struct Dialer {
+    endpoints: Vec<(Arc<str>, Endpoint)>,
+    credentials: Credentials,
+    timeout: Duration,
+}
+
+impl Dialer {
+    pub(crate) fn new(settings: &Builder) -> Result<Self, Error> {
+        let endpoints = settings.addresses.split(',').map(|address| {
+            let address = with_port(address.trim())?;
+            let endpoint = endpoint(&address, settings).map_err(|error| {
+                Error::Settings(format!("cannot use TLS: {}", root_cause(&error)))
+            })?;
+            Ok((address.into(), endpoint))
+        });
+        Ok(Self {
+            endpoints: endpoints.collect::<Result<_, Error>>()?,
+            credentials: Credentials::new(&settings.user, settings.password.as_deref())?,
+            timeout: settings.node_timeout,
+        })
+    }
+
+    /// Tries each address once, going round from the one at `first`.
+    pub(crate) async fn dial(&self, first: usize) -> Result<Dialed, Error> {
+        let count = self.endpoints.len();
+        let mut untried = (first..first + count).map(|index| index % count);
+        let mut attempts = FuturesUnordered::new();
+        let mut reasons = Vec::new();
+        let mut refusal = None;
+        while reasons.len() < count {
+            let attempt = |index| self.attempt(index).map(move |outcome| (index, outcome));
+            attempts.extend(untried.next().map(attempt));
+            tokio::select! {
+                Some((index, outcome)) = attempts.next() => match outcome {
+                    Ok(dialed) => return Ok(dialed),
+                    Err(error) => {
+                        if matches!(error, Error::Unauthenticated(_) | Error::PermissionDenied(_)) {
+                            refusal = Some(error.clone());
+                        }
+                        reasons.push(format!("{}: {}", self.endpoints[index].0, error.reason()));
+                    }
+                },
+                () = sleep(HEAD_START) => {}
+            }
+        }
+        let unreachable = || Error::Unavailable(format!("cannot reach {}", reasons.join("; ")));
+        Err(refusal.unwrap_or_else(unreachable))
+    }
+
+    async fn attempt(&self, index: usize) -> Result<Dialed, Error> {
+        let silent = |_| Error::Unavailable(format!("no answer within {:?}", self.timeout));
+        let opened = timeout(self.timeout, self.open(index)).await;
+        opened.map_err(silent)?
+    }
+
+    async fn open(&self, index: usize) -> Result<Dialed, Error> {
+        let unreachable = |error| Error::Unavailable(root_cause(&error));
+        let (address, endpoint) = &self.endpoints[index];
+        let channel = endpoint.connect().await.map_err(unreachable)?;
+        let node = Node {
+            address: address.clone(),
+            transport: InterceptedService::new(channel, self.credentials.clone()),
+        };
+
+        // The generated client cannot send requests that are encoded already.
+        let mut grpc = Grpc::new(node.transport.clone())
+            .max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
+        grpc.ready().await.map_err(unreachable)?;
+        let (requests, if_chosen) = oneshot::channel();
+        let body = if_chosen.map(|sent| stream::iter(sent).flatten());
+        let path = PathAndQuery::from_static("/belfry.v1.PubSub/PublishStream");
+        let request = Request::new(body.flatten_stream());
+        let response = grpc.streaming(request, path, ProstCodec::default()).await?;
+        Ok(Dialed {
+            index,
+            node,
+            requests,
+            responses: response.into_inner(),
+        })
+    }
+}
+
+fn with_port(address: &str) -> Result<String, Error> {
+    let parsed = address.parse::<Authority>().ok();
+    match parsed.filter(|parsed| !parsed.host().is_empty() && !address.contains('@')) {
+        Some(parsed) if parsed.port().is_some() => Ok(address.to_owned()),
+        Some(parsed) if parsed.host() == address => Ok(format!("{address}:{DEFAULT_PORT}")),
+        _ => Err(Error::Settings(format!(
+            "{address:?} is not a node's address: write HOST or HOST:PORT"
+        ))),
+    }
+}
+
+fn endpoint(address: &str, settings: &Builder) -> Result<Endpoint, tonic::transport::Error> {
+    let endpoint = match &settings.tls {
+        Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.0.clone()),
+        None => Endpoint::from_shared(format!("http://{address}")),
+    };
+    let ping_after = settings.node_timeout / 4;
+    Ok(endpoint?
+        .connect_timeout(settings.node_timeout)
+        .http2_keep_alive_interval(ping_after)
+        .keep_alive_timeout(settings.node_timeout - ping_after)
+        .keep_alive_while_idle(true)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME_BYTES)
+        // Late frames for dropped subscriptions must not add up to a closed connection.
+        .http2_max_local_error_reset_streams(None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_port;
+
+    #[test]
+    fn an_address_is_a_host_with_an_optional_port() {
+        for (written, meant) in [
+            ("node-1", "node-1:7379"),
+            ("127.0.0.1:80", "127.0.0.1:80"),
+            ("[::1]", "[::1]:7379"),
+            ("[::1]:80", "[::1]:80"),
+        ] {
+            assert_eq!(with_port(written).as_deref(), Ok(meant));
+        }
+        for bad in [
+            "",
+            ":80",
+            "a:",
+            "a:x",
+            "a:70000",
+            "redis://a:1",
+            "u@a:1",
+            "::1",
+            "a b",
+        ] {
+            assert!(with_port(bad).is_err(), "{bad:?} was accepted");
+        }
+    }
+}

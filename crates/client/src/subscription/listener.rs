@@ -1,0 +1,138 @@
+//! The task behind a subscription: reads its `Listen` stream, and opens another when that ends.
+
+use std::sync::Arc;
+
+use belfry_proto::v1::{self, ListenRequest, ListenResponse, NoticeKind};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::{Message, Notice, Topics};
+use crate::backoff::Backoff;
+use crate::client::pub_sub;
+use crate::feed::{Batches, reopen};
+use crate::link::{Link, Repeat};
+use crate::{Error, MAX_RESPONSE_BYTES, Transport};
+
+type Out = Batches<Result<Message, Notice>>;
+
+pub(super) struct Listener {
+    link: Arc<Link>,
+    topics: Topics,
+    call: Call,
+}
+
+/// A confirmed `Listen` call.
+struct Call {
+    last_request: oneshot::Sender<ListenRequest>,
+    responses: Streaming<ListenResponse>,
+}
+
+impl Listener {
+    pub(super) async fn open(link: Arc<Link>, topics: Topics) -> Result<Self, Error> {
+        let call = Call::open(&link, &topics).await?;
+        Ok(Self { link, topics, call })
+    }
+
+    pub(super) async fn run(mut self, out: Out) {
+        tokio::select! {
+            biased;
+            () = self.forward(&out) => {}
+            () = out.closed() => {}
+        }
+        let request = ListenRequest {
+            unsubscribe_channels: self.topics.channels,
+            unsubscribe_patterns: self.topics.patterns,
+            ..ListenRequest::default()
+        };
+        if out.is_closed() && self.call.last_request.send(request).is_ok() {
+            // A node that does not confirm has dropped the subscription, or will with the stream.
+            let confirmed = confirmation(&mut self.call.responses);
+            drop(timeout(self.link.failover_timeout, confirmed).await);
+        }
+    }
+
+    /// Returns when the reader has left, or a node has refused the subscription.
+    async fn forward(&mut self, out: &Out) {
+        let mut backoff = Backoff::default();
+        loop {
+            let batch = match self.call.next_batch().await {
+                Ok(batch) => batch,
+                Err(reason) => {
+                    match reopen(&mut backoff, || Call::open(&self.link, &self.topics)).await {
+                        Ok(call) => self.call = call,
+                        Err(error) => return drop(out.send(vec![Err(Notice::Ended(error))]).await),
+                    }
+                    // Only now: whoever reloads state on a gap must miss nothing after it.
+                    vec![Err(Notice::Gap(reason))]
+                }
+            };
+            if out.send(batch).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Call {
+    async fn open(link: &Link, topics: &Topics) -> Result<Self, Error> {
+        let open = |node| Self::open_on(node, topics);
+        link.call(Repeat::Harmless, open).await
+    }
+
+    async fn open_on(node: Transport, topics: &Topics) -> Result<Self, Status> {
+        let first = ListenRequest {
+            subscribe_channels: topics.channels.clone(),
+            subscribe_patterns: topics.patterns.clone(),
+            max_response_bytes: MAX_RESPONSE_BYTES,
+            ..ListenRequest::default()
+        };
+        let (last_request, last) = oneshot::channel();
+        let requests = stream::iter([first]).chain(last.map(stream::iter).flatten_stream());
+        let mut responses = pub_sub(node).listen(requests).await?.into_inner();
+        confirmation(&mut responses).await?;
+        Ok(Self {
+            last_request,
+            responses,
+        })
+    }
+
+    /// The next deliveries, or why the call has ended.
+    async fn next_batch(&mut self) -> Result<Vec<Result<Message, Notice>>, String> {
+        let response = match self.responses.message().await {
+            Ok(Some(response)) => response,
+            Ok(None) => return Err("the node ended the stream".to_owned()),
+            Err(status) => {
+                let reason = Error::from(status).reason();
+                return Err(format!("the subscription was interrupted ({reason})"));
+            }
+        };
+        let Some(notice) = response.notice else {
+            return Ok(response.messages.into_iter().map(delivery).collect());
+        };
+        match notice.kind() {
+            NoticeKind::Draining => Err(notice.detail),
+            NoticeKind::PeerLost => Ok(vec![Err(Notice::PeerLost(notice.detail))]),
+            _ => Ok(vec![Err(Notice::Gap(notice.detail))]),
+        }
+    }
+}
+
+/// Reads up to the next confirmation.
+async fn confirmation(responses: &mut Streaming<ListenResponse>) -> Result<(), Status> {
+    while let Some(response) = responses.message().await? {
+        if response.confirmation.is_some() {
+            return Ok(());
+        }
+    }
+    Err(Status::unavailable("the node ended the stream"))
+}
+
+fn delivery(message: v1::Message) -> Result<Message, Notice> {
+    Ok(Message {
+        channel: message.channel,
+        pattern: message.pattern,
+        payload: message.payload,
+    })
+}

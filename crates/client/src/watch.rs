@@ -1,0 +1,115 @@
+mod follower;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use belfry_proto::v1::WatchRequest;
+use belfry_proto::v1::watch_request::Start;
+use futures_util::Stream;
+
+use crate::feed::Feed;
+use crate::{Change, Client, Error, MAX_RESPONSE_BYTES, owned};
+use follower::Follower;
+
+impl Client {
+    /// Follows the changes to a key or a prefix, in order. Once this returns, the watcher sees
+    /// every later write, once, even if the client changes nodes.
+    ///
+    /// ```no_run
+    /// # async fn example(client: belfry_client::Client) -> Result<(), belfry_client::Error> {
+    /// use belfry_client::{Update, Watch};
+    ///
+    /// let mut flags = client.watch(Watch::prefix("flag:").with_snapshot()).await?;
+    /// while let Some(update) = flags.next().await {
+    ///     if let Update::Change(change) = update? {
+    ///         println!("{:?} {:?} {:?}", change.kind(), change.key, change.value);
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn watch(&self, watch: Watch) -> Result<Watcher, Error> {
+        let request = WatchRequest {
+            db: self.db,
+            max_response_bytes: MAX_RESPONSE_BYTES,
+            ..watch.0
+        };
+        let follower = Follower::open(self.link.clone(), request).await?;
+        Ok(Watcher(Feed::spawn(|out| follower.run(out))))
+    }
+}
+
+/// What to watch, and from when. By default, from now.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Watch(WatchRequest);
+
+impl Watch {
+    /// One key.
+    pub fn key(key: impl AsRef<[u8]>) -> Self {
+        Self(WatchRequest {
+            key: owned(key),
+            ..WatchRequest::default()
+        })
+    }
+
+    /// Every key that starts with `prefix`.
+    pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
+        let mut watch = Self::key(prefix);
+        watch.0.prefix = true;
+        watch
+    }
+
+    /// Starts with what the keys hold now.
+    pub fn with_snapshot(mut self) -> Self {
+        self.0.start = Some(Start::Snapshot(true));
+        self
+    }
+
+    /// Starts after the revision of a change that was seen earlier, on any node.
+    pub fn after(mut self, revision: u64) -> Self {
+        self.0.start = Some(Start::AfterRevision(revision));
+        self
+    }
+}
+
+/// One item of a [`Watcher`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    /// A change with all of its fields, or one key of a snapshot.
+    Change(Change),
+    /// A snapshot follows: forget what came before. It starts again if the node is lost meanwhile.
+    SnapshotStarted,
+    /// The snapshot is complete.
+    SnapshotEnded {
+        /// The revision at which it was taken.
+        revision: u64,
+    },
+}
+
+/// A [`Stream`] of updates. It ends after an error, such as [`Error::HistoryLost`], or when dropped.
+#[must_use = "dropping a watcher ends it"]
+pub struct Watcher(Feed<Result<Update, Error>>);
+
+impl Watcher {
+    /// The next update. If this is cancelled, nothing is lost.
+    pub async fn next(&mut self) -> Option<Result<Update, Error>> {
+        poll_fn(|context| self.0.poll_next(context)).await
+    }
+}
+
+impl Stream for Watcher {
+    type Item = Result<Update, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next(context)
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Watcher")
+    }
+}

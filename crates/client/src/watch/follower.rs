@@ -1,0 +1,186 @@
+//! The task behind a watcher: reads its `Watch` stream, and resumes by revision when that ends.
+
+use std::sync::Arc;
+
+use belfry_proto::v1::watch_request::Start;
+use belfry_proto::v1::{WatchRequest, WatchResponse};
+use tonic::{Code, Status, Streaming};
+
+use super::Update;
+use crate::backoff::Backoff;
+use crate::feed::{Batches, reopen};
+use crate::keys::keyspace;
+use crate::link::{Link, Repeat};
+use crate::{Change, Error};
+
+type Updates = Vec<Result<Update, Error>>;
+
+pub(super) struct Follower {
+    link: Arc<Link>,
+    position: Position,
+    call: Call,
+}
+
+/// A confirmed `Watch` call.
+struct Call {
+    confirmation: WatchResponse,
+    responses: Streaming<WatchResponse>,
+}
+
+impl Follower {
+    pub(super) async fn open(link: Arc<Link>, request: WatchRequest) -> Result<Self, Error> {
+        let call = Call::open(&link, &request).await?;
+        let position = Position {
+            request,
+            unfinished: None,
+        };
+        Ok(Self {
+            link,
+            position,
+            call,
+        })
+    }
+
+    pub(super) async fn run(mut self, out: Batches<Result<Update, Error>>) {
+        let mut backoff = Backoff::default();
+        let mut updates = self.position.start(self.call.confirmation);
+        let mut responses = self.call.responses;
+        while updates.is_empty() || out.send(updates).await.is_ok() {
+            // Whatever ended the stream, the next node's answer decides whether the watch goes on.
+            updates = if let Ok(Some(response)) = responses.message().await {
+                self.position.advance(response)
+            } else {
+                let open = || Call::open(&self.link, &self.position.request);
+                match reopen(&mut backoff, open).await {
+                    Ok(call) => {
+                        responses = call.responses;
+                        self.position.start(call.confirmation)
+                    }
+                    Err(error) => return drop(out.send(vec![Err(error)]).await),
+                }
+            };
+        }
+    }
+}
+
+impl Call {
+    async fn open(link: &Link, request: &WatchRequest) -> Result<Self, Error> {
+        let open = |node| async {
+            let confirmed = async {
+                let mut responses = keyspace(node).watch(request.clone()).await?.into_inner();
+                let ended = || Status::unavailable("the node ended the stream");
+                Ok::<_, Status>(Self {
+                    confirmation: responses.message().await?.ok_or_else(ended)?,
+                    responses,
+                })
+            };
+            match confirmed.await {
+                Err(status) if status.code() == Code::OutOfRange => {
+                    Ok(Err(Error::HistoryLost(status.message().to_owned())))
+                }
+                outcome => outcome.map(Ok),
+            }
+        };
+        link.call(Repeat::Harmless, open).await?
+    }
+}
+
+/// Where a watch stands.
+struct Position {
+    /// The request that would resume it.
+    request: WatchRequest,
+    /// The parts so far of a change that is split over responses.
+    unfinished: Option<Change>,
+}
+
+impl Position {
+    fn in_snapshot(&self) -> bool {
+        self.request.start == Some(Start::Snapshot(true))
+    }
+
+    fn start(&mut self, confirmation: WatchResponse) -> Updates {
+        self.unfinished = None;
+        let started = self.in_snapshot().then_some(Ok(Update::SnapshotStarted));
+        let first = self.advance(confirmation);
+        started.into_iter().chain(first).collect()
+    }
+
+    fn advance(&mut self, response: WatchResponse) -> Updates {
+        let mut updates = Vec::with_capacity(response.events.len());
+        for part in response.events {
+            let change = match self.unfinished.take() {
+                Some(mut change) => {
+                    change.fields.extend(part.fields);
+                    change.continued = part.continued;
+                    change
+                }
+                None => part,
+            };
+            if change.continued {
+                self.unfinished = Some(change);
+            } else {
+                updates.push(Ok(Update::Change(change)));
+            }
+        }
+        if let Some(revision) = response.revision {
+            if self.in_snapshot() {
+                updates.push(Ok(Update::SnapshotEnded { revision }));
+            }
+            self.request.start = Some(Start::AfterRevision(revision));
+        }
+        updates
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::FieldChange;
+
+    fn part(fields: usize, continued: bool) -> Change {
+        Change {
+            fields: vec![FieldChange::default(); fields],
+            continued,
+            ..Change::default()
+        }
+    }
+
+    fn response(events: Vec<Change>, revision: Option<u64>) -> WatchResponse {
+        WatchResponse { events, revision }
+    }
+
+    fn position(start: Option<Start>) -> Position {
+        Position {
+            request: WatchRequest {
+                start,
+                ..WatchRequest::default()
+            },
+            unfinished: None,
+        }
+    }
+
+    #[test]
+    fn a_split_change_is_yielded_whole_and_once_though_its_stream_breaks() {
+        let mut position = position(None);
+        assert_eq!(position.start(response(vec![], Some(4))), []);
+        assert_eq!(position.advance(response(vec![part(2, true)], Some(4))), []);
+        assert_eq!(position.request.start, Some(Start::AfterRevision(4)));
+
+        assert_eq!(position.start(response(vec![], Some(4))), []);
+        assert_eq!(position.advance(response(vec![part(2, true)], Some(4))), []);
+        let whole = position.advance(response(vec![part(1, false)], Some(5)));
+        assert_eq!(whole, [Ok(Update::Change(part(3, false)))]);
+    }
+
+    #[test]
+    fn a_snapshot_starts_again_only_if_it_was_unfinished() {
+        let mut position = position(Some(Start::Snapshot(true)));
+        for _stream in 0..2 {
+            let started = position.start(response(vec![], None));
+            assert_eq!(started, [Ok(Update::SnapshotStarted)]);
+        }
+        let ended = position.advance(response(vec![], Some(9)));
+        assert_eq!(ended, [Ok(Update::SnapshotEnded { revision: 9 })]);
+        assert_eq!(position.start(response(vec![], Some(9))), []);
+    }
+}

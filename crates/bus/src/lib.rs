@@ -1,1 +1,16 @@
-//! belfry's cluster bus: each publish once to each peer.
+//! The cluster bus: each publish goes once to each peer, in order, or the peer is told of the gap.
+//!
+//! [`protocol`] decides everything, with no socket and no clock. [`Bus`] drives it on tokio, over
+//! streams that the caller provides.
+
+mod config;
+mod driver;
+pub mod protocol;
+mod sink;
+mod status;
+
+pub use config::Config;
+pub use driver::{Bus, Connector, Sent};
+pub use protocol::Counts;
+pub use sink::{Gap, Message, Sink, Wait};
+pub use status::{PeerStatus, Status, Traffic};

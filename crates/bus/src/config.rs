@@ -1,0 +1,58 @@
+use std::time::Duration;
+
+/// One node's bus settings.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub node: u64,
+    /// The memory kept for peers that are out of reach.
+    pub ring_bytes: usize,
+    /// How long a message is kept for them.
+    pub ring_age: Duration,
+    /// The largest payload that will be sent, at most 512 MiB.
+    pub max_message_bytes: usize,
+    /// How often heartbeats go out and timeouts are checked.
+    pub heartbeat: Duration,
+    /// A peer that makes no progress for this long is not waited for.
+    pub stall: Duration,
+    /// A link on which nothing arrives for this long is given up.
+    pub silence: Duration,
+    /// The longest pause between two dials.
+    pub max_backoff: Duration,
+}
+
+impl Config {
+    pub fn new(node: u64) -> Self {
+        Self {
+            node,
+            ring_bytes: 64 << 20,
+            ring_age: Duration::from_secs(30),
+            max_message_bytes: 16 << 20,
+            heartbeat: Duration::from_millis(100),
+            stall: Duration::from_millis(500),
+            silence: Duration::from_millis(2500),
+            max_backoff: Duration::from_millis(500),
+        }
+    }
+
+    /// Timeouts count heartbeats, not time, so that a node which was itself frozen does not blame
+    /// its peers when it wakes.
+    pub(crate) fn ticks(&self, timeout: Duration) -> u32 {
+        timeout.div_duration_f64(self.heartbeat).round() as u32
+    }
+
+    /// How far a live peer may lag before publishers wait.
+    pub(crate) fn window(&self) -> u64 {
+        self.ring_bytes as u64 / 8
+    }
+
+    /// How much is written between two requests for an ack.
+    pub(crate) fn ack_interval(&self) -> usize {
+        (self.ring_bytes / 32).min(256 << 10)
+    }
+
+    /// Publishers wait only after they have sent, so a burst of large messages can pass the ring's
+    /// size. What a live peer lacks is kept up to this bound.
+    pub(crate) fn ceiling(&self) -> u64 {
+        (self.ring_bytes as u64 + self.max_message_bytes as u64).saturating_mul(4)
+    }
+}

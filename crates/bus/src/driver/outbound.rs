@@ -1,0 +1,140 @@
+//! The task that dials one address and writes the ring to it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::Connector;
+use super::shared::Shared;
+use super::wire::Wire;
+use crate::protocol::frame::{self, Control, Frame, MAX_BODY};
+use crate::protocol::{Answer, LinkError, PeerKey};
+
+const MIN_BACKOFF: Duration = Duration::from_millis(5);
+/// How often an alias is dialled again, since a name can come to mean another node.
+const ALIAS_RECHECK: Duration = Duration::from_secs(5);
+
+pub(super) struct Dialer {
+    pub shared: Arc<Shared>,
+    pub key: PeerKey,
+    pub address: String,
+}
+
+impl Dialer {
+    /// Keeps a link open for as long as the address is a peer.
+    pub async fn run(self, connector: Arc<impl Connector>) {
+        let Self {
+            shared,
+            key,
+            address,
+        } = &self;
+        let is_alias = || shared.outbound.lock().sender.is_alias(*key);
+        let mut backoff = MIN_BACKOFF;
+        // A failure is logged when its reason changes, not at each attempt.
+        let mut logged = String::new();
+        while is_alias().is_ok() {
+            let redial = shared.redial.notified();
+            let dialled = timeout(shared.config.silence, self.dial(&*connector)).await;
+            match dialled.unwrap_or(Err(LinkError::Silent)) {
+                Ok(Some((wire, node))) => {
+                    let opened = Instant::now();
+                    self.serve(wire, node).await;
+                    logged.clear();
+                    if opened.elapsed() > shared.config.heartbeat {
+                        backoff = MIN_BACKOFF;
+                    }
+                }
+                Ok(None) => {
+                    let needed = shared.until(|| !matches!(is_alias(), Ok(true)));
+                    let _ = timeout(ALIAS_RECHECK, needed).await;
+                    continue;
+                }
+                Err(LinkError::Removed) => return,
+                Err(error) => {
+                    let reason = error.to_string();
+                    if reason != logged {
+                        warn!(%address, %reason, "cannot link to peer; still trying");
+                        logged = reason;
+                    }
+                }
+            }
+            let _ = timeout(backoff, redial).await;
+            backoff = (backoff * 2).min(shared.config.max_backoff);
+        }
+    }
+
+    /// Returns the link and the node that answered, or `None` for an alias.
+    async fn dial<C: Connector>(
+        &self,
+        connector: &C,
+    ) -> Result<Option<(Wire<C::Stream>, u64)>, LinkError> {
+        let mut wire = Wire::new(connector.connect(&self.address).await?);
+        let asked_at = self.shared.now();
+        let ours = self.shared.identity.read().hello(asked_at, None);
+        wire.write_hello(ours).await?;
+        let theirs = wire.read_hello().await?;
+        let answer = self
+            .shared
+            .update(|sender, now| sender.answered(self.key, &theirs, asked_at, now))?;
+        Ok((answer == Answer::Peer).then_some((wire, theirs.node)))
+    }
+
+    async fn serve(&self, mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>, node: u64) {
+        let address = &self.address;
+        info!(%address, node, "link to peer is up");
+        let Err(reason) = poll_fn(|context| self.poll_link(&mut wire, context)).await;
+        let parted = self.shared.update(|sender, _| sender.unlinked(self.key));
+        if parted || matches!(reason, LinkError::Removed) {
+            info!(%address, node, "link to peer is closed");
+        } else {
+            warn!(%address, node, %reason, "link to peer is down");
+        }
+    }
+
+    fn poll_link(
+        &self,
+        wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<std::convert::Infallible, LinkError>> {
+        while wire.poll_read(context)?.is_ready() {
+            self.take_acks(wire)?;
+        }
+        loop {
+            let mut outbound = self.shared.outbound.lock();
+            outbound
+                .sender
+                .fill(self.key, self.shared.now(), &mut wire.output)?;
+            if outbound.parked.iter().all(|(key, _)| *key != self.key) {
+                outbound.parked.push((self.key, context.waker().clone()));
+            }
+            drop(outbound);
+            let idle = wire.output.is_empty();
+            ready!(wire.poll_write(context))?;
+            if idle {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn take_acks(
+        &self,
+        wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
+    ) -> Result<(), LinkError> {
+        let mut consumed = 0;
+        while let Some((frame, length)) = frame::decode(&wire.input[consumed..], MAX_BODY)? {
+            let Frame::Control(Control::Ack(ack)) = frame else {
+                return Err(LinkError::Malformed("a frame is out of place"));
+            };
+            self.shared
+                .update(|sender, now| sender.acknowledged(self.key, &ack, now))?;
+            consumed += length;
+        }
+        wire.consume(consumed);
+        Ok(())
+    }
+}

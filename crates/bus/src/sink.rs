@@ -1,0 +1,48 @@
+use std::collections::HashSet;
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+/// One publish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    pub shard: bool,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+/// The channels on which messages were lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gap {
+    All,
+    /// Each is (is it a shard channel, its name).
+    Channels(HashSet<(bool, Bytes)>),
+}
+
+/// Something that a link waits for before it delivers more.
+pub type Wait = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Takes what peers send. Calls for one peer never overlap, and must not call back into the bus.
+///
+/// An `age` is never too high, so a subscription younger than it was made after the publish.
+pub trait Sink: Send + Sync + 'static {
+    /// Hands messages to local subscribers. `counts`, if given, is empty and wants the number of
+    /// deliveries of each message.
+    fn deliver(
+        &self,
+        messages: &[Message<'_>],
+        age: Duration,
+        counts: Option<&mut Vec<u64>>,
+    ) -> Option<Wait>;
+
+    /// Messages from `peer` are lost. `age` is that of the newest of them.
+    fn gap(&self, peer: u64, gap: Gap, age: Duration);
+
+    /// `peer` went silent or restarted without a goodbye, perhaps with messages unsent.
+    fn peer_lost(&self, peer: u64);
+
+    /// Resolves when what follows the marker may be delivered. It may be asked again after a link
+    /// breaks.
+    fn marker(&self, index: u64) -> Wait;
+}

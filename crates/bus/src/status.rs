@@ -1,0 +1,37 @@
+/// A snapshot of the bus.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// The memory that the replay ring holds.
+    pub ring_bytes: u64,
+    /// Every peer once. This node is left out.
+    pub peers: Vec<PeerStatus>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PeerStatus {
+    /// `None` for a node that dials this one but is not among its peers.
+    pub address: Option<String>,
+    /// `None` until the address has answered.
+    pub node: Option<u64>,
+    /// Whether it has made progress lately, so that publishers wait for it.
+    pub live: bool,
+    /// What the ring holds that the peer has not acknowledged.
+    pub lag_bytes: u64,
+    pub sent: Traffic,
+    pub received: Traffic,
+}
+
+/// One direction between this node and a peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub linked: bool,
+    /// Each message counts once, however often it is replayed.
+    pub messages: u64,
+    /// Message frames as they crossed the wire.
+    pub bytes: u64,
+    /// Links after the first.
+    pub reconnects: u64,
+    /// Links that began with a backlog. Only the sender knows this.
+    pub replays: u64,
+    pub gaps: u64,
+}

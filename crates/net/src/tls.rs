@@ -89,6 +89,10 @@ impl TlsFiles {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but tonic links it already"
+)]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::document::Entry;
+use crate::source::Source;
 use crate::user::{DEFAULT_USER, Grant};
 use crate::{Error, Secret, User, value};
 
@@ -14,8 +15,12 @@ pub struct Account {
     pub(crate) password: Option<Secret>,
 }
 
-pub(crate) fn parse(users: &[Entry<'_>]) -> Result<Vec<Account>, Error> {
-    users.iter().map(account).collect()
+pub(crate) fn accounts(source: &Source<'_>) -> Result<Vec<Account>, Error> {
+    source.table(|users| match users {
+        // An emptied file must not turn authentication off.
+        [] => Err(source.invalid("expected at least one user")),
+        _ => users.iter().map(account).collect(),
+    })
 }
 
 fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {

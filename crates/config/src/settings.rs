@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::source::{Source, TABLE_SHAPE};
+use crate::accounts::accounts;
+use crate::source::Source;
 use crate::value::{
     choice, count, duration, flags, hosts, level, listener, path, remote, remotes, secret, size,
     switch,
@@ -44,13 +45,14 @@ impl Setting {
 
     /// The key that names a file with the value, for settings that hold secrets.
     pub(crate) fn file_key(&self) -> Option<String> {
-        matches!(self.shape, "SECRET" | TABLE_SHAPE).then(|| format!("{}-file", self.key()))
+        matches!(self.shape, "SECRET" | "TOML").then(|| format!("{}-file", self.key()))
     }
 }
 
 macro_rules! settings {
-    (@read $source:ident accounts) => { $source.table(crate::accounts::parse) };
-    (@read $source:ident $parse:expr) => { $source.text($parse) };
+    (@read $source:ident TOML $parse:expr) => { $parse($source) };
+    (@read $source:ident LIST $parse:expr) => { $source.list($parse) };
+    (@read $source:ident $shape:ident $parse:expr) => { $source.text($parse) };
     (@initial $parse:ident) => { Default::default() };
     (@initial $parse:ident $default:literal) => { $parse($default).expect("a valid default") };
     (@text) => { None };
@@ -77,7 +79,7 @@ macro_rules! settings {
             shape: stringify!($shape),
             default: settings!(@text $($default)?),
             assign: |settings, source| {
-                settings.$field = settings!(@read source $parse$(::<$of>)?)?.into();
+                settings.$field = settings!(@read source $shape $parse$(::<$of>)?)?.into();
                 Ok(())
             },
         },)+)+];

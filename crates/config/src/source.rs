@@ -9,9 +9,6 @@ use crate::Error;
 use crate::document::{self, Document, Entry};
 use crate::value::{self, Parsed};
 
-/// The placeholder of settings whose value is a table.
-pub(crate) const TABLE_SHAPE: &str = "TOML";
-
 pub(crate) enum Source<'a> {
     /// A flag, a variable or a whole file.
     Text { place: &'a str, text: &'a str },
@@ -40,8 +37,17 @@ impl Source<'_> {
         }
     }
 
-    /// Parses the value as it would be written in a flag, where commas separate a list's items.
+    /// Parses the value as it would be written in a flag.
     pub(crate) fn text<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T, Error> {
+        let parsed = match self {
+            Self::Text { text, .. } => parse(text),
+            Self::Toml { value, .. } => parse(&self.scalar(value)?),
+        };
+        parsed.map_err(|problem| self.invalid(problem))
+    }
+
+    /// Like [`text`](Self::text), with commas between an array's items.
+    pub(crate) fn list<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T, Error> {
         parse(&self.items()?.join(",")).map_err(|problem| self.invalid(problem))
     }
 

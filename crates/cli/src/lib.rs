@@ -1,7 +1,77 @@
 //! The belfry command: a clustered pub/sub broker and its tools.
 
+mod completions;
+mod connect;
+mod output;
+mod publish;
+mod subscribe;
+mod watch;
+
+use std::io;
 use std::process::ExitCode;
 
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A clustered pub/sub broker for Redis and gRPC clients
+#[derive(Parser)]
+#[command(name = "belfry", bin_name = "belfry", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Publish a message, or each line of standard input
+    Pub(publish::Args),
+    /// Print the messages of channels and patterns
+    Sub(subscribe::Args),
+    /// Print the changes to a key or a prefix
+    Watch(watch::Args),
+    /// Print a script that completes belfry's commands in a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Pub(args) => block_on(publish::run(args)),
+            Self::Sub(args) => block_on(subscribe::run(args)),
+            Self::Watch(args) => block_on(watch::run(args)),
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+/// Exits with 0 on success or a closed pipe, 1 on failure and 2 on bad usage.
 pub fn main() -> ExitCode {
-    ExitCode::SUCCESS
+    match Cli::parse().command.run() {
+        Err(error) if !is_closed_pipe(&error) => {
+            output::notice(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Runs a client command on this thread and its connection on another, so that the node's pings
+/// are answered while a full pipe blocks the command.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(command);
+    // A read of standard input cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,0 +1,110 @@
+//! The flags by which every client command reaches a node.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use belfry_client::{Ack, Client, Error, Tls};
+use belfry_config::Secret;
+use clap::builder::FalseyValueParser;
+use futures_util::StreamExt;
+
+use crate::output::notice;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The gRPC addresses of one or more nodes, with commas between them
+    #[arg(short, long = "node", alias = "nodes", value_name = "HOST:PORT")]
+    #[arg(env = "BELFRY_CLIENT_NODE", default_value = "127.0.0.1:7379")]
+    nodes: Vec<String>,
+    /// The user whom the password belongs to
+    #[arg(long, env = "BELFRY_CLIENT_USER", default_value = "default")]
+    user: String,
+    /// The password; other users of this machine can see a flag, but not a variable or a file
+    #[arg(long, env = "BELFRY_CLIENT_PASSWORD", hide_env_values = true)]
+    #[arg(allow_hyphen_values = true, conflicts_with = "password_file")]
+    password: Option<String>,
+    /// Read the password from this file
+    #[arg(long, env = "BELFRY_CLIENT_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// Use TLS, trusting the system's authorities; the other TLS flags imply it
+    #[arg(long, env = "BELFRY_CLIENT_TLS", value_parser = FalseyValueParser::new())]
+    tls: bool,
+    /// Trust only the authorities in this PEM file
+    #[arg(long, env = "BELFRY_CLIENT_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Show this PEM client certificate
+    #[arg(long, env = "BELFRY_CLIENT_TLS_CERT", value_name = "FILE")]
+    #[arg(requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM private key of --tls-cert
+    #[arg(long, env = "BELFRY_CLIENT_TLS_KEY", value_name = "FILE")]
+    #[arg(requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Expect this name in the node's certificate, in place of its host
+    #[arg(long, env = "BELFRY_CLIENT_TLS_NAME", value_name = "NAME")]
+    tls_name: Option<String>,
+}
+
+impl Connection {
+    /// Connects, and from then on says on standard error when the client changes nodes.
+    pub async fn connect(&self) -> Result<Client> {
+        self.connect_with(Ack::Unspecified).await
+    }
+
+    pub async fn connect_with(&self, ack: Ack) -> Result<Client> {
+        let nodes = self.nodes.join(",");
+        let mut builder = Client::builder(nodes).user(&self.user).ack(ack);
+        if let Some(password) = &self.password {
+            builder = builder.password(password);
+        }
+        if let Some(path) = &self.password_file {
+            builder = builder.password(Secret::from_file(path)?.expose());
+        }
+        if let Some(tls) = self.tls()? {
+            builder = builder.tls(tls);
+        }
+        let client = builder.connect().await.map_err(with_advice)?;
+        tokio::spawn(client.node_changes().for_each(async |change| match change {
+            Ok(node) => notice(format_args!("connected to {node}")),
+            Err(reason) => notice(format_args!("{reason}; reconnecting")),
+        }));
+        Ok(client)
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
+        let mut tls = match &self.tls_ca {
+            Some(path) => Tls::with_ca(read(path)?).with_context(|| path.display().to_string())?,
+            None if self.tls || self.tls_cert.is_some() || self.tls_name.is_some() => {
+                Tls::with_system_roots()?
+            }
+            None => return Ok(None),
+        };
+        if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            tls = tls.identity(read(certificate)?, read(key)?);
+        }
+        if let Some(name) = &self.tls_name {
+            tls = tls.server_name(name);
+        }
+        Ok(Some(tls))
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Adds what to do next, where the error does not say.
+pub fn with_advice(error: Error) -> anyhow::Error {
+    let advice = match &error {
+        Error::Unavailable(reason) if reason.starts_with("cannot reach") => {
+            "Check --node (the gRPC port, 7379 by default) and the --tls flags, \
+             or start a cluster with `belfry dev`"
+        }
+        Error::Unauthenticated(_) => "Check --user, and --password-file or BELFRY_CLIENT_PASSWORD",
+        Error::HistoryLost(_) => "Start again with --snapshot",
+        _ => return error.into(),
+    };
+    anyhow!("{}. {advice}", error.to_string().trim_end_matches('.'))
+}

@@ -1,1 +1,41 @@
-//! belfry's deterministic keyspace: strings, hashes and TTLs.
+//! Strings, hashes and TTLs as Redis has them, without I/O or a clock: a command and the time go
+//! in, and a reply and [`Effects`] come out. Nodes that apply the same calls hold the same data.
+
+mod answer;
+mod commands;
+mod database;
+mod effects;
+mod error;
+mod float;
+mod hash;
+mod keyspace;
+mod notify;
+mod reader;
+mod snapshot;
+mod table;
+mod text;
+mod watch;
+mod writer;
+
+pub use answer::Answer;
+pub use commands::{COMMANDS, Command, KeyPositions, parse_database};
+pub use database::{Entry, Value};
+pub use effects::{Change, Changed, Effects, FieldsChanged};
+pub use error::Error;
+pub use hash::{Field, Hash};
+pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
+pub use notify::{BadFlag, Notification, NotifyFlags};
+pub use reader::Reader;
+pub use snapshot::Snapshot;
+pub use table::Table;
+pub use text::Text;
+pub use watch::Watched;
+
+/// Shared bytes: the keyspace, its snapshots and its changes all point at one copy.
+pub type Blob = std::sync::Arc<[u8]>;
+
+pub const DATABASES: usize = 16;
+
+/// The deadline of what does not expire. All others are Unix times in milliseconds, and the last
+/// millisecond in which the key or field is alive.
+pub const NEVER: u64 = u64::MAX;

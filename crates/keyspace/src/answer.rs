@@ -1,0 +1,97 @@
+//! Replies of bounded size.
+
+use std::ops::{Deref, DerefMut};
+
+use belfry_resp::Replies;
+
+use crate::{Error, Text};
+
+/// What RESP adds to a value, at most.
+const FRAMING: usize = 16;
+
+/// The replies to a run of commands. It counts the stored data that they return, also on nodes
+/// where nobody waits for them, so that all nodes can agree on where to cut a run short.
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub replies: Replies,
+    /// Nobody waits, so data is counted but not copied.
+    pub unheard: bool,
+    returned: usize,
+}
+
+impl Answer {
+    /// The most data that one command, or one transaction, may return.
+    pub const MAX: usize = 256 << 20;
+
+    pub fn new(replies: Replies) -> Self {
+        Self {
+            replies,
+            ..Self::default()
+        }
+    }
+
+    /// How many bytes of stored data the commands have returned.
+    pub fn returned(&self) -> usize {
+        self.returned
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.returned > Self::MAX
+    }
+
+    /// Runs one command, and replaces its reply with an error if it fails or returns too much.
+    pub(crate) fn of(&mut self, command: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        let (start, returned) = (self.bytes.len(), self.returned);
+        let error = match command(self) {
+            Err(error) => error,
+            Ok(()) if self.is_full() && self.returned > returned => Error::ReplyTooLarge(Self::MAX),
+            Ok(()) => return,
+        };
+        self.bytes.truncate(start);
+        self.error(error.to_string());
+    }
+
+    pub(crate) fn data(&mut self, data: &[u8]) {
+        if self.admit(data.len()) {
+            self.bulk(data);
+        }
+    }
+
+    pub(crate) fn data_or_null(&mut self, data: Option<&[u8]>) {
+        match data {
+            Some(data) => self.data(data),
+            None => self.null(),
+        }
+    }
+
+    pub(crate) fn text_or_null(&mut self, text: Option<&Text>) {
+        match text {
+            Some(text) if self.admit(text.len()) => self.bulk(text.bytes()),
+            Some(_) => {}
+            None => self.null(),
+        }
+    }
+
+    pub(crate) fn flag(&mut self, value: bool) {
+        self.integer(value.into());
+    }
+
+    fn admit(&mut self, length: usize) -> bool {
+        self.returned += length + FRAMING;
+        !self.unheard && !self.is_full()
+    }
+}
+
+impl Deref for Answer {
+    type Target = Replies;
+
+    fn deref(&self) -> &Replies {
+        &self.replies
+    }
+}
+
+impl DerefMut for Answer {
+    fn deref_mut(&mut self) -> &mut Replies {
+        &mut self.replies
+    }
+}

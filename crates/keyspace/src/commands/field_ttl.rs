@@ -1,0 +1,256 @@
+//! The hash commands that name their fields after `FIELDS`, most of which are about deadlines.
+
+use super::Args;
+use super::args::{Keyword, Unit, integer, positive};
+use super::hashes::{self, field};
+use super::ttl::{Condition, MISSING, PERSISTENT, time_left};
+use crate::error::Result;
+use crate::writer::Writer;
+use crate::{Answer, Error, Field, FieldsChanged, Hash, NEVER, Reader};
+
+/// Redis keeps a field's deadline in 46 bits.
+const LAST_DEADLINE: u64 = (1 << 46) - 1;
+
+/// The replies for one field, besides [`MISSING`] and [`PERSISTENT`].
+const CONDITION_FAILED: i64 = 0;
+const UPDATED: i64 = 1;
+const DELETED: i64 = 2;
+
+const FIELDS_TWICE: Error = Error::Refused("FIELDS keyword specified multiple times");
+const NO_FIELDS: Error = Error::Refused("missing FIELDS argument");
+
+fn parse_deadline(db: &Writer, unit: Unit, time: &[u8]) -> Result<u64> {
+    let time = integer(time)?;
+    if time < 0 {
+        return Err(Error::Refused("invalid expire time, must be >= 0"));
+    }
+    let deadline = unit.deadline(time, db.call.now);
+    (deadline.filter(|&deadline| deadline <= LAST_DEADLINE)).ok_or(Error::ExpireTime(db.command))
+}
+
+/// The names in `command key FIELDS count name...`.
+fn only_fields<'a>(args: Args<'a>) -> Result<Args<'a>> {
+    if !args[2].eq_ignore_ascii_case(b"FIELDS") {
+        let complaint = "Mandatory argument FIELDS is missing or not at the right position";
+        return Err(Error::Refused(complaint));
+    }
+    if positive(args[3], "Number of fields must be a positive integer")? != args.len() - 4 {
+        let complaint = "The `numfields` parameter must match the number of arguments";
+        return Err(Error::Refused(complaint));
+    }
+    Ok(&args[4..])
+}
+
+/// Takes the count that follows `FIELDS`, and `width` words for each field.
+fn take_fields<'a>(words: &mut Args<'a>, width: usize, bad: &'static str) -> Result<Args<'a>> {
+    let count = positive(words.split_off_first().ok_or(Error::Refused(bad))?, bad)?;
+    let fields = words.split_off(..count.saturating_mul(width));
+    fields.ok_or(Error::Refused("wrong number of arguments"))
+}
+
+pub fn httl(db: &mut Reader, out: &mut Answer, args: Args, unit: Unit) -> Result {
+    let hash = db.hash(args[1])?;
+    let names = only_fields(args)?;
+    out.array(names.len());
+    for name in names {
+        let deadline = field(hash.as_deref(), name).map(|field| field.deadline);
+        out.integer(time_left(deadline, unit, db.now, unit.millis() - 1));
+    }
+    Ok(())
+}
+
+pub fn hexpire(db: &mut Writer, out: &mut Answer, args: Args, unit: Unit) -> Result {
+    db.hash(args[1])?;
+    let deadline = parse_deadline(db, unit, args[2])?;
+    let (mut names, mut condition) = (None, None);
+    let mut words = &args[3..];
+    while let Some(word) = words.split_off_first() {
+        match Keyword::new(word).get() {
+            b"FIELDS" if names.is_some() => return Err(FIELDS_TWICE),
+            b"FIELDS" if words.len() < 2 => {
+                let complaint = "FIELDS requires at least numfields and one field argument";
+                return Err(Error::Refused(complaint));
+            }
+            b"FIELDS" => {
+                let complaint = "Parameter `numFields` should be greater than 0";
+                names = Some(take_fields(&mut words, 1, complaint)?);
+            }
+            keyword => {
+                let new = Condition::of_option(keyword);
+                let new = new.ok_or_else(|| Error::bad_word("unknown argument:", word))?;
+                if condition.replace(new).is_some() {
+                    return Err(Error::Refused("Multiple condition flags specified"));
+                }
+            }
+        }
+    }
+    let names = names.ok_or(NO_FIELDS)?;
+    reply_with_codes(out, set_deadlines(db, args[1], names, deadline, condition));
+    Ok(())
+}
+
+pub fn hpersist(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    db.hash(args[1])?;
+    let names = only_fields(args)?;
+    reply_with_codes(out, set_deadlines(db, args[1], names, NEVER, None));
+    Ok(())
+}
+
+fn reply_with_codes(out: &mut Answer, codes: Vec<i64>) {
+    out.array(codes.len());
+    codes.into_iter().for_each(|code| out.integer(code));
+}
+
+/// Returns what became of each field. A deadline that has passed deletes it.
+fn set_deadlines(
+    db: &mut Writer,
+    key: &[u8],
+    names: Args,
+    deadline: u64,
+    condition: Option<Condition>,
+) -> Vec<i64> {
+    let (event, how) = match deadline {
+        NEVER => ("hpersist", FieldsChanged::Deadline),
+        _ if deadline <= db.call.now => ("hdel", FieldsChanged::Deleted),
+        _ => ("hexpire", FieldsChanged::Deadline),
+    };
+    let change = |hash: &mut Hash, name: &[u8]| {
+        let old = hash.fields().get(name).ok_or(MISSING)?;
+        if deadline == NEVER && old.deadline == NEVER {
+            return Err(PERSISTENT);
+        }
+        if condition.is_some_and(|condition| !condition.holds(old.deadline, deadline)) {
+            return Err(CONDITION_FAILED);
+        }
+        if how == FieldsChanged::Deleted {
+            return Ok((DELETED, hash.remove(name).ok_or(MISSING)?));
+        }
+        let new = Field {
+            deadline,
+            ..old.clone()
+        };
+        hash.put(new.clone());
+        Ok((UPDATED, new))
+    };
+    let mut codes = vec![MISSING; names.len()];
+    db.edit_hash(key, event, how, |hash| {
+        let mut changed = Vec::new();
+        for (name, code) in names.iter().zip(&mut codes) {
+            *code = match change(hash, name) {
+                Ok((code, field)) => {
+                    changed.push(field);
+                    code
+                }
+                Err(code) => code,
+            };
+        }
+        changed
+    });
+    codes
+}
+
+pub fn hgetdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let exists = db.hash(args[1])?.is_some();
+    let names = only_fields(args)?;
+    if !exists {
+        hashes::reply_with_values(out, None, names);
+        return Ok(());
+    }
+    out.array(names.len());
+    db.edit_hash(args[1], "hdel", FieldsChanged::Deleted, |hash| {
+        let removed = names.iter().map(|name| hash.remove(name));
+        removed
+            .inspect(|field| out.data_or_null(field.as_ref().map(|field| &field.value[..])))
+            .flatten()
+            .collect()
+    });
+    Ok(())
+}
+
+/// What follows the key in `HGETEX` and `HSETEX`.
+struct Options<'a> {
+    fields: Args<'a>,
+    /// `None` leaves the deadlines as they are.
+    deadline: Option<u64>,
+    /// Whether all the fields must exist, or none may.
+    must_exist: Option<bool>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(db: &Writer, mut words: Args<'a>, setting: bool) -> Result<Self> {
+        let (mut fields, mut deadline, mut must_exist) = (None, None, None);
+        let (width, default, other_expiry, conflict) = match setting {
+            true => (
+                2,
+                Some(NEVER),
+                (&b"KEEPTTL"[..], None),
+                "Only one of EX, PX, EXAT, PXAT or KEEPTTL arguments can be specified",
+            ),
+            false => (
+                1,
+                None,
+                (&b"PERSIST"[..], Some(NEVER)),
+                "Only one of EX, PX, EXAT, PXAT or PERSIST arguments can be specified",
+            ),
+        };
+        while let Some(word) = words.split_off_first() {
+            let keyword = Keyword::new(word);
+            let (keyword, unit) = (keyword.get(), Unit::of_option(keyword.get()));
+            if deadline.is_some() && (unit.is_some() || keyword == other_expiry.0) {
+                return Err(Error::Refused(conflict));
+            }
+            match (keyword, unit) {
+                (_, Some(unit)) => {
+                    let time = words.split_off_first();
+                    let time = time.ok_or(Error::Refused("missing expire time"))?;
+                    deadline = Some(Some(parse_deadline(db, unit, time)?));
+                }
+                (b"FIELDS", _) if fields.is_some() => return Err(FIELDS_TWICE),
+                (b"FIELDS", _) => {
+                    fields = Some(take_fields(&mut words, width, "invalid number of fields")?);
+                }
+                (b"FXX" | b"FNX", _) if setting => {
+                    if must_exist.replace(keyword == b"FXX").is_some() {
+                        let complaint = "Only one of FXX or FNX arguments can be specified";
+                        return Err(Error::Refused(complaint));
+                    }
+                }
+                _ if keyword == other_expiry.0 => deadline = Some(other_expiry.1),
+                _ => return Err(Error::bad_word("unknown argument:", word)),
+            }
+        }
+        Ok(Self {
+            fields: fields.ok_or(NO_FIELDS)?,
+            deadline: deadline.unwrap_or(default),
+            must_exist,
+        })
+    }
+}
+
+pub fn hgetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let hash = db.hash(args[1])?;
+    let options = Options::parse(db, &args[2..], false)?;
+    hashes::reply_with_values(out, hash, options.fields);
+    if let Some(deadline) = options.deadline {
+        set_deadlines(db, args[1], options.fields, deadline, None);
+    }
+    Ok(())
+}
+
+pub fn hsetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let (key, options) = (args[1], Options::parse(db, &args[2..], true)?);
+    let names = || options.fields.iter().copied().step_by(2);
+    let hash = db.hash(key)?;
+    let goes_ahead = (options.must_exist)
+        .is_none_or(|wanted| names().all(|name| field(hash, name).is_some() == wanted));
+    if goes_ahead {
+        hashes::store(db, key, options.fields, options.deadline, "hset")?;
+        match options.deadline {
+            None | Some(NEVER) => {}
+            Some(deadline) if deadline <= db.call.now => _ = hashes::delete(db, key, names()),
+            Some(_) => db.notify_fields("hexpire", key, names()),
+        }
+    }
+    out.flag(goes_ahead);
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Commands that list, scan or sample keys and fields.
+
+use belfry_glob::Glob;
+use belfry_resp::Protocol;
+use foldhash::HashSet;
+
+use super::Args;
+use super::args::{Keyword, integer};
+use super::hashes::Parts;
+use crate::error::Result;
+use crate::table::Named;
+use crate::{Answer, Entry, Error, Reader, Table};
+
+/// Bounds on the work that one number in a command can ask for.
+const MAX_SCAN_COUNT: usize = 100_000;
+const MAX_REPEATED_SAMPLES: u64 = 1_000_000;
+
+/// A lone star lists everything, although as a glob it does not match the empty name.
+fn filter(pattern: &[u8]) -> Result<Option<Glob>> {
+    Ok((pattern != b"*").then(|| Glob::new(pattern)).transpose()?)
+}
+
+fn passes(filter: Option<&Glob>, item: &impl Named) -> bool {
+    filter.is_none_or(|glob| glob.matches(item.name()))
+}
+
+fn reply_with_keys(out: &mut Answer, entries: &[&Entry]) {
+    out.array(entries.len());
+    entries.iter().for_each(|entry| out.data(&entry.key));
+}
+
+pub fn keys(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let filter = filter(args[1])?;
+    let wanted = |entry: &&Entry| passes(filter.as_ref(), *entry) && db.may_list(entry);
+    reply_with_keys(out, &Vec::from_iter(db.entries.iter().filter(wanted)));
+    Ok(())
+}
+
+pub fn randomkey(db: &mut Reader, out: &mut Answer, _: Args) -> Result {
+    let count = db.entries.len();
+    let start = fastrand::usize(..count.max(1));
+    let mut entries = (start..count).chain(0..start).map(|at| db.entries.nth(at));
+    let found = entries.find(|entry| db.may_list(entry));
+    out.data_or_null(found.map(|entry| &entry.key[..]));
+    Ok(())
+}
+
+struct Scan<'a> {
+    cursor: u64,
+    count: usize,
+    filter: Option<Glob>,
+    type_name: Option<&'a [u8]>,
+    parts: Parts,
+}
+
+impl<'a> Scan<'a> {
+    fn new(cursor: &[u8]) -> Result<Self> {
+        let cursor = str::from_utf8(cursor).ok().and_then(|t| t.parse().ok());
+        Ok(Self {
+            cursor: cursor.ok_or(Error::Refused("invalid cursor"))?,
+            count: 10,
+            filter: None,
+            type_name: None,
+            parts: Parts::Both,
+        })
+    }
+
+    fn read_options(&mut self, mut words: Args<'a>, of_fields: bool) -> Result {
+        while let Some(word) = words.split_off_first() {
+            let mut value = || words.split_off_first().copied().ok_or(Error::Syntax);
+            match Keyword::new(word).get() {
+                b"MATCH" => self.filter = filter(value()?)?,
+                b"COUNT" => match integer(value()?)? {
+                    ..1 => return Err(Error::Syntax),
+                    count => self.count = MAX_SCAN_COUNT.min(count as usize),
+                },
+                b"TYPE" if !of_fields => self.type_name = Some(value()?),
+                b"NOVALUES" if of_fields => self.parts = Parts::Names,
+                b"NOVALUES" => {
+                    return Err(Error::Refused("NOVALUES option can only be used in HSCAN"));
+                }
+                _ => return Err(Error::Syntax),
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the reply with the next cursor, and returns the items that match.
+    fn advance<'t, T: Named>(&self, table: Option<&'t Table<T>>, out: &mut Answer) -> Vec<&'t T> {
+        let (mut found, mut examined) = (Vec::new(), 0);
+        let mut cursor = table.map_or(0, |_| self.cursor);
+        while let Some(table) = table {
+            let page;
+            (page, cursor) = table.page(cursor);
+            found.extend((page.iter()).filter(|item| passes(self.filter.as_ref(), *item)));
+            examined += page.len();
+            if cursor == 0 || examined >= self.count {
+                break;
+            }
+        }
+        out.array(2);
+        out.bulk(itoa::Buffer::new().format(cursor));
+        found
+    }
+}
+
+pub fn scan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let mut scan = Scan::new(args[1])?;
+    scan.read_options(&args[2..], false)?;
+    let mut entries = scan.advance(Some(db.entries), out);
+    entries.retain(|entry| {
+        let type_name = entry.value.type_name().as_bytes();
+        db.may_list(entry) && (scan.type_name).is_none_or(|t| t.eq_ignore_ascii_case(type_name))
+    });
+    reply_with_keys(out, &entries);
+    Ok(())
+}
+
+pub fn hscan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let mut scan = Scan::new(args[2])?;
+    let hash = db.hash(args[1])?;
+    if hash.is_some() {
+        scan.read_options(&args[3..], true)?;
+    }
+    let fields = scan.advance(hash.as_ref().map(|hash| hash.fields()), out);
+    out.array(fields.len() * scan.parts.per_field());
+    fields.iter().for_each(|field| scan.parts.reply(out, field));
+    Ok(())
+}
+
+pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let Some(count) = args.get(2) else {
+        let hash = db.hash(args[1])?;
+        let fields = hash.as_ref().map(|hash| hash.fields());
+        out.data_or_null(fields.map(|all| &all.nth(fastrand::usize(..all.len())).name[..]));
+        return Ok(());
+    };
+    let count = integer(count)?;
+    let parts = match args[3..] {
+        [] => Parts::Names,
+        [word] if word.eq_ignore_ascii_case(b"WITHVALUES") => Parts::Both,
+        _ => return Err(Error::Syntax),
+    };
+    if count < 0 && count.unsigned_abs() > MAX_REPEATED_SAMPLES {
+        return Err(Error::OutOfRange(-(MAX_REPEATED_SAMPLES as i64), i64::MAX));
+    }
+    let Some(hash) = db.hash(args[1])? else {
+        out.array(0);
+        return Ok(());
+    };
+    let places = sample(hash.fields().len(), count);
+    let nested = parts == Parts::Both && out.protocol == Protocol::Resp3;
+    out.array(places.len() * if nested { 1 } else { parts.per_field() });
+    for place in places {
+        if nested {
+            out.array(2);
+        }
+        parts.reply(out, hash.fields().nth(place));
+    }
+    Ok(())
+}
+
+/// Random places below `length`: distinct ones, or with repeats if `count` is negative.
+fn sample(length: usize, count: i64) -> Vec<usize> {
+    let Ok(count) = usize::try_from(count) else {
+        return (count..0).map(|_| fastrand::usize(..length)).collect();
+    };
+    if count >= length {
+        return (0..length).collect();
+    }
+    // Floyd's algorithm.
+    let mut chosen = HashSet::default();
+    for highest in length - count..length {
+        if !chosen.insert(fastrand::usize(..=highest)) {
+            chosen.insert(highest);
+        }
+    }
+    chosen.into_iter().collect()
+}

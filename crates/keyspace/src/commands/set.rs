@@ -1,0 +1,255 @@
+//! `SET` and the commands that share its options.
+
+use super::Args;
+use super::args::{Keyword, Unit, integer, positive};
+use crate::error::Result;
+use crate::writer::{Put, Writer};
+use crate::{Answer, Error, NEVER, NotifyFlags};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Condition<'a> {
+    Absent,
+    Present,
+    Equal(&'a [u8]),
+    Unequal(&'a [u8]),
+}
+
+impl Condition<'_> {
+    fn holds(self, db: &Writer, key: &[u8]) -> Result<bool> {
+        let equals = |wanted| Ok(db.text(key)?.is_some_and(|text| text.bytes() == wanted));
+        match self {
+            Self::Absent => Ok(db.entry(key).is_none()),
+            Self::Present => Ok(db.entry(key).is_some()),
+            Self::Equal(wanted) => equals(wanted),
+            Self::Unequal(unwanted) => equals(unwanted).map(|equal| !equal),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Expiry<'a> {
+    At(Unit, &'a [u8]),
+    Keep,
+    Persist,
+}
+
+#[derive(Default)]
+struct Options<'a> {
+    condition: Option<Condition<'a>>,
+    expiry: Option<Expiry<'a>>,
+    get: bool,
+}
+
+impl<'a> Options<'a> {
+    /// Reads the units of time, and the `allowed` keywords. An option may be repeated, but not
+    /// contradicted.
+    fn parse(words: &[&'a [u8]], allowed: &[&str]) -> Result<Self> {
+        let mut options = Self::default();
+        let (mut condition_word, mut expiry_word) = (None, None);
+        let mut words = words.iter().copied();
+        while let Some(word) = words.next() {
+            let keyword = Keyword::new(word);
+            let keyword = keyword.get();
+            let unit = Unit::of_option(keyword);
+            if unit.is_none() && !allowed.iter().any(|known| known.as_bytes() == keyword) {
+                return Err(Error::Syntax);
+            }
+            let mut value = || words.next().ok_or(Error::Syntax);
+            let (condition, expiry) = match (keyword, unit) {
+                (_, Some(unit)) => (None, Some(Expiry::At(unit, value()?))),
+                (b"KEEPTTL", _) => (None, Some(Expiry::Keep)),
+                (b"PERSIST", _) => (None, Some(Expiry::Persist)),
+                (b"NX", _) => (Some(Condition::Absent), None),
+                (b"XX", _) => (Some(Condition::Present), None),
+                (b"IFEQ", _) => (Some(Condition::Equal(value()?)), None),
+                (b"IFNE", _) => (Some(Condition::Unequal(value()?)), None),
+                _ => {
+                    options.get = true;
+                    continue;
+                }
+            };
+            let earlier = match condition {
+                Some(_) => condition_word.replace(word),
+                None => expiry_word.replace(word),
+            };
+            if earlier.is_some_and(|earlier| !earlier.eq_ignore_ascii_case(word)) {
+                return Err(Error::Syntax);
+            }
+            options.condition = condition.or(options.condition);
+            options.expiry = expiry.or(options.expiry);
+        }
+        Ok(options)
+    }
+
+    /// The deadline of a key that is set with these options; `None` keeps the old one.
+    fn deadline(&self, db: &Writer) -> Result<Option<u64>> {
+        match self.expiry {
+            Some(Expiry::At(unit, time)) => Some(integer(time)?)
+                .filter(|&time| time > 0)
+                .and_then(|time| unit.deadline(time, db.call.now))
+                .map(Some)
+                .ok_or(Error::ExpireTime(db.command)),
+            Some(Expiry::Keep) => Ok(None),
+            Some(Expiry::Persist) | None => Ok(Some(NEVER)),
+        }
+    }
+}
+
+pub fn set(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let allowed = ["NX", "XX", "IFEQ", "IFNE", "GET", "KEEPTTL"];
+    set_with(
+        db,
+        out,
+        args[1],
+        args[2],
+        Options::parse(&args[3..], &allowed)?,
+    )
+}
+
+pub fn setex(db: &mut Writer, out: &mut Answer, args: Args, unit: Unit) -> Result {
+    let options = Options {
+        expiry: Some(Expiry::At(unit, args[2])),
+        ..Options::default()
+    };
+    set_with(db, out, args[1], args[3], options)
+}
+
+pub fn getset(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let options = Options {
+        get: true,
+        ..Options::default()
+    };
+    set_with(db, out, args[1], args[2], options)
+}
+
+fn set_with(db: &mut Writer, out: &mut Answer, key: &[u8], value: &[u8], with: Options) -> Result {
+    let deadline = with.deadline(db)?;
+    if with.get {
+        reply_with_value(db, out, key)?;
+    }
+    let goes_ahead = (with.condition).map_or(Ok(true), |condition| condition.holds(db, key))?;
+    match deadline {
+        _ if !goes_ahead => {}
+        Some(deadline) if deadline <= db.call.now => db.set_deadline(key, deadline),
+        _ => {
+            store(db, key, value, deadline);
+            db.notify(NotifyFlags::STRING, "set", key);
+            notify_expire(db, key, deadline);
+        }
+    }
+    match (with.get, goes_ahead) {
+        (true, _) => {}
+        (false, true) => out.ok(),
+        (false, false) => out.null(),
+    }
+    Ok(())
+}
+
+fn store(db: &mut Writer, key: &[u8], value: &[u8], deadline: Option<u64>) {
+    let old = db.put(key, Put::text(value, deadline), "set");
+    db.notify_replaced(key, old, "string");
+}
+
+fn notify_expire(db: &mut Writer, key: &[u8], deadline: Option<u64>) {
+    if deadline.is_some_and(|deadline| deadline != NEVER) {
+        db.notify(NotifyFlags::GENERIC, "expire", key);
+    }
+}
+
+/// Returns whether the key exists.
+fn reply_with_value(db: &mut Writer, out: &mut Answer, key: &[u8]) -> Result<bool> {
+    let text = db.text(key)?;
+    out.text_or_null(text);
+    let exists = text.is_some();
+    if !exists {
+        db.missed(key);
+    }
+    Ok(exists)
+}
+
+pub fn mset(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    set_all(db, &args[1..], None, Some(NEVER))?;
+    out.ok();
+    Ok(())
+}
+
+/// Also `SETNX`.
+pub fn msetnx(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    out.flag(set_all(
+        db,
+        &args[1..],
+        Some(Condition::Absent),
+        Some(NEVER),
+    )?);
+    Ok(())
+}
+
+pub fn msetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let count = positive(args[1], "invalid numkeys value")?;
+    let (pairs, words) = (args[2..].split_at_checked(count.saturating_mul(2)))
+        .ok_or(Error::Refused("wrong number of key-value pairs"))?;
+    let options = Options::parse(words, &["NX", "XX", "KEEPTTL"])?;
+    let deadline = options.deadline(db)?;
+    out.flag(set_all(db, pairs, options.condition, deadline)?);
+    Ok(())
+}
+
+/// Sets every key if the condition holds for all of them, and returns whether it did.
+fn set_all(
+    db: &mut Writer,
+    pairs: Args,
+    condition: Option<Condition>,
+    deadline: Option<u64>,
+) -> Result<bool> {
+    let (pairs, []) = pairs.as_chunks() else {
+        return Err(Error::Arity(db.command));
+    };
+    for [key, _] in pairs {
+        if !condition.map_or(Ok(true), |condition| condition.holds(db, key))? {
+            return Ok(false);
+        }
+    }
+    for [key, value] in pairs {
+        store(db, key, value, deadline);
+        notify_expire(db, key, deadline);
+        db.notify(NotifyFlags::STRING, "set", key);
+    }
+    Ok(true)
+}
+
+pub fn getex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let (key, options) = (args[1], Options::parse(&args[2..], &["PERSIST"])?);
+    if reply_with_value(db, out, key)?
+        && options.expiry.is_some()
+        && let Some(deadline) = options.deadline(db)?
+        && (deadline != NEVER || db.entry(key).is_some_and(|entry| entry.deadline != NEVER))
+    {
+        db.set_deadline(key, deadline);
+    }
+    Ok(())
+}
+
+pub fn getdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    reply_with_value(db, out, args[1])?;
+    db.delete(args[1]);
+    Ok(())
+}
+
+pub fn delex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let goes_ahead = match *args {
+        [_, _] => true,
+        [_, key, _, _] if db.entry(key).is_none() => false,
+        [_, key, _, _] if db.text(key).is_err() => {
+            let complaint = "Key should be of string type if conditions are specified";
+            return Err(Error::Refused(complaint));
+        }
+        [_, key, word, value] => match Keyword::new(word).get() {
+            b"IFEQ" => Condition::Equal(value).holds(db, key)?,
+            b"IFNE" => Condition::Unequal(value).holds(db, key)?,
+            _ => return Err(Error::Refused("Invalid condition. Use IFEQ or IFNE")),
+        },
+        _ => return Err(Error::Arity(db.command)),
+    };
+    out.flag(goes_ahead && db.delete(args[1]));
+    Ok(())
+}

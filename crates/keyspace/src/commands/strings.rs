@@ -1,0 +1,111 @@
+//! Commands that read a string or change it in place.
+
+use super::Args;
+use super::args::{add, integer};
+use crate::error::Result;
+use crate::float::Float;
+use crate::writer::{Put, Writer};
+use crate::{Answer, Error, NotifyFlags, Reader, Text, Value};
+
+pub const NOT_A_FLOAT: Error = Error::Refused("value is not a valid float");
+pub const NOT_FINITE: Error = Error::Refused("increment would produce NaN or Infinity");
+
+pub fn get(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    out.text_or_null(db.text(args[1])?);
+    Ok(())
+}
+
+pub fn mget(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    out.array(args.len() - 1);
+    for key in &args[1..] {
+        out.text_or_null(db.text(key).unwrap_or(None));
+    }
+    Ok(())
+}
+
+pub fn strlen(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    out.count(db.text(args[1])?.map_or(0, Text::len));
+    Ok(())
+}
+
+pub fn getrange(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let (first, last) = (integer(args[2])?, integer(args[3])?);
+    let backwards = last < first && first < 0;
+    let Some(text) = db.text(args[1])?.filter(|_| !backwards) else {
+        out.data(b"");
+        return Ok(());
+    };
+    let place = |at: i64| (at + if at < 0 { text.len() as i64 } else { 0 }).max(0) as usize;
+    let end = text.len().min(place(last) + 1);
+    out.data(&text.slice(place(first).min(end)..end));
+    Ok(())
+}
+
+pub fn append(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let length = db.text(args[1])?.map_or(0, Text::len);
+    out.count(patch(db, args[1], length, args[2], "append")?);
+    Ok(())
+}
+
+pub fn setrange(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let offset = usize::try_from(integer(args[2])?);
+    let offset = offset.map_err(|_| Error::Refused("offset is out of range"))?;
+    out.count(match args[3] {
+        [] => db.text(args[1])?.map_or(0, Text::len),
+        data => patch(db, args[1], offset, data, "setrange")?,
+    });
+    Ok(())
+}
+
+/// Returns the new length.
+fn patch(
+    db: &mut Writer,
+    key: &[u8],
+    offset: usize,
+    data: &[u8],
+    event: &'static str,
+) -> Result<usize> {
+    let old = db.text(key)?;
+    if offset + data.len() > db.call.limits.value_bytes as usize {
+        let complaint = "string exceeds maximum allowed size (proto-max-bulk-len)";
+        return Err(Error::Refused(complaint));
+    }
+    let (text, fresh) = old.unwrap_or(&Text::from([])).patched(offset, data);
+    let length = text.len();
+    let put = Put {
+        value: Value::Text(text),
+        deadline: None,
+        fresh,
+    };
+    update(db, key, put, event);
+    Ok(length)
+}
+
+pub fn incrby(db: &mut Writer, out: &mut Answer, key: &[u8], increment: i64) -> Result {
+    let old = db.text(key)?.map_or(Ok(0), |old| integer(&old.bytes()))?;
+    let sum = add(old, increment)?;
+    let put = Put::text(itoa::Buffer::new().format(sum).as_bytes(), None);
+    update(db, key, put, "incrby");
+    out.integer(sum);
+    Ok(())
+}
+
+pub fn decrby(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let increment = integer(args[2])?.checked_neg();
+    let increment = increment.ok_or(Error::Refused("decrement would overflow"))?;
+    incrby(db, out, args[1], increment)
+}
+
+pub fn incrbyfloat(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let old = (db.text(args[1])?).map_or(Some(Float::ZERO), |old| Float::parse(&old.bytes()));
+    let (old, increment) = old.zip(Float::parse(args[2])).ok_or(NOT_A_FLOAT)?;
+    let sum = old.sum_as_text(&increment).ok_or(NOT_FINITE)?;
+    update(db, args[1], Put::text(sum.as_bytes(), None), "incrbyfloat");
+    out.bulk(sum);
+    Ok(())
+}
+
+fn update(db: &mut Writer, key: &[u8], put: Put, event: &'static str) {
+    db.put(key, put, event);
+    db.notify(NotifyFlags::STRING, event, key);
+}

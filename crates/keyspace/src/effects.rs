@@ -1,0 +1,50 @@
+//! What applying a command leaves for the node to do.
+
+use crate::{Blob, Field, Notification, Value};
+
+#[derive(Default)]
+pub struct Effects {
+    /// Every change, whatever the notification flags.
+    pub changes: Vec<Change>,
+    /// Those that the flags ask for.
+    pub notifications: Vec<Notification>,
+    /// Data that would take long to free, to be dropped where that stalls nobody.
+    pub garbage: Vec<Box<dyn Send>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    /// One more than that of the change before.
+    pub revision: u64,
+    pub db: u8,
+    /// Empty if the whole database changed.
+    pub key: Blob,
+    /// Redis's name for the event.
+    pub name: &'static str,
+    pub what: Changed,
+    /// The key's deadline after the change.
+    pub deadline: u64,
+    /// The bytes that the change brought into being. A run of changes keeps alive no more than
+    /// these and what the keyspace held before it.
+    pub size: usize,
+}
+
+#[derive(Debug, Clone)]
+pub enum Changed {
+    Set(Value),
+    Deleted,
+    Expired,
+    Deadline,
+    Fields(FieldsChanged, Box<[Field]>),
+    Flushed,
+    /// The database has traded all its keys with another.
+    Swapped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FieldsChanged {
+    Set,
+    Deleted,
+    Expired,
+    Deadline,
+}

@@ -1,0 +1,267 @@
+//! The whole replicated state, and running commands against it.
+
+use std::array;
+
+use crate::commands::{Args, Handler};
+use crate::database::Database;
+use crate::error::Result;
+use crate::watch::Traces;
+use crate::writer::Writer;
+use crate::{Answer, Command, DATABASES, Effects, Entry, Error, NEVER, NotifyFlags, Reader, Table};
+
+/// The settings of the node that took a command. They travel with it, so that nodes whose settings
+/// differ still agree on the outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    pub keyspace_bytes: u64,
+    pub value_bytes: u32,
+    pub name_bytes: u32,
+}
+
+/// The circumstances of a command.
+#[derive(Debug, Clone, Copy)]
+pub struct Call {
+    /// Below [`DATABASES`].
+    pub db: u8,
+    /// Unix time in milliseconds.
+    pub now: u64,
+    pub limits: Limits,
+}
+
+/// A line of `INFO keyspace`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DatabaseStats {
+    pub keys: usize,
+    pub expiring_keys: usize,
+    pub average_ttl_ms: u64,
+    pub hashes_with_expiring_fields: usize,
+}
+
+/// The small parts of the state.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Header {
+    /// 0 until the first write brings one.
+    pub seed: u64,
+    pub revision: u64,
+    pub flags: NotifyFlags,
+    /// The flags that a node's settings last asked for.
+    pub configured_flags: NotifyFlags,
+}
+
+#[derive(Debug)]
+pub struct Keyspace {
+    pub(crate) header: Header,
+    pub(crate) databases: [Database; DATABASES],
+    pub(crate) traces: Traces,
+}
+
+impl Default for Keyspace {
+    fn default() -> Self {
+        Self::with(Header::default())
+    }
+}
+
+impl Keyspace {
+    pub(crate) fn with(header: Header) -> Self {
+        Self {
+            header,
+            databases: array::from_fn(|_| Database::new(header.seed)),
+            traces: Traces::default(),
+        }
+    }
+
+    /// Takes `seed` as the secret that keys are hashed with, unless one has been taken before.
+    pub fn offer_seed(&mut self, seed: u64) {
+        if self.header.seed == 0 && self.header.revision == 0 {
+            *self = Self::with(Header {
+                seed,
+                ..self.header
+            });
+        }
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.header.seed
+    }
+
+    /// How many changes there have been.
+    pub fn revision(&self) -> u64 {
+        self.header.revision
+    }
+
+    pub fn notify_flags(&self) -> NotifyFlags {
+        self.header.flags
+    }
+
+    pub fn set_notify_flags(&mut self, flags: NotifyFlags) {
+        self.header.flags = flags;
+    }
+
+    /// Takes the flags from a starting node's settings, if they are news: a restart must not undo
+    /// a later `CONFIG SET`.
+    pub fn configure_notify_flags(&mut self, flags: NotifyFlags) {
+        if std::mem::replace(&mut self.header.configured_flags, flags) != flags {
+            self.header.flags = flags;
+        }
+    }
+
+    /// The bytes that count towards [`Limits::keyspace_bytes`].
+    pub fn size(&self) -> u64 {
+        self.databases.iter().map(|db| db.tally().size as u64).sum()
+    }
+
+    pub fn is_full(&self, limits: Limits) -> bool {
+        self.size() >= limits.keyspace_bytes
+    }
+
+    /// A database's keys, with any that have expired but are yet to be removed.
+    pub fn entries(&self, db: u8) -> &Table<Entry> {
+        self.databases[usize::from(db)].entries()
+    }
+
+    pub fn stats(&self, now: u64) -> [DatabaseStats; DATABASES] {
+        self.databases.each_ref().map(|db| {
+            let tally = db.tally();
+            let average = tally.deadline_sum.checked_div(tally.expiring_keys as u128);
+            DatabaseStats {
+                keys: db.entries().len(),
+                expiring_keys: tally.expiring_keys,
+                average_ttl_ms: (average.unwrap_or(0) as u64).saturating_sub(now),
+                hashes_with_expiring_fields: tally.hashes_with_expiring_fields,
+            }
+        })
+    }
+
+    /// The first deadline of any key or field, or [`NEVER`].
+    pub fn first_deadline(&self) -> u64 {
+        let deadlines = self.databases.iter().map(Database::first_deadline);
+        deadlines.min().unwrap_or(NEVER)
+    }
+
+    /// Removes keys and fields that have expired by `now`, earliest first, and at most `budget`.
+    pub fn expire(&mut self, now: u64, mut budget: usize, effects: &mut Effects) {
+        while budget > 0
+            && let Some((deadline, db, key)) = (self.databases.iter().zip(0..))
+                .filter_map(|(database, db)| {
+                    let (deadline, key) = database.tally().deadlines.first()?;
+                    (*deadline < now).then_some((*deadline, db, key))
+                })
+                .min()
+        {
+            let key = key.clone();
+            let mut writer = Writer::new(self, Call::unlimited(db, deadline + 1), "", effects);
+            budget -= writer.expire(&key, budget).clamp(1, budget);
+        }
+    }
+
+    /// Whether the key, or a field of it, has expired but is yet to be removed.
+    pub fn has_expired(&self, call: Call, key: &[u8]) -> bool {
+        let db = &self.databases[usize::from(call.db)];
+        db.first_deadline() < call.now
+            && (db.entries().get(key)).is_some_and(|entry| entry.first_deadline() < call.now)
+    }
+
+    /// Removes what has expired of one key, ahead of its turn.
+    pub fn expire_key(&mut self, call: Call, key: &[u8], effects: &mut Effects) {
+        if self.has_expired(call, key) {
+            Writer::new(self, call, "", effects).expire(key, usize::MAX);
+        }
+    }
+
+    pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
+        let flags = self.notify_flags();
+        let misses_heard = flags.any(NotifyFlags::MISS) && flags.any(NotifyFlags::KEY_CHANNELS);
+        Reader {
+            entries: self.entries(call.db),
+            now: call.now,
+            visible,
+            saw_expired: false,
+            misses: misses_heard.then(Vec::new),
+        }
+    }
+
+    /// Answers a command that does not write, changing nothing. Listings show only `visible` keys.
+    ///
+    /// Returns false if the reply should be dropped and the command [applied](Self::apply) instead:
+    /// it met something whose expiry the other nodes have yet to agree on, or owes them a `keymiss`.
+    pub fn read(
+        &self,
+        call: Call,
+        command: &Command,
+        args: Args,
+        visible: &dyn Fn(&[u8]) -> bool,
+        answer: &mut Answer,
+    ) -> bool {
+        let Handler::Read(handler) = command.handler else {
+            return false;
+        };
+        let mut reader = self.reader(call, visible);
+        answer.of(|answer| {
+            check(call, command, args)?;
+            handler(&mut reader, answer, args)
+        });
+        !reader.saw_expired && reader.misses.is_none_or(|misses| misses.is_empty())
+    }
+
+    /// Runs any command. `visible` affects only the reply.
+    pub fn apply(
+        &mut self,
+        call: Call,
+        command: &Command,
+        args: Args,
+        visible: &dyn Fn(&[u8]) -> bool,
+        answer: &mut Answer,
+        effects: &mut Effects,
+    ) {
+        answer.of(|answer| {
+            check(call, command, args)?;
+            for key in command.keys(args) {
+                self.expire_key(call, key, effects);
+            }
+            match command.handler {
+                Handler::Read(_) if answer.is_full() => Err(Error::ReplyTooLarge(Answer::MAX)),
+                Handler::Read(handler) => {
+                    let mut reader = self.reader(call, visible);
+                    let outcome = handler(&mut reader, answer, args);
+                    let misses = reader.misses.unwrap_or_default();
+                    let mut writer = Writer::new(self, call, command.name, effects);
+                    misses.iter().for_each(|key| writer.missed(key));
+                    outcome
+                }
+                Handler::Grow(_) if self.is_full(call.limits) => Err(Error::OutOfMemory),
+                Handler::Write(handler) | Handler::Grow(handler) => handler(
+                    &mut Writer::new(self, call, command.name, effects),
+                    answer,
+                    args,
+                ),
+            }
+        });
+    }
+}
+
+fn check(call: Call, command: &Command, args: Args) -> Result {
+    if !command.accepts(args.len()) {
+        return Err(Error::Arity(command.name));
+    }
+    call.limits.check_names(command.keys(args))
+}
+
+impl Limits {
+    pub(crate) fn check_names<'a>(self, mut names: impl Iterator<Item = &'a [u8]>) -> Result {
+        match names.any(|name| name.len() > self.name_bytes as usize) {
+            true => Err(Error::NameTooLong(self.name_bytes)),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Call {
+    fn unlimited(db: u8, now: u64) -> Self {
+        let limits = Limits {
+            keyspace_bytes: u64::MAX,
+            value_bytes: u32::MAX,
+            name_bytes: u32::MAX,
+        };
+        Self { db, now, limits }
+    }
+}

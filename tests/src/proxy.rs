@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use belfry_net::Preamble;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -28,7 +29,7 @@ pub enum Links {
     Of(usize),
 }
 
-/// `from` is unknown for a dialler that is no node of this cluster.
+/// `from` is unknown for a dialer that speaks TLS or is no node of this cluster.
 #[derive(Debug, Clone, Copy)]
 struct Route {
     from: Option<usize>,
@@ -114,8 +115,8 @@ impl Proxy {
         let shared = self.shared.clone();
         self.runtime.as_ref().expect("a runtime").spawn(async move {
             let listener = TcpListener::from_std(listener).expect("a listener");
-            while let Ok((dialler, _)) = listener.accept().await {
-                tokio::spawn(relay(shared.clone(), dialler, to, peer_port));
+            while let Ok((dialer, _)) = listener.accept().await {
+                tokio::spawn(relay(shared.clone(), dialer, to, peer_port));
             }
         });
         address
@@ -166,13 +167,13 @@ impl Drop for Proxy {
 
 async fn relay(
     shared: Arc<Shared>,
-    mut dialler: TcpStream,
+    mut dialer: TcpStream,
     to: usize,
     peer_port: SocketAddr,
 ) -> io::Result<()> {
     let mut rules = shared.rules.subscribe();
     let earlier_resets = rules.borrow().resets.len();
-    let (opening, from) = read_opening(&shared, &mut dialler).await?;
+    let (opening, from) = read_opening(&shared, &mut dialer).await?;
     let route = Route { from, to };
     let passable = |rules: &Rules| matches!(rules.fault(route), None | Some(Fault::Refuse));
     let is_reset = |rules: &Rules| {
@@ -182,19 +183,19 @@ async fn relay(
     // A connection made during a fault gets no further until it is over.
     drop(rules.wait_for(passable).await);
     if is_reset(&rules.borrow()) {
-        return dialler.set_zero_linger();
+        return dialer.set_zero_linger();
     }
     let mut node = TcpStream::connect(peer_port).await?;
     node.set_nodelay(true)?;
-    dialler.set_nodelay(true)?;
+    dialer.set_nodelay(true)?;
     node.write_all(&opening).await?;
 
-    let (from_dialler, to_dialler) = dialler.split();
+    let (from_dialer, to_dialer) = dialer.split();
     let (from_node, to_node) = node.split();
     let both_ways = async {
         tokio::try_join!(
-            pump(&shared, route, from_dialler, to_node),
-            pump(&shared, route, from_node, to_dialler)
+            pump(&shared, route, from_dialer, to_node),
+            pump(&shared, route, from_node, to_dialer)
         )
     };
     let closed_cleanly = tokio::select! {
@@ -203,26 +204,31 @@ async fn relay(
         outcome = both_ways => outcome.is_ok(),
     };
     if !closed_cleanly {
-        dialler.set_zero_linger()?;
+        dialer.set_zero_linger()?;
         node.set_zero_linger()?;
     }
     Ok(())
 }
 
-/// Reads until the dialler has named itself, and returns those bytes and its index.
+/// Reads until the dialer has named itself, and returns those bytes and its index.
 async fn read_opening(
     shared: &Shared,
-    dialler: &mut TcpStream,
+    dialer: &mut TcpStream,
 ) -> io::Result<(Vec<u8>, Option<usize>)> {
-    let mut opening = Vec::with_capacity(CHUNK);
-    dialler.read_buf(&mut opening).await?;
-    let text = String::from_utf8_lossy(&opening).into_owned();
-    let from = shared
-        .fronts
-        .lock()
-        .iter()
-        .position(|front| text.contains(front));
-    Ok((opening, from))
+    let mut opening = Vec::new();
+    loop {
+        if dialer.read_buf(&mut opening).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let from = match Preamble::parse(&opening) {
+            Ok(None) => continue,
+            Ok(Some(Preamble { from, .. })) => {
+                shared.fronts.lock().iter().position(|front| *front == from)
+            }
+            Err(_) => None,
+        };
+        return Ok((opening, from));
+    }
 }
 
 /// Carries one direction of a connection. An error resets both.

@@ -1,0 +1,84 @@
+//! Runs the protocol of three nodes through faults chosen by a seed, then heals the network and
+//! checks that every message arrived once and in order, or that its loss was reported.
+//!
+//! `SEEDS=17..18 cargo test -p belfry-bus --test simulation` repeats one run.
+
+mod connection;
+mod node;
+mod observer;
+mod world;
+
+use std::ops::Range;
+use std::{env, panic};
+
+use world::{Faults, Outcome, World};
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var("SEEDS") else {
+        return 0..1000;
+    };
+    let (from, to) = text.split_once("..").expect("SEEDS is FROM..TO");
+    from.parse().expect("a seed")..to.parse().expect("a seed")
+}
+
+fn simulate(faults: Faults) -> Outcome {
+    let mut total = Outcome::default();
+    for seed in seeds() {
+        let run = panic::catch_unwind(|| World::new(seed, faults).run());
+        let outcome = run.unwrap_or_else(|_| panic!("repeat with SEEDS={seed}..{}", seed + 1));
+        total.delivered += outcome.delivered;
+        total.replays += outcome.replays;
+        total.aimed_gaps += outcome.aimed_gaps;
+        total.total_gaps += outcome.total_gaps;
+        total.lost_peers += outcome.lost_peers;
+    }
+    println!("{total:?}");
+    assert!(total.delivered > 0 && total.replays > 0);
+    total
+}
+
+#[test]
+fn resets_and_new_names_lose_nothing_and_alarm_nobody() {
+    let outcome = simulate(Faults {
+        renames: true,
+        ..Faults::default()
+    });
+    assert_eq!(
+        (outcome.aimed_gaps, outcome.total_gaps, outcome.lost_peers),
+        (0, 0, 0)
+    );
+}
+
+#[test]
+fn restarts_and_partitions_within_the_ring_leave_no_gap() {
+    let outcome = simulate(Faults {
+        partitions: true,
+        restarts: true,
+        ..Faults::default()
+    });
+    assert_eq!((outcome.aimed_gaps, outcome.total_gaps), (0, 0));
+    assert!(outcome.lost_peers > 0);
+}
+
+#[test]
+fn an_overflow_is_reported_by_channel() {
+    let outcome = simulate(Faults {
+        partitions: true,
+        small_ring: true,
+        ..Faults::default()
+    });
+    assert_eq!(outcome.total_gaps, 0);
+    assert!(outcome.aimed_gaps > 0);
+}
+
+#[test]
+fn everything_at_once_is_delivered_or_reported() {
+    let outcome = simulate(Faults {
+        renames: true,
+        partitions: true,
+        restarts: true,
+        small_ring: true,
+        removals: true,
+    });
+    assert!(outcome.aimed_gaps > 0 && outcome.total_gaps > 0 && outcome.lost_peers > 0);
+}

@@ -1,0 +1,160 @@
+//! A sink that checks each delivery against what was published.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_bus::protocol::Nanos;
+use belfry_bus::{Gap, Message, Sink, Wait};
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+pub const CHANNELS: [&[u8]; 4] = [b"", b"news", b"newt", b"a/much/longer/name"];
+
+pub struct Publish {
+    pub node: u64,
+    pub incarnation: u64,
+    pub time: Nanos,
+    pub shard: bool,
+    pub channel: &'static [u8],
+    /// Starts with the index of this publish in the history.
+    pub payload: Vec<u8>,
+    /// The latest marker before it.
+    pub marker: Option<u64>,
+}
+
+impl Publish {
+    pub fn message(&self) -> Message<'_> {
+        Message {
+            shard: self.shard,
+            channel: self.channel,
+            payload: &self.payload,
+        }
+    }
+}
+
+/// What really happened.
+#[derive(Default)]
+pub struct History {
+    pub now: Nanos,
+    pub publishes: Vec<Publish>,
+    /// The marker that a sink has just been asked about.
+    pub asked_marker: Option<u64>,
+    /// Whether sinks ask for a pause.
+    pub pausing: bool,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    pub delivered: BTreeSet<usize>,
+    /// The latest publish delivered from each incarnation.
+    latest: BTreeMap<u64, usize>,
+    /// Peer, channels, and the time up to which subscribers were told.
+    pub gaps: Vec<(u64, Gap, Nanos)>,
+    pub lost_peers: usize,
+    /// The incarnation that each peer last linked as.
+    pub linked: BTreeMap<u64, u64>,
+    /// Those that have linked, and have not been reported lost since.
+    pub trusted_incarnations: BTreeSet<u64>,
+    pub passed_markers: BTreeSet<u64>,
+    /// No publish before this may arrive: the boot, less the time that hellos took to come.
+    pub backlog_before: Nanos,
+}
+
+/// One incarnation's subscribers.
+pub struct Observer {
+    pub node: u64,
+    pub history: Arc<Mutex<History>>,
+    pub seen: Mutex<Seen>,
+    /// False where markers can be dropped, or predate this node.
+    pub expects_markers: bool,
+}
+
+impl Observer {
+    /// The count that this node reports for a delivery, so that a sum shows who is in it.
+    pub fn weight(&self) -> u64 {
+        1 << (8 * self.node)
+    }
+}
+
+impl Seen {
+    pub fn has_gap_for(&self, publish: &Publish) -> bool {
+        let channel = (publish.shard, Bytes::from_static(publish.channel));
+        self.gaps.iter().any(|(peer, gap, until)| {
+            *peer == publish.node
+                && *until >= publish.time
+                && match gap {
+                    Gap::All => true,
+                    Gap::Channels(channels) => channels.contains(&channel),
+                }
+        })
+    }
+}
+
+impl Sink for Observer {
+    fn deliver(
+        &self,
+        messages: &[Message<'_>],
+        age: Duration,
+        counts: Option<&mut Vec<u64>>,
+    ) -> Option<Wait> {
+        let (history, mut seen) = (self.history.lock(), self.seen.lock());
+        for message in messages {
+            let index = usize::from_le_bytes(*message.payload.first_chunk().unwrap());
+            let publish = &history.publishes[index];
+            assert_eq!(*message, publish.message());
+            assert_ne!(publish.node, self.node, "a node heard itself");
+            let previous = seen.latest.insert(publish.incarnation, index);
+            assert!(previous < Some(index), "{index} came after {previous:?}");
+            assert!(
+                age <= Duration::from_nanos(history.now - publish.time),
+                "too high an age"
+            );
+            assert!(
+                publish.time >= seen.backlog_before,
+                "a restarted node got a backlog"
+            );
+            if let Some(marker) = publish.marker.filter(|_| self.expects_markers) {
+                assert!(
+                    seen.passed_markers.contains(&marker),
+                    "{index} overtook its marker"
+                );
+            }
+            seen.delivered.insert(index);
+        }
+        if let Some(counts) = counts {
+            counts.resize(messages.len(), self.weight());
+        }
+        history.pausing.then(|| Box::pin(async {}) as Wait)
+    }
+
+    fn gap(&self, peer: u64, gap: Gap, age: Duration) {
+        let history = self.history.lock();
+        let until = history.now - age.as_nanos() as Nanos;
+        if let Gap::Channels(channels) = &gap {
+            for (shard, name) in channels {
+                let source = (peer, *shard, &name[..]);
+                let mut publishes = history.publishes.iter();
+                let named =
+                    publishes.any(|p| (p.node, p.shard, p.channel) == source && p.time <= until);
+                assert!(named, "a gap names a channel that had no message");
+            }
+        }
+        self.seen.lock().gaps.push((peer, gap, until));
+    }
+
+    fn peer_lost(&self, peer: u64) {
+        let mut seen = self.seen.lock();
+        let incarnation = seen.linked[&peer];
+        assert!(
+            seen.trusted_incarnations.remove(&incarnation),
+            "a loss was reported twice"
+        );
+        seen.lost_peers += 1;
+    }
+
+    fn marker(&self, index: u64) -> Wait {
+        self.history.lock().asked_marker = Some(index);
+        Box::pin(async {})
+    }
+}

@@ -1,0 +1,197 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
+
+use crate::Error;
+use crate::ledger::{MAX_PUBLISHERS, STAMP_BYTES};
+use crate::shape::{Shape, Subscription, Workload};
+use crate::wire::Protocol;
+
+const MAX_PAYLOAD_BYTES: u64 = 512 << 20;
+/// Bounds the generator's own tables of subscriptions and of messages in flight.
+const MAX_TABLE_ROWS: usize = 50_000_000;
+
+/// The arguments of `belfry bench`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The workloads to run [default: all that suit the number of nodes]
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<Workload>,
+    /// Print a line of JSON for each workload in place of the table
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) server: ServerArgs,
+    #[command(flatten)]
+    shape: ShapeArgs,
+    #[command(flatten)]
+    pub(crate) run: RunArgs,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct ServerArgs {
+    /// The nodes; clients are dealt over them in turn [default: the protocol's port on 127.0.0.1]
+    #[arg(short, long = "node", alias = "nodes", value_name = "HOST:PORT")]
+    #[arg(value_delimiter = ',')]
+    pub nodes: Vec<String>,
+    /// What to speak to the nodes
+    #[arg(long, default_value = "resp2")]
+    pub protocol: Protocol,
+    /// Log in as this user
+    #[arg(long, env = "BELFRY_CLIENT_USER", requires = "password")]
+    pub user: Option<String>,
+    /// Log in with this password
+    #[arg(long, env = "BELFRY_CLIENT_PASSWORD", hide_env_values = true)]
+    #[arg(allow_hyphen_values = true)]
+    pub password: Option<String>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, env = "BELFRY_CLIENT_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// Keep a message in the window until its publish is answered too. Over gRPC, ask for cluster acks
+    #[arg(long)]
+    pub acked: bool,
+}
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Shape (changes the named workloads, or else `pipe`)")]
+struct ShapeArgs {
+    /// Publishing connections
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_PUBLISHERS))]
+    publishers: Option<usize>,
+    /// Subscribing connections
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    subscribers: Option<usize>,
+    /// Channels, which the publishers go round
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_TABLE_ROWS))]
+    channels: Option<usize>,
+    /// Subscribers of each channel [default: subscribers / channels, rounded up]
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    fanout: Option<usize>,
+    /// How each channel is subscribed to
+    #[arg(long, value_name = "HOW")]
+    subscription: Option<Subscription>,
+    /// The size of a payload, such as 64 or 4MiB
+    #[arg(long, value_name = "SIZE", value_parser = payload_size)]
+    bytes: Option<usize>,
+    /// Messages that each publisher may have undelivered
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_TABLE_ROWS))]
+    window: Option<usize>,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Run")]
+pub struct RunArgs {
+    /// How long to measure each workload
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    pub duration: Duration,
+    /// How long to run it first, unmeasured
+    #[arg(long, default_value = "200ms", value_parser = humantime::parse_duration)]
+    pub warmup: Duration,
+    /// The servers' processes, to report their CPU time and memory (Linux)
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// Offer this many publishes a second in all, and count latency from when each was due
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000_000))]
+    pub rate: Option<usize>,
+    /// Keep to --rate by sleeping, not spinning. Latency then counts from the actual send
+    #[arg(long, requires = "rate")]
+    pub relaxed: bool,
+    /// Have this many more subscribers join each second, and leave 100 ms later
+    #[arg(long, value_name = "N", value_parser = up_to(100_000))]
+    pub churn: Option<usize>,
+    /// Time the messages of a quiet channel beside the workload
+    #[arg(long)]
+    pub probe: bool,
+    /// Drop all subscribers at once before the run, and time their return
+    #[arg(long)]
+    pub storm: bool,
+    /// Leave the subscribers idle this long before reading the servers' memory
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    pub idle: Duration,
+    /// Void the run when nothing arrives for this long
+    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    pub patience: Duration,
+}
+
+fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most as u64)
+}
+
+fn payload_size(text: &str) -> Result<usize, String> {
+    let ByteSize(bytes) = text.parse()?;
+    if (STAMP_BYTES as u64..=MAX_PAYLOAD_BYTES).contains(&bytes) {
+        Ok(bytes as usize)
+    } else {
+        let most = ByteSize(MAX_PAYLOAD_BYTES);
+        Err(format!("must be from {STAMP_BYTES} B to {most}"))
+    }
+}
+
+impl Args {
+    /// Each workload's name and shape.
+    pub(crate) fn workloads(&self) -> Result<Vec<(String, Shape)>, Error> {
+        let changed = self.shape != ShapeArgs::default();
+        let workloads = match &self.workloads[..] {
+            [] if changed => &[Workload::Pipe],
+            [] => Workload::defaults(self.server.nodes.len().max(1)),
+            named => named,
+        };
+        let resolve = |workload: &Workload| {
+            let shape = self.shape.applied_to(workload.shape());
+            self.validate(&shape)?;
+            let value = workload.to_possible_value().expect("none is skipped");
+            let name = match value.get_name() {
+                _ if changed && self.workloads.is_empty() => "custom".to_owned(),
+                name if changed => format!("{name} (changed)"),
+                name => name.to_owned(),
+            };
+            Ok((name, shape))
+        };
+        workloads.iter().map(resolve).collect()
+    }
+
+    fn validate(&self, shape: &Shape) -> Result<(), Error> {
+        let protocol = self.server.protocol;
+        let speaks_resp = matches!(protocol, Protocol::Resp2 | Protocol::Resp3);
+        let publishers_per_channel = shape.publishers.div_ceil(shape.channels);
+        let problem = if shape.fanout > shape.subscribers {
+            "--fanout cannot be more than --subscribers".to_owned()
+        } else if shape.channels * shape.fanout * publishers_per_channel > MAX_TABLE_ROWS {
+            format!("subscriptions times the publishers of each may be at most {MAX_TABLE_ROWS}")
+        } else if shape.publishers * shape.window > MAX_TABLE_ROWS {
+            format!("--publishers times --window may be at most {MAX_TABLE_ROWS}")
+        } else if shape.subscription == Subscription::Shard && !speaks_resp {
+            "shard channels need --protocol resp2 or resp3".to_owned()
+        } else if self.server.acked && protocol == Protocol::Nats {
+            "--acked does not apply to NATS, which does not answer a publish".to_owned()
+        } else if self.run.duration.is_zero() {
+            "--duration must be more than 0".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(problem))
+    }
+}
+
+impl ShapeArgs {
+    fn applied_to(&self, base: Shape) -> Shape {
+        let subscribers = self.subscribers.unwrap_or(base.subscribers);
+        let channels = self.channels.unwrap_or(base.channels);
+        let even_fanout = Shape::even_fanout(subscribers, channels);
+        Shape {
+            publishers: self.publishers.unwrap_or(base.publishers),
+            subscribers,
+            channels,
+            fanout: self.fanout.unwrap_or(even_fanout),
+            subscription: self.subscription.unwrap_or(base.subscription),
+            bytes: self.bytes.unwrap_or(base.bytes),
+            window: self.window.unwrap_or(base.window),
+        }
+    }
+}

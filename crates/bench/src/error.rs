@@ -1,0 +1,54 @@
+use std::io;
+use std::time::Duration;
+
+use crate::Violation;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a run has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot connect to {address}; check --node and --protocol")]
+    Connect { address: String, source: Cause },
+    #[error("cannot use the certificates in --tls-ca")]
+    Certificates(#[source] Cause),
+    #[error("cannot measure process {pid}")]
+    Process { pid: i32, source: io::Error },
+    #[error("the server did not answer within {0:?}; check --protocol and --tls-ca")]
+    Silent(Duration),
+    #[error("the server refused: {0}")]
+    Refused(String),
+    #[error("the server sent something unexpected: {0}")]
+    Unexpected(String),
+    #[error("void run: {0}")]
+    Void(#[from] Violation),
+    #[error("void run: the server closed a connection")]
+    Closed,
+    #[error("void run: a connection failed")]
+    Connection(#[from] io::Error),
+    #[error("cannot set up the generator")]
+    Setup(#[source] io::Error),
+    #[error("cannot write the results")]
+    Output(#[source] io::Error),
+}
+
+impl Error {
+    pub(crate) fn connect(address: &str, source: impl Into<Cause>) -> Self {
+        Self::Connect {
+            address: address.to_owned(),
+            source: source.into(),
+        }
+    }
+
+    pub(crate) fn unexpected(input: &[u8]) -> Self {
+        Self::Unexpected(input[..input.len().min(80)].escape_ascii().to_string())
+    }
+}
+
+impl From<tonic::Status> for Error {
+    fn from(status: tonic::Status) -> Self {
+        Self::Refused(format!("{:?}: {}", status.code(), status.message()))
+    }
+}

@@ -1,0 +1,116 @@
+//! The results of a run.
+
+use comfy_table::{CellAlignment, Table, presets};
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use crate::shape::Shape;
+use crate::wire::Protocol;
+
+/// Figures about the servers are absent when no process was named.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub workload: String,
+    pub protocol: Protocol,
+    pub nodes: usize,
+    #[serde(flatten)]
+    pub shape: Shape,
+    pub seconds: f64,
+    pub published: u64,
+    pub deliveries: u64,
+    pub deliveries_per_second: f64,
+    pub deliveries_per_cpu_second: Option<f64>,
+    /// One for each process.
+    pub server_cpu_seconds: Vec<f64>,
+    pub generator_cpu_seconds: f64,
+    pub latency_us: Option<Latency>,
+    pub probe_latency_us: Option<Latency>,
+    /// Subscribers who joined and left in mid-run.
+    pub guests: u64,
+    /// What it took to connect and subscribe all subscribers.
+    pub connect_seconds: f64,
+    pub connect_cpu_seconds: Option<f64>,
+    pub resident_bytes: Option<Memory>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Latency {
+    pub p50: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Memory {
+    pub before: u64,
+    pub subscribed: u64,
+    pub after: u64,
+}
+
+impl Latency {
+    pub fn of(nanoseconds: &Histogram<u64>) -> Self {
+        let at = |quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3;
+        Self {
+            p50: at(0.5),
+            p99: at(0.99),
+            p999: at(0.999),
+            max: at(1.0),
+        }
+    }
+}
+
+/// Such as `4.77 M`.
+pub fn abbreviate(number: f64) -> String {
+    match number {
+        1e6.. => format!("{:.2} M", number / 1e6),
+        1e3.. => format!("{:.1} k", number / 1e3),
+        _ => format!("{number:.0}"),
+    }
+}
+
+type Column = (&'static str, fn(&Report) -> Option<String>);
+
+const COLUMNS: &[Column] = &[
+    ("Workload", |report| Some(report.workload.clone())),
+    ("Clients", |Report { shape, .. }| {
+        Some(format!("{} → {}", shape.publishers, shape.subscribers))
+    }),
+    ("Bytes", |report| Some(report.shape.bytes.to_string())),
+    ("Deliveries/s", |report| {
+        Some(abbreviate(report.deliveries_per_second))
+    }),
+    ("Per CPU-second", |report| {
+        report.deliveries_per_cpu_second.map(abbreviate)
+    }),
+    ("p50 / p99 / p99.9 µs", |report| {
+        report.latency_us.map(percentiles)
+    }),
+    ("Quiet channel µs", |report| {
+        report.probe_latency_us.map(percentiles)
+    }),
+    ("Generator CPU", |report| {
+        let share = report.generator_cpu_seconds / report.seconds;
+        Some(format!("{:.0}%", share * 100.0))
+    }),
+];
+
+fn percentiles(Latency { p50, p99, p999, .. }: Latency) -> String {
+    format!("{p50:.0} / {p99:.0} / {p999:.0}")
+}
+
+/// Leaves out the columns that no report fills.
+pub fn table(reports: &[Report]) -> String {
+    let filled = |(_, cell): &&Column| reports.iter().any(|report| cell(report).is_some());
+    let columns = || COLUMNS.iter().filter(filled);
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(columns().map(|(title, _)| title));
+    for report in reports {
+        table.add_row(columns().map(|(_, cell)| cell(report).unwrap_or_default()));
+    }
+    for column in table.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table.trim_fmt()
+}

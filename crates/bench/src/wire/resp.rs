@@ -1,0 +1,103 @@
+//! Redis's protocol.
+
+use belfry_resp::{Value, put_command};
+
+use super::text::{Dialect, Layout};
+use super::{Protocol, Target};
+use crate::Error;
+use crate::ledger::Ledger;
+use crate::shape::Subscription;
+
+pub struct Resp;
+
+/// The letter that starts the names of a kind of subscription's command and deliveries.
+fn letter(ledger: &Ledger) -> &'static str {
+    match ledger.shape.subscription {
+        Subscription::Channel => "",
+        Subscription::Shard => "s",
+        Subscription::Prefix | Subscription::Suffix | Subscription::Infix => "p",
+    }
+}
+
+fn bulk(text: &str) -> String {
+    format!("${}\r\n{text}\r\n", text.len())
+}
+
+/// What comes before a channel, and between that and its payload.
+fn framing(ledger: &Ledger) -> (String, String) {
+    let (channel, payload) = (ledger.names.channel(0).len(), ledger.shape.bytes);
+    (format!("${channel}\r\n"), format!("\r\n${payload}\r\n"))
+}
+
+impl Dialect for Resp {
+    const GREETS_FIRST: bool = false;
+    const ANSWERS_PUBLISH: bool = true;
+
+    fn hello(target: &Target, out: &mut Vec<u8>) -> usize {
+        let mut commands = Vec::new();
+        if let Some(password) = &target.password {
+            let user = target.user();
+            commands.push(vec!["AUTH", user, password]);
+        }
+        if target.protocol == Protocol::Resp3 {
+            commands.push(vec!["HELLO", "3"]);
+        }
+        commands.push(vec!["PING"]);
+        for command in &commands {
+            put_command(out, command);
+        }
+        commands.len()
+    }
+
+    fn subscribe(ledger: &Ledger, channels: &[u32], out: &mut Vec<u8>) -> usize {
+        let mut command = vec![format!("{}subscribe", letter(ledger))];
+        let name = |&channel: &u32| ledger.names.subscription(channel);
+        command.extend(channels.iter().map(name));
+        put_command(out, &command);
+        channels.len()
+    }
+
+    fn publish(ledger: &Ledger) -> (String, String) {
+        let command = bulk(match ledger.shape.subscription {
+            Subscription::Shard => "SPUBLISH",
+            _ => "PUBLISH",
+        });
+        let (before_channel, before_payload) = framing(ledger);
+        (format!("*3\r\n{command}{before_channel}"), before_payload)
+    }
+
+    fn delivery(target: &Target, ledger: &Ledger) -> Layout {
+        let aggregate = match target.protocol {
+            Protocol::Resp3 => '>',
+            _ => '*',
+        };
+        let (elements, pattern) = match ledger.shape.subscription.is_pattern() {
+            true => (4, bulk(&ledger.names.subscription(0))),
+            false => (3, String::new()),
+        };
+        let kind = bulk(&format!("{}message", letter(ledger)));
+        let (before_channel, before_payload) = framing(ledger);
+        let gaps = [pattern.len() + before_channel.len(), before_payload.len()];
+        Layout::new(ledger, &format!("{aggregate}{elements}\r\n{kind}"), gaps)
+    }
+
+    #[inline]
+    fn control(input: &[u8], replies: &mut usize, _: &mut Vec<u8>) -> Result<Option<usize>, Error> {
+        let length = match input {
+            // The usual answer to a publish.
+            [b':', _, b'\r', b'\n', ..] => 4,
+            _ => match Value::parse(input).map_err(|_| Error::unexpected(input))? {
+                Some((Value::Error(text), _)) => return Err(Error::Refused(text)),
+                Some((Value::Array(items) | Value::Push(items), _))
+                    if !matches!(items.last(), Some(Value::Integer(_))) =>
+                {
+                    return Err(Error::unexpected(input));
+                }
+                Some((_, length)) => length,
+                None => return Ok(None),
+            },
+        };
+        *replies += 1;
+        Ok(Some(length))
+    }
+}

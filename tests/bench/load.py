@@ -1,0 +1,57 @@
+"""Measuring with `belfry bench`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from processes import HOST, output_of
+from servers import Servers
+
+Sample = dict[str, float]
+# Measures running servers for about so many seconds.
+Measure = Callable[[Servers, float], Sample]
+
+
+def bench_command(servers: Servers, flags: str, protocol: str, seconds: float) -> list[object]:
+    if servers.system == "NATS":
+        protocol = "nats"
+    over_grpc = protocol in ("grpc", "grpc-unary", "client")
+    ports = (node.grpc if over_grpc else node.port for node in servers.nodes)
+    return [
+        *[servers.machine.program("belfry"), "bench", *flags.split(), "--json"],
+        *["--protocol", protocol, "--node", ",".join(f"{HOST}:{port}" for port in ports)],
+        *["--pid", ",".join(map(str, servers.pids)), "--duration", f"{seconds * 1000:.0f}ms"],
+        *["--warmup", f"{min(seconds / 5, 1) * 1000:.0f}ms", *servers.login_flags()],
+    ]
+
+
+@dataclass(frozen=True)
+class Load:
+    """One run of the generator. NATS gets its own protocol in place of RESP."""
+
+    flags: str
+    protocol: str = "resp2"
+
+    def __call__(self, servers: Servers, seconds: float) -> Sample:
+        command = bench_command(servers, self.flags, self.protocol, seconds)
+        return figures(json.loads(output_of(command, timeout=40 + 3 * seconds)))
+
+
+def figures(report: dict[str, Any]) -> Sample:
+    memory, cpu = report["resident_bytes"], report["server_cpu_seconds"]
+    subscribers, published = report["subscribers"], report["published"]
+    sample = {
+        "per_cpu_second": report["deliveries_per_cpu_second"],
+        "per_second": report["deliveries_per_second"],
+        "publishes_per_second": published / report["seconds"],
+        "cpu_ns_per_publish": sum(cpu) / published * 1e9,
+        "server_load": sum(cpu) / report["seconds"],
+        "generator_load": report["generator_cpu_seconds"] / report["seconds"],
+        "resident_bytes": memory["after"],
+        "bytes_per_subscriber": (memory["subscribed"] - memory["before"]) / subscribers,
+        "connects_per_cpu_second": subscribers / report["connect_cpu_seconds"],
+        "connects_per_second": subscribers / report["connect_seconds"],
+    }
+    sample.update(report["probe_latency_us"] or report["latency_us"] or {})
+    return sample

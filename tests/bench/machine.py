@@ -1,0 +1,55 @@
+"""The programs and the cores that a run uses."""
+
+import os
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from processes import output_of
+
+SERVERS = {
+    "belfry": "belfry",
+    "Redis": "redis-server",
+    "Valkey": "valkey-server",
+    "NATS": "nats-server",
+}
+TOOLS = ["redis-benchmark", "redis-cli", "openssl", "taskset"]
+
+HOW_TO_INSTALL = """\
+belfry:        cargo build --release
+Redis, Valkey: conda create -p ./redis redis-server; conda create -p ./valkey valkey-server
+               (from conda-forge; put ./redis/bin first on PATH, since Valkey's package
+               has programs named redis-* too)
+NATS:          apt-get install nats-server"""
+
+
+@dataclass(frozen=True)
+class Machine:
+    paths: dict[str, str]
+    server_core: int
+    load_core: int
+    scratch: Path
+
+    def program(self, name: str) -> str:
+        found = shutil.which(self.paths[name])
+        if found is None:
+            raise SystemExit(
+                f"cannot find {self.paths[name]}: put it on PATH, or give --{name}\n\n"
+                + HOW_TO_INSTALL
+            )
+        return found
+
+    def version(self, system: str) -> str:
+        banner = output_of([self.program(SERVERS[system]), "--version"])
+        number = re.search(r"\d+\.\d+\.\d+", banner)
+        if number is None or system.lower() not in banner.lower():
+            raise SystemExit(f"{SERVERS[system]} is not {system}: {banner}\n{HOW_TO_INSTALL}")
+        return number[0]
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kernel = platform.release().split("-")[0]
+    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, Linux {kernel}"

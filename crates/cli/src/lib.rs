@@ -32,6 +32,8 @@ enum Command {
     Sub(subscribe::Args),
     /// Print the changes to a key or a prefix
     Watch(watch::Args),
+    /// Measure a cluster, or Redis or NATS, checking every message
+    Bench(belfry_bench::Args),
     /// Print a script that completes belfry's commands in a shell
     Completions(completions::Args),
 }
@@ -42,6 +44,7 @@ impl Command {
             Self::Pub(args) => block_on(publish::run(args)),
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
+            Self::Bench(args) => Ok(belfry_bench::run(&args, io::stdout())?),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -42,6 +42,7 @@ class Node:
     """The addresses of one `belfry serve` process, and its log."""
 
     host = "127.0.0.1"
+    password = None
 
     def __init__(self, ports, folder):
         self.resp_port, self.grpc_port, self.http_port, self.peer_port = ports[:4]
@@ -90,6 +91,17 @@ def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum"):
 def cluster(tmp_path_factory):
     """Three nodes with default settings and a quorum, shared by all tests."""
     with running_cluster(tmp_path_factory) as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def guarded_cluster(tmp_path_factory):
+    """Like `cluster`, but clients need the nodes' `password`."""
+    password = "s3cret"
+    with running_cluster(tmp_path_factory, flags=["--password", password]) as nodes:
+        for node in nodes:
+            node.password = password
+            node.redis_url = f"redis://default:{password}@{node.resp}"
         yield nodes
 
 

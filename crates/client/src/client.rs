@@ -7,6 +7,7 @@ use futures_util::{Stream, StreamExt};
 use tokio_stream::wrappers::WatchStream;
 
 use crate::link::{Link, Repeat};
+use crate::node::Node;
 use crate::{Builder, Bytes, Error, MAX_RESPONSE_BYTES, Transport, owned};
 
 /// A connection to a cluster. Clones are cheap and share it; it closes when the last clone,
@@ -35,7 +36,7 @@ impl Client {
     /// The address of the node in use, or `None` while the client is looking for one.
     pub fn node(&self) -> Option<String> {
         let current = self.link.current.borrow();
-        current.as_ref().ok().map(|node| node.address.to_string())
+        current.as_ref().ok().map(|node| node.address.clone())
     }
 
     /// Reports, for logs, each time that the client loses its node (why) or finds one (its
@@ -45,7 +46,7 @@ impl Client {
         let mut connected = current.borrow_and_update().is_ok();
         WatchStream::from_changes(current).filter_map(move |current| {
             let is_news = mem::replace(&mut connected, current.is_ok()) || connected;
-            future::ready(is_news.then(|| current.map(|node| node.address.to_string())))
+            future::ready(is_news.then(|| current.map(|node| node.address.clone())))
         })
     }
 
@@ -54,8 +55,7 @@ impl Client {
         let pattern = Some(owned(pattern));
         let request = &ChannelsRequest { pattern };
         let call = |node| async { pub_sub(node).channels(request.clone()).await };
-        let response = self.link.call(Repeat::Harmless, call).await?;
-        Ok(response.into_inner().channels)
+        Ok(self.link.call(Repeat::Harmless, call).await?.channels)
     }
 
     /// How many subscribers a channel has across the cluster, leaving out pattern subscribers.
@@ -63,15 +63,20 @@ impl Client {
         let channels = vec![owned(channel)];
         let request = &NumSubRequest { channels };
         let call = |node| async { pub_sub(node).num_sub(request.clone()).await };
-        let response = self.link.call(Repeat::Harmless, call).await?;
-        Ok(response.into_inner().subscribers.iter().sum())
+        Ok(self
+            .link
+            .call(Repeat::Harmless, call)
+            .await?
+            .subscribers
+            .iter()
+            .sum())
     }
 
     /// The connection to the current node, for calls that this crate does not wrap, such as those
     /// of the `Cluster` service. It does not move to another node.
     pub async fn transport(&self) -> Result<Transport, Error> {
-        let call = |node| future::ready(Ok(node));
-        self.link.call(Repeat::Harmless, call).await
+        let call = |node: Arc<Node>| future::ready(Ok(node.transport()));
+        self.link.on_a_node(Repeat::Harmless, call).await
     }
 }
 

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use belfry_proto::v1::PublishStreamResponse;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -12,76 +10,32 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::{Authority, PathAndQuery};
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status, Streaming};
+use tonic::transport::Endpoint;
+use tonic::{Request, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::error::root_cause;
+use crate::node::{CONNECTION_WINDOW, Credentials, Node, STREAM_WINDOW};
 use crate::queue::Requests;
 use crate::{Builder, Error, MAX_RESPONSE_BYTES};
 
 const DEFAULT_PORT: u16 = 7379;
 /// How long one address is tried alone before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
-/// What an unread subscription can hold in the connection.
-const STREAM_WINDOW: u32 = 1 << 20;
-/// HTTP/2's largest, so that unread subscriptions do not use up what the other calls need.
-const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
-
-/// An authenticated connection, for use with the generated clients of `belfry-proto`.
-pub type Transport = InterceptedService<Channel, Credentials>;
-
-/// Adds the client's user and password to each call of a [`Transport`].
-#[derive(Clone, Debug)]
-pub struct Credentials(Option<AsciiMetadataValue>);
-
-impl Credentials {
-    fn new(user: &str, password: Option<&str>) -> Result<Self, Error> {
-        if user.contains(':') {
-            return Err(Error::Settings("a user name cannot hold a colon".into()));
-        }
-        Ok(Self(password.map(|password| {
-            let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
-            let mut value = AsciiMetadataValue::try_from(format!("Basic {basic}"))
-                .expect("base64 is printable ASCII");
-            value.set_sensitive(true);
-            value
-        })))
-    }
-}
-
-impl Interceptor for Credentials {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = &self.0 {
-            let metadata = request.metadata_mut();
-            metadata.insert("authorization", value.clone());
-        }
-        Ok(request)
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Node {
-    pub(crate) address: Arc<str>,
-    pub(crate) transport: Transport,
-}
 
 /// A node that has accepted a publish stream, which shows that it is alive, is not shutting down
 /// and takes the password. Nothing has been sent on the stream yet.
 pub(crate) struct Dialed {
     /// The node's place among the addresses.
     pub(crate) index: usize,
-    pub(crate) node: Node,
+    pub(crate) node: Arc<Node>,
     pub(crate) requests: oneshot::Sender<Requests>,
     pub(crate) responses: Streaming<PublishStreamResponse>,
 }
 
 pub(crate) struct Dialer {
-    endpoints: Vec<(Arc<str>, Endpoint)>,
+    endpoints: Vec<(String, Endpoint)>,
     credentials: Credentials,
     timeout: Duration,
 }
@@ -93,7 +47,7 @@ impl Dialer {
             let endpoint = endpoint(&address, settings).map_err(|error| {
                 Error::Settings(format!("cannot use TLS: {}", root_cause(&error)))
             })?;
-            Ok((address.into(), endpoint))
+            Ok((address, endpoint))
         });
         Ok(Self {
             endpoints: endpoints.collect::<Result<_, Error>>()?,
@@ -138,15 +92,12 @@ impl Dialer {
     async fn open(&self, index: usize) -> Result<Dialed, Error> {
         let unreachable = |error| Error::Unavailable(root_cause(&error));
         let (address, endpoint) = &self.endpoints[index];
-        let channel = endpoint.connect().await.map_err(unreachable)?;
-        let node = Node {
-            address: address.clone(),
-            transport: InterceptedService::new(channel, self.credentials.clone()),
-        };
+        let node = Node::connect(address, endpoint, &self.credentials).await;
+        let node = Arc::new(node.map_err(unreachable)?);
 
         // The generated client cannot send requests that are encoded already.
-        let mut grpc = Grpc::new(node.transport.clone())
-            .max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
+        let mut grpc =
+            Grpc::new(node.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
         grpc.ready().await.map_err(unreachable)?;
         let (requests, if_chosen) = oneshot::channel();
         let body = if_chosen.map(|sent| stream::iter(sent).flatten());

@@ -82,6 +82,11 @@ pub(crate) fn never_ran(status: &Status) -> bool {
         || causes(status).any(|cause| cause.is::<ConnectError>())
 }
 
+/// For a stream that a node should end only with an error.
+pub(crate) fn ended_early() -> Status {
+    Status::unavailable("the node ended the stream")
+}
+
 /// The outer layers of a transport error say only "transport error".
 pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()

@@ -73,8 +73,7 @@ impl Client {
             local: false,
         };
         let call = |node| async { keyspace(node).get(request.clone()).await };
-        let response = self.link.call(Repeat::Harmless, call).await?;
-        Ok(response.into_inner().value)
+        Ok(self.link.call(Repeat::Harmless, call).await?.value)
     }
 
     /// Writes a string, replacing whatever the key held.
@@ -98,8 +97,7 @@ impl Client {
             condition: options.condition.into(),
         };
         let call = |node| async { keyspace(node).set(request.clone()).await };
-        let response = self.link.call(Repeat::Never, call).await?;
-        Ok(response.into_inner().written)
+        Ok(self.link.call(Repeat::Never, call).await?.written)
     }
 
     /// Removes keys of either type, atomically. Returns how many existed.
@@ -109,8 +107,7 @@ impl Client {
             keys: keys.into_iter().map(owned).collect(),
         };
         let call = |node| async { keyspace(node).delete(request.clone()).await };
-        let response = self.link.call(Repeat::Never, call).await?;
-        Ok(response.into_inner().deleted)
+        Ok(self.link.call(Repeat::Never, call).await?.deleted)
     }
 
     /// Reads one field of a hash.
@@ -161,8 +158,7 @@ impl Client {
             condition: options.condition.into(),
         };
         let call = |node| async { keyspace(node).hash_set(request.clone()).await };
-        let response = self.link.call(Repeat::Never, call).await?;
-        Ok(response.into_inner().written)
+        Ok(self.link.call(Repeat::Never, call).await?.written)
     }
 
     /// Removes fields of a hash, atomically. Returns how many existed.
@@ -177,8 +173,7 @@ impl Client {
             fields: fields.into_iter().map(owned).collect(),
         };
         let call = |node| async { keyspace(node).hash_delete(request.clone()).await };
-        let response = self.link.call(Repeat::Never, call).await?;
-        Ok(response.into_inner().deleted)
+        Ok(self.link.call(Repeat::Never, call).await?.deleted)
     }
 
     async fn read_fields(&self, key: Bytes, fields: Vec<Bytes>) -> Result<Vec<Field>, Error> {
@@ -189,8 +184,7 @@ impl Client {
             local: false,
         };
         let call = |node| async { keyspace(node).hash_get(request.clone()).await };
-        let response = self.link.call(Repeat::Harmless, call).await?;
-        Ok(response.into_inner().fields)
+        Ok(self.link.call(Repeat::Harmless, call).await?.fields)
     }
 }
 

@@ -32,6 +32,7 @@ mod error;
 mod feed;
 mod keys;
 mod link;
+mod node;
 mod publish;
 mod queue;
 mod subscription;
@@ -42,9 +43,9 @@ pub use belfry_proto::v1::{Ack, Event as Change, EventKind as ChangeKind, FieldC
 pub use builder::Builder;
 pub use bytes::Bytes;
 pub use client::Client;
-pub use dial::{Credentials, Transport};
 pub use error::Error;
 pub use keys::WriteOptions;
+pub use node::{Credentials, Transport};
 pub use publish::{Pipeline, PipelineError};
 pub use subscription::{Callback, Message, Notice, Subscription, Topics};
 pub use tls::Tls;

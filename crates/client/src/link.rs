@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
-use tonic::Status;
+use tonic::{Response, Status};
 
 use crate::backoff::Backoff;
-use crate::dial::{Dialed, Dialer, Node};
-use crate::error::never_ran;
+use crate::dial::{Dialed, Dialer};
+use crate::error::{ended_early, never_ran};
+use crate::node::Node;
 use crate::queue::{Queue, Unanswered};
 use crate::{Ack, Error, Transport};
 
 /// The current node, or why there is none.
-type Current = Result<Node, Error>;
+type Current = Result<Arc<Node>, Error>;
 
 /// Whether a call may be made again when it is not known to have failed.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,11 +57,24 @@ impl Link {
         }))
     }
 
-    /// Makes a call on the current node, and on the next if that is safe and in time.
+    /// Makes a call that has one response.
     pub(crate) async fn call<T, Call>(
         &self,
         repeat: Repeat,
         call: impl Fn(Transport) -> Call,
+    ) -> Result<T, Error>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        let response = self.on_a_node(repeat, |node| call(node.transport())).await;
+        response.map(Response::into_inner)
+    }
+
+    /// Makes a call on the current node, and on the next if that is safe and in time.
+    pub(crate) async fn on_a_node<T, Call>(
+        &self,
+        repeat: Repeat,
+        call: impl Fn(Arc<Node>) -> Call,
     ) -> Result<T, Error>
     where
         Call: Future<Output = Result<T, Status>>,
@@ -75,7 +89,7 @@ impl Link {
             let node = current.borrow_and_update().clone()?;
             let status = tokio::select! {
                 biased;
-                outcome = call(node.transport) => match outcome {
+                outcome = call(node) => match outcome {
                     Ok(answer) => return Ok(answer),
                     Err(status) => status,
                 },
@@ -141,7 +155,7 @@ impl Driver {
         loop {
             let response = match dialed.responses.message().await {
                 Ok(Some(response)) => response,
-                Ok(None) => return Status::unavailable("the node ended the stream"),
+                Ok(None) => return ended_early(),
                 Err(status) => return status,
             };
             if !self.queue.answer(response) {

@@ -29,7 +29,7 @@ impl Tls {
 
     /// Trusts only the certificate authorities in this PEM text.
     pub fn with_ca(pem: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let certificates = CertificateDer::pem_slice_iter(pem.as_ref())
+        let certificates = CertificateDer::pem_slice_iter(without_bom(pem.as_ref()))
             .collect::<Result<_, _>>()
             .map_err(|error| Error::Settings(format!("the CA is not valid PEM: {error}")))?;
         Self::trusting(certificates, "the CA holds no PEM certificate")
@@ -37,6 +37,7 @@ impl Tls {
 
     /// Shows this client certificate. Both arguments are PEM text.
     pub fn identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let [certificate, key] = [certificate.as_ref(), key.as_ref()].map(without_bom);
         Self(self.0.identity(Identity::from_pem(certificate, key)))
     }
 
@@ -53,4 +54,8 @@ impl Tls {
         }
         Ok(Self(ClientTlsConfig::new().trust_anchors(store.roots)))
     }
+}
+
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }

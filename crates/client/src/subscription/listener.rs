@@ -11,8 +11,10 @@ use tonic::{Status, Streaming};
 use super::{Message, Notice, Topics};
 use crate::backoff::Backoff;
 use crate::client::pub_sub;
+use crate::error::ended_early;
 use crate::feed::{Batches, reopen};
 use crate::link::{Link, Repeat};
+use crate::node::Node;
 use crate::{Error, MAX_RESPONSE_BYTES, Transport};
 
 type Out = Batches<Result<Message, Notice>>;
@@ -27,6 +29,7 @@ pub(super) struct Listener {
 struct Call {
     last_request: oneshot::Sender<ListenRequest>,
     responses: Streaming<ListenResponse>,
+    _seat: Arc<Transport>,
 }
 
 impl Listener {
@@ -78,10 +81,10 @@ impl Listener {
 impl Call {
     async fn open(link: &Link, topics: &Topics) -> Result<Self, Error> {
         let open = |node| Self::open_on(node, topics);
-        link.call(Repeat::Harmless, open).await
+        link.on_a_node(Repeat::Harmless, open).await
     }
 
-    async fn open_on(node: Transport, topics: &Topics) -> Result<Self, Status> {
+    async fn open_on(node: Arc<Node>, topics: &Topics) -> Result<Self, Status> {
         let first = ListenRequest {
             subscribe_channels: topics.channels.clone(),
             subscribe_patterns: topics.patterns.clone(),
@@ -90,24 +93,21 @@ impl Call {
         };
         let (last_request, last) = oneshot::channel();
         let requests = stream::iter([first]).chain(last.map(stream::iter).flatten_stream());
-        let mut responses = pub_sub(node).listen(requests).await?.into_inner();
+        let seat = node.seat();
+        let mut service = pub_sub(Transport::clone(&seat));
+        let mut responses = service.listen(requests).await?.into_inner();
         confirmation(&mut responses).await?;
         Ok(Self {
             last_request,
             responses,
+            _seat: seat,
         })
     }
 
     /// The next deliveries, or why the call has ended.
     async fn next_batch(&mut self) -> Result<Vec<Result<Message, Notice>>, String> {
-        let response = match self.responses.message().await {
-            Ok(Some(response)) => response,
-            Ok(None) => return Err("the node ended the stream".to_owned()),
-            Err(status) => {
-                let reason = Error::from(status).reason();
-                return Err(format!("the subscription was interrupted ({reason})"));
-            }
-        };
+        let response = next_response(&mut self.responses).await;
+        let response = response.map_err(|status| Error::from(status).reason())?;
         let Some(notice) = response.notice else {
             return Ok(response.messages.into_iter().map(delivery).collect());
         };
@@ -119,14 +119,16 @@ impl Call {
     }
 }
 
+async fn next_response(
+    responses: &mut Streaming<ListenResponse>,
+) -> Result<ListenResponse, Status> {
+    responses.message().await?.ok_or_else(ended_early)
+}
+
 /// Reads up to the next confirmation.
 async fn confirmation(responses: &mut Streaming<ListenResponse>) -> Result<(), Status> {
-    while let Some(response) = responses.message().await? {
-        if response.confirmation.is_some() {
-            return Ok(());
-        }
-    }
-    Err(Status::unavailable("the node ended the stream"))
+    while next_response(responses).await?.confirmation.is_none() {}
+    Ok(())
 }
 
 fn delivery(message: v1::Message) -> Result<Message, Notice> {

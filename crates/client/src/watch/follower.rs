@@ -1,5 +1,6 @@
 //! The task behind a watcher: reads its `Watch` stream, and resumes by revision when that ends.
 
+use std::mem;
 use std::sync::Arc;
 
 use belfry_proto::v1::watch_request::Start;
@@ -8,10 +9,12 @@ use tonic::{Code, Status, Streaming};
 
 use super::Update;
 use crate::backoff::Backoff;
+use crate::error::ended_early;
 use crate::feed::{Batches, reopen};
 use crate::keys::keyspace;
 use crate::link::{Link, Repeat};
-use crate::{Change, Error};
+use crate::node::Node;
+use crate::{Change, Error, Transport};
 
 type Updates = Vec<Result<Update, Error>>;
 
@@ -25,6 +28,7 @@ pub(super) struct Follower {
 struct Call {
     confirmation: WatchResponse,
     responses: Streaming<WatchResponse>,
+    _seat: Arc<Transport>,
 }
 
 impl Follower {
@@ -43,22 +47,23 @@ impl Follower {
 
     pub(super) async fn run(mut self, out: Batches<Result<Update, Error>>) {
         let mut backoff = Backoff::default();
-        let mut updates = self.position.start(self.call.confirmation);
-        let mut responses = self.call.responses;
-        while updates.is_empty() || out.send(updates).await.is_ok() {
-            // Whatever ended the stream, the next node's answer decides whether the watch goes on.
-            updates = if let Ok(Some(response)) = responses.message().await {
-                self.position.advance(response)
-            } else {
-                let open = || Call::open(&self.link, &self.position.request);
-                match reopen(&mut backoff, open).await {
-                    Ok(call) => {
-                        responses = call.responses;
-                        self.position.start(call.confirmation)
-                    }
-                    Err(error) => return drop(out.send(vec![Err(error)]).await),
+        loop {
+            let mut updates = self.position.start(mem::take(&mut self.call.confirmation));
+            loop {
+                if !updates.is_empty() && out.send(updates).await.is_err() {
+                    return;
                 }
-            };
+                // Whatever ends the stream, the next answer decides whether the watch goes on.
+                let Ok(Some(response)) = self.call.responses.message().await else {
+                    break;
+                };
+                updates = self.position.advance(response);
+            }
+            let open = || Call::open(&self.link, &self.position.request);
+            match reopen(&mut backoff, open).await {
+                Ok(call) => self.call = call,
+                Err(error) => return drop(out.send(vec![Err(error)]).await),
+            }
         }
     }
 }
@@ -66,22 +71,25 @@ impl Follower {
 impl Call {
     async fn open(link: &Link, request: &WatchRequest) -> Result<Self, Error> {
         let open = |node| async {
-            let confirmed = async {
-                let mut responses = keyspace(node).watch(request.clone()).await?.into_inner();
-                let ended = || Status::unavailable("the node ended the stream");
-                Ok::<_, Status>(Self {
-                    confirmation: responses.message().await?.ok_or_else(ended)?,
-                    responses,
-                })
-            };
-            match confirmed.await {
+            match Self::open_on(node, request.clone()).await {
                 Err(status) if status.code() == Code::OutOfRange => {
                     Ok(Err(Error::HistoryLost(status.message().to_owned())))
                 }
                 outcome => outcome.map(Ok),
             }
         };
-        link.call(Repeat::Harmless, open).await?
+        link.on_a_node(Repeat::Harmless, open).await?
+    }
+
+    async fn open_on(node: Arc<Node>, request: WatchRequest) -> Result<Self, Status> {
+        let seat = node.seat();
+        let mut service = keyspace(Transport::clone(&seat));
+        let mut responses = service.watch(request).await?.into_inner();
+        Ok(Self {
+            confirmation: responses.message().await?.ok_or_else(ended_early)?,
+            responses,
+            _seat: seat,
+        })
     }
 }
 

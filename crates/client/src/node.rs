@@ -1,0 +1,94 @@
+//! The connections to one node.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+use crate::Error;
+
+/// What an unread subscription or watch can hold in its connection.
+pub(crate) const STREAM_WINDOW: u32 = 1 << 20;
+/// HTTP/2's largest.
+pub(crate) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+/// Even if none of these is read, half of the connection's window is left for other calls.
+const STREAMS_PER_CONNECTION: usize = (CONNECTION_WINDOW / STREAM_WINDOW / 2) as usize;
+
+/// An authenticated connection, for use with the generated clients of `belfry-proto`.
+pub type Transport = InterceptedService<Channel, Credentials>;
+
+pub(crate) struct Node {
+    pub(crate) address: String,
+    endpoint: Endpoint,
+    credentials: Credentials,
+    first: Transport,
+    /// The connection that takes new streams. Each of its streams holds a reference.
+    newest: Mutex<Arc<Transport>>,
+}
+
+impl Node {
+    pub(crate) async fn connect(
+        address: &str,
+        endpoint: &Endpoint,
+        credentials: &Credentials,
+    ) -> Result<Self, tonic::transport::Error> {
+        let first = Transport::new(endpoint.connect().await?, credentials.clone());
+        Ok(Self {
+            address: address.to_owned(),
+            endpoint: endpoint.clone(),
+            credentials: credentials.clone(),
+            newest: Mutex::new(Arc::new(first.clone())),
+            first,
+        })
+    }
+
+    /// The connection for publishes and single calls.
+    pub(crate) fn transport(&self) -> Transport {
+        self.first.clone()
+    }
+
+    /// A connection with room for a subscription or watch, which must keep what this returns.
+    pub(crate) fn seat(&self) -> Arc<Transport> {
+        let mut newest = self.newest.lock();
+        if Arc::strong_count(&newest) > STREAMS_PER_CONNECTION {
+            let channel = self.endpoint.connect_lazy();
+            *newest = Arc::new(Transport::new(channel, self.credentials.clone()));
+        }
+        newest.clone()
+    }
+}
+
+/// Adds the client's user and password to each call of a [`Transport`].
+#[derive(Clone, Debug)]
+pub struct Credentials(Option<AsciiMetadataValue>);
+
+impl Credentials {
+    pub(crate) fn new(user: &str, password: Option<&str>) -> Result<Self, Error> {
+        if user.contains(':') {
+            return Err(Error::Settings("a user name cannot hold a colon".into()));
+        }
+        Ok(Self(password.map(|password| {
+            let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
+            let mut value = AsciiMetadataValue::try_from(format!("Basic {basic}"))
+                .expect("base64 is printable ASCII");
+            value.set_sensitive(true);
+            value
+        })))
+    }
+}
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            let metadata = request.metadata_mut();
+            metadata.insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}

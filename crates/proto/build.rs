@@ -27,13 +27,26 @@ fn main() -> Result<(), Box<dyn Error>> {
     pubsub
         .file
         .retain(|file| file.name().ends_with("/pubsub.proto"));
-    tonic_prost_build::configure()
-        .build_client(false)
-        .out_dir(encoded_out)
-        .extern_path(".belfry.v1", "crate::v1")
-        .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
-        .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
-        .compile_fds(pubsub)?;
+    let bounded = |builder: tonic_prost_build::Builder, name| {
+        builder.extern_path(
+            format!(".belfry.v1.{name}"),
+            format!("crate::encoded::Bounded<crate::v1::{name}>"),
+        )
+    };
+    [
+        "PublishStreamRequest",
+        "SubscribeRequest",
+        "ListenRequest",
+        "NumSubRequest",
+    ]
+    .into_iter()
+    .fold(tonic_prost_build::configure(), bounded)
+    .build_client(false)
+    .out_dir(encoded_out)
+    .extern_path(".belfry.v1", "crate::v1")
+    .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
+    .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
+    .compile_fds(pubsub)?;
     Ok(())
 }
 

@@ -9,7 +9,15 @@ use crate::Outbox;
 
 pub(crate) struct Member {
     pub outbox: Arc<Outbox>,
-    pub since: Instant,
+    since: Instant,
+}
+
+impl Member {
+    /// `None` is now.
+    #[inline]
+    pub(crate) fn was_there(&self, at: Option<Instant>) -> bool {
+        at.is_none_or(|at| self.since <= at)
+    }
 }
 
 /// Joining and leaving take constant time, and the usual lone subscriber takes no allocation.

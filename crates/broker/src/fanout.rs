@@ -240,11 +240,7 @@ impl Delivery<'_> {
         member: &Member,
         enqueue: impl FnOnce(&mut State, &mut [Encoding; 3]) -> usize,
     ) -> u64 {
-        if self
-            .origin
-            .published_at
-            .is_some_and(|published_at| published_at < member.since)
-        {
+        if !member.was_there(self.origin.published_at) {
             return 0;
         }
         let mut given = 0;

@@ -1,6 +1,7 @@
 //! Telling subscribers what they may have missed.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 
@@ -21,9 +22,10 @@ pub enum Missed<'a> {
 impl Broker {
     /// Tells each subscriber that may have missed something: a gRPC stream by `notice`, an encoded
     /// response, and a RESP connection by closing it after what it has been sent so far.
-    pub fn report_gap(&self, missed: Missed<'_>, notice: &[u8]) {
+    /// Subscriptions made after `published_at` have missed nothing.
+    pub fn report_gap(&self, missed: Missed<'_>, published_at: Option<Instant>, notice: &[u8]) {
         run_long(self.subscriptions() > MANY_NAMES, || {
-            for outbox in self.concerned(missed) {
+            for outbox in self.concerned(missed, published_at) {
                 if outbox.format() == Format::Grpc {
                     outbox.notify(notice);
                 } else {
@@ -35,29 +37,33 @@ impl Broker {
 
     /// Sends an encoded response to every gRPC stream that has a subscription.
     pub fn notify_streams(&self, notice: &[u8]) {
-        let subscribers = self.concerned(Missed::Anything).into_iter();
+        let subscribers = self.outboxes().into_iter();
         subscribers
-            .filter(|outbox| outbox.format() == Format::Grpc)
+            .filter(|outbox| outbox.format() == Format::Grpc && outbox.subscriptions() > 0)
             .for_each(|outbox| outbox.notify(notice));
     }
 
-    fn concerned(&self, missed: Missed<'_>) -> Vec<Arc<Outbox>> {
+    fn concerned(&self, missed: Missed<'_>, published_at: Option<Instant>) -> Vec<Arc<Outbox>> {
         let mut concerned = HashMap::default();
         let mut add = |audience: &Audience| {
             concerned.extend(
                 audience
                     .members()
+                    .filter(|member| member.was_there(published_at))
                     .map(|member| (member.outbox.id(), Arc::clone(&member.outbox))),
             );
         };
         let mut patterns = Vec::new();
         match missed {
             Missed::Anything => {
-                return self
-                    .outboxes()
-                    .into_iter()
-                    .filter(|outbox| outbox.subscriptions() > 0)
-                    .collect();
+                self.channels(false)
+                    .iter()
+                    .chain(self.channels(true))
+                    .for_each(|audience| add(&audience));
+                self.patterns
+                    .read()
+                    .all()
+                    .for_each(|pattern| add(&pattern.audience.read()));
             }
             Missed::Channels(channels) => {
                 for &(shard, channel) in channels {

@@ -137,8 +137,11 @@ impl Outbox {
         self.subscriptions[namespace as usize].store(count as u32, Relaxed);
     }
 
-    pub fn set_format(&self, format: Format) {
-        self.lock().format = format;
+    /// Also keeps a place, so that the next reply stands between the two formats.
+    pub fn switch_format(&self, format: Format) {
+        let mut state = self.lock();
+        state.format = format;
+        state.queue.keep_place(&self.common.memory);
     }
 
     pub fn set_key_filter(&self, filter: Option<KeyFilter>) {

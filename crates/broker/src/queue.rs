@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::chunk::{Chunk, Memory};
 
 /// A private buffer is not grown past this, so that growing stays cheap and memory returns as the
@@ -149,6 +151,20 @@ impl Taken {
         let mut offset = self.offset;
         let chunks = self.sealed.iter().map(Arc::as_ref).chain(&self.tail);
         chunks.map(move |chunk| &chunk[std::mem::take(&mut offset)..])
+    }
+
+    /// The same pieces as [`slices`](Self::slices), for a writer that wants to own them.
+    pub fn into_pieces(mut self) -> impl Iterator<Item = Bytes> {
+        struct Shared(Arc<Chunk>);
+        impl AsRef<[u8]> for Shared {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let chunks = self.sealed.into_iter().chain(self.tail.map(Arc::new));
+        chunks.map(move |chunk| {
+            Bytes::from_owner(Shared(chunk)).split_off(std::mem::take(&mut self.offset))
+        })
     }
 
     pub fn advance(&mut self, bytes: usize) {

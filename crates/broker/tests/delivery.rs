@@ -236,6 +236,7 @@ async fn a_stalled_subscriber_slows_publishers_only_until_its_grace_is_spent() {
 
 #[test]
 fn a_gap_reaches_only_those_concerned() {
+    let before = Instant::now() - Duration::from_millis(1);
     let subscriptions = [
         (Namespace::Channel, "__key:a"),
         (Namespace::Pattern, "__*"),
@@ -260,8 +261,10 @@ fn a_gap_reaches_only_those_concerned() {
             connect(&broker, &[]),
             connect(&broker, &[subscriptions[0], subscriptions[2]]),
         );
-        stream.outbox().set_format(Format::Grpc);
-        broker.report_gap(missed, b"+notice\r\n");
+        stream.outbox().switch_format(Format::Grpc);
+        stream.outbox().reply(Vec::new());
+        broker.report_gap(missed, Some(before), b"+too early\r\n");
+        broker.report_gap(missed, None, b"+notice\r\n");
         assert_eq!(
             subscribers.map(|subscriber| closed(&subscriber).is_ready()),
             expected,

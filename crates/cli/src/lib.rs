@@ -2,8 +2,10 @@
 
 mod completions;
 mod connect;
+mod dev;
 mod output;
 mod publish;
+mod serve;
 mod subscribe;
 mod watch;
 
@@ -26,6 +28,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a node
+    Serve(belfry_config::SettingsArgs),
+    /// Run a throwaway cluster on this machine
+    Dev(dev::Args),
     /// Publish a message, or each line of standard input
     Pub(publish::Args),
     /// Print the messages of channels and patterns
@@ -41,6 +47,8 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args),
+            Self::Dev(args) => dev::run(args),
             Self::Pub(args) => block_on(publish::run(args)),
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),

@@ -1,5 +1,5 @@
-//! The `PubSub` server with subscription responses that are already encoded, so that a node encodes
-//! a message once however many streams carry it.
+//! The `PubSub` server as a node runs it. Subscription responses are already encoded, so that a
+//! message is encoded once however many streams carry it, and requests are decoded within bounds.
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::DecodeError;
@@ -32,5 +32,52 @@ impl prost::Message for Encoded {
 
     fn clear(&mut self) {
         self.0.clear();
+    }
+}
+
+/// The most list elements in one request. An empty one takes two bytes on the wire and up to 64 in
+/// memory, so a limit on bytes alone would not do.
+pub const MAX_ELEMENTS: usize = 1 << 21;
+
+/// A request whose decoding stops keeping fields at [`MAX_ELEMENTS`].
+#[derive(Debug, Default)]
+pub struct Bounded<T> {
+    request: T,
+    fields: usize,
+}
+
+impl<T> Bounded<T> {
+    /// `None` if the request had too many elements.
+    pub fn into_inner(self) -> Option<T> {
+        (self.fields <= MAX_ELEMENTS).then_some(self.request)
+    }
+}
+
+impl<T: prost::Message> prost::Message for Bounded<T> {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        self.request.encode_raw(out);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        input: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        self.fields += 1;
+        if self.fields > MAX_ELEMENTS {
+            return skip_field(wire_type, tag, input, context);
+        }
+        self.request.merge_field(tag, wire_type, input, context)
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.request.encoded_len()
+    }
+
+    fn clear(&mut self) {
+        self.request.clear();
+        self.fields = 0;
     }
 }

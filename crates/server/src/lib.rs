@@ -1,1 +1,25 @@
-//! A belfry node: RESP, gRPC and HTTP over one broker.
+//! A belfry node: RESP, gRPC and HTTP as thin adapters over one core.
+//!
+//! ```no_run
+//! # async fn run() -> Result<(), belfry_server::StartError> {
+//! let server = belfry_server::Server::start(belfry_config::Settings::default()).await?;
+//! server.ready().await;
+//! println!("Redis clients connect to {}", server.addresses().resp);
+//! server.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+mod access;
+mod admission;
+mod grpc;
+mod http;
+mod input;
+mod listeners;
+mod node;
+mod peers;
+mod publish;
+mod resp;
+mod server;
+
+pub use listeners::Addresses;
+pub use server::{Server, StartError};

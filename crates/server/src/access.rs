@@ -1,0 +1,43 @@
+//! The access policy as it applies to channels, for every front-end.
+
+use std::sync::Arc;
+
+use belfry_broker::{KeyFilter, Namespace};
+use belfry_config::User;
+
+/// In Redis's words, less the `NOPERM`.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Denied {
+    #[error("No permissions to access a channel")]
+    Channel,
+    #[error("User {user} has no permissions to run the '{command}' command")]
+    Command { user: String, command: &'static str },
+}
+
+#[inline]
+pub(crate) fn publish(user: &User, channel: &[u8]) -> Result<(), Denied> {
+    user.may_publish(channel)
+        .then_some(())
+        .ok_or(Denied::Channel)
+}
+
+pub(crate) fn subscribe(
+    user: &User,
+    namespace: Namespace,
+    names: &[impl AsRef<[u8]>],
+) -> Result<(), Denied> {
+    let allowed = names.iter().map(AsRef::as_ref).all(|name| match namespace {
+        Namespace::Pattern => user.may_psubscribe(name),
+        Namespace::Channel | Namespace::Shard => user.may_subscribe(name),
+    });
+    allowed.then_some(()).ok_or(Denied::Channel)
+}
+
+/// Keeps from a subscriber the events of keys that its user may not read.
+pub(crate) fn key_filter(user: &Arc<User>) -> Option<KeyFilter> {
+    if user.reads_all_keys() {
+        return None;
+    }
+    let user = Arc::clone(user);
+    Some(Arc::new(move |key| user.may_read(key)))
+}

@@ -1,0 +1,196 @@
+//! The gRPC front-end: HTTP/2 connections, and what every call passes through.
+
+mod input;
+mod pubsub;
+mod responses;
+mod subscription;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use belfry_broker::Refused;
+use belfry_config::User;
+use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
+use belfry_proto::encoded::pub_sub_server::PubSubServer;
+use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio_util::sync::CancellationToken;
+use tonic::metadata::MetadataValue;
+use tonic::service::Routes;
+use tonic::{Request, Status};
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tower::ServiceExt;
+
+pub(crate) use responses::notice;
+
+use crate::access::Denied;
+use crate::admission::Seat;
+use crate::node::{Node, Phase};
+use crate::publish::ShuttingDown;
+
+/// HTTP/2's default of 16 KiB would cost a system call for each 16 KiB.
+const MAX_FRAME_BYTES: u32 = 1 << 20;
+const MAX_STREAMS: u32 = 100_000;
+/// Like `/readyz`, this needs no password.
+const HEALTH_PROBE: &str = "/grpc.health.v1.Health/Check";
+const HEALTH_REQUEST_BYTES: usize = 1024;
+
+/// Who makes a call. It is known before any of the request is decoded.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub user: Arc<User>,
+    pub address: SocketAddr,
+}
+
+impl Caller {
+    pub(crate) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        request
+            .extensions()
+            .get()
+            .cloned()
+            .ok_or_else(|| Status::unauthenticated("unknown caller"))
+    }
+}
+
+pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
+    let routes = routes(&node);
+    loop {
+        let (stream, address) = incoming.accept().await;
+        if let Ok(seat) = node.admit() {
+            tokio::spawn(serve_client(seat, stream, address, routes.clone()));
+        }
+    }
+}
+
+fn routes(node: &Arc<Node>) -> Routes {
+    let most = node.settings.max_command;
+    let health = HealthReporter::new();
+    tokio::spawn(report_health(Arc::clone(node), health.clone()));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    const BUILT_IN: &str = "the descriptors are made by the build";
+    Routes::new(
+        PubSubServer::new(pubsub::Service(Arc::clone(node))).max_decoding_message_size(most),
+    )
+    .add_service(
+        HealthServer::new(HealthService::from_health_reporter(health))
+            .max_decoding_message_size(HEALTH_REQUEST_BYTES),
+    )
+    .add_service(reflection().build_v1().expect(BUILT_IN))
+    .add_service(reflection().build_v1alpha().expect(BUILT_IN))
+    .prepare()
+}
+
+/// Health follows `/readyz`.
+async fn report_health(node: Arc<Node>, health: HealthReporter) {
+    let mut phases = node.phase.subscribe();
+    loop {
+        let phase = *phases.borrow_and_update();
+        let status = if phase == Phase::Ready {
+            ServingStatus::Serving
+        } else {
+            ServingStatus::NotServing
+        };
+        for service in ["", "belfry.v1.PubSub"] {
+            health.set_service_status(service, status).await;
+        }
+        if phase >= Phase::Draining || phases.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// The HTTP/2 settings for clients and peers alike.
+pub(crate) fn http2(node: &Node) -> http2::Builder<TokioExecutor> {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .initial_stream_window_size(RPC_STREAM_WINDOW)
+        .initial_connection_window_size(RPC_CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        .keep_alive_interval(node.settings.keepalive)
+        .keep_alive_timeout(node.settings.keepalive);
+    builder
+}
+
+async fn serve_client(seat: Seat, stream: Stream, address: SocketAddr, routes: Routes) {
+    let node = seat.node();
+    let authenticated = CancellationToken::new();
+    let call = |mut request: http::Request<hyper::body::Incoming>| {
+        let header = request.headers().get(http::header::AUTHORIZATION);
+        let user = node
+            .policy
+            .authorize_header(header.map(http::HeaderValue::as_bytes));
+        let admitted = match user {
+            Ok(user) => {
+                authenticated.cancel();
+                request.extensions_mut().insert(Caller { user, address });
+                Ok(())
+            }
+            Err(_) if request.uri().path() == HEALTH_PROBE => Ok(()),
+            Err(refusal) => Err(refusal),
+        };
+        let routed = admitted.map(|()| {
+            routes
+                .clone()
+                .oneshot(request.map(|body| input::Counted::new(body, &node.input)))
+        });
+        async move {
+            match routed {
+                Ok(response) => response.await,
+                Err(refusal) => {
+                    Ok::<_, Infallible>(Status::unauthenticated(refusal.to_string()).into_http())
+                }
+            }
+        }
+    };
+    let mut connection = std::pin::pin!(
+        http2(node).serve_connection(TokioIo::new(stream), hyper::service::service_fn(call))
+    );
+    let stays_a_stranger = async {
+        let in_time =
+            tokio::time::timeout(node.settings.auth_timeout, authenticated.cancelled()).await;
+        in_time.is_err() && node.policy.anonymous().is_none()
+    };
+    tokio::select! {
+        biased;
+        _ = &mut connection => {}
+        true = stays_a_stranger => {}
+        () = node.reached(Phase::Closing) => {
+            connection.as_mut().graceful_shutdown();
+            let _ = tokio::time::timeout(node.settings.shutdown_timeout, connection).await;
+        }
+    }
+}
+
+pub(crate) fn refusal(refused: Refused) -> Status {
+    match refused {
+        Refused::TooManySubscriptions(_) => Status::resource_exhausted(refused.to_string()),
+        _ => Status::invalid_argument(refused.to_string()),
+    }
+}
+
+impl From<Denied> for Status {
+    fn from(denied: Denied) -> Self {
+        Self::permission_denied(denied.to_string())
+    }
+}
+
+impl From<ShuttingDown> for Status {
+    fn from(error: ShuttingDown) -> Self {
+        let mut status = Self::unavailable(error.to_string());
+        status
+            .metadata_mut()
+            .insert(DRAINING_TRAILER, MetadataValue::from_static("true"));
+        status
+    }
+}

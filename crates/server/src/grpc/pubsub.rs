@@ -1,0 +1,197 @@
+//! The `PubSub` service.
+
+use std::sync::Arc;
+
+use belfry_broker::{Message, Namespace};
+use belfry_config::{PublishAck, User};
+use belfry_proto::encoded::pub_sub_server::PubSub;
+use belfry_proto::encoded::{Bounded, MAX_ELEMENTS};
+use belfry_proto::v1::{
+    Ack, ChannelsRequest, ChannelsResponse, ListenRequest, NumSubRequest, NumSubResponse,
+    Publication, PublishRequest, PublishResponse, PublishStreamRequest, PublishStreamResponse,
+    Refusal, SubscribeRequest,
+};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::responses::Responses;
+use super::{Caller, refusal, subscription};
+use crate::access;
+use crate::node::{Node, Phase};
+use crate::publish::ShuttingDown;
+
+pub(super) struct Service(pub Arc<Node>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl PubSub for Service {
+    type PublishStreamStream = BoxStream<'static, Result<PublishStreamResponse, Status>>;
+    type SubscribeStream = Responses;
+    type ListenStream = Responses;
+
+    async fn publish(&self, request: Request<PublishRequest>) -> Reply<PublishResponse> {
+        let Caller { user, .. } = Caller::of(&request)?;
+        let PublishRequest {
+            channel,
+            payload,
+            ack,
+        } = request.get_ref();
+        let message = Message {
+            shard: false,
+            channel,
+            payload,
+        };
+        check(&self.0, &user, &message)?;
+        let mut receivers = 0;
+        self.0
+            .publish(&[message], when(&self.0, *ack)?, |count| receivers = count)
+            .await?;
+        Ok(Response::new(PublishResponse { receivers }))
+    }
+
+    async fn publish_stream(
+        &self,
+        request: Request<Streaming<Bounded<PublishStreamRequest>>>,
+    ) -> Reply<Self::PublishStreamStream> {
+        if self.0.is_draining() {
+            return Err(ShuttingDown.into());
+        }
+        let state = (
+            Arc::clone(&self.0),
+            Caller::of(&request)?.user,
+            request.into_inner(),
+        );
+        let responses = stream::try_unfold(state, |(node, user, mut requests)| async move {
+            let request = tokio::select! {
+                biased;
+                request = requests.message() => request?,
+                () = node.reached(Phase::Closing) => return Err(ShuttingDown.into()),
+            };
+            let Some(request) = request.map(within_bounds).transpose()? else {
+                return Ok(None);
+            };
+            let response = publish_batch(&node, &user, &request).await?;
+            Ok(Some((response, (node, user, requests))))
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn subscribe(&self, request: Request<Bounded<SubscribeRequest>>) -> Reply<Responses> {
+        let caller = Caller::of(&request)?;
+        let request = within_bounds(request.into_inner())?;
+        if request.channels.is_empty() && request.patterns.is_empty() {
+            return Err(Status::invalid_argument(
+                "name at least one channel or pattern",
+            ));
+        }
+        let only_change = ListenRequest {
+            subscribe_channels: request.channels,
+            subscribe_patterns: request.patterns,
+            max_response_bytes: request.max_response_bytes,
+            ..Default::default()
+        };
+        subscription::open(&self.0, caller, stream::iter([Ok(only_change)])).map(Response::new)
+    }
+
+    async fn listen(
+        &self,
+        request: Request<Streaming<Bounded<ListenRequest>>>,
+    ) -> Reply<Responses> {
+        let caller = Caller::of(&request)?;
+        let changes = request.into_inner().map(|change| within_bounds(change?));
+        subscription::open(&self.0, caller, changes).map(Response::new)
+    }
+
+    async fn channels(&self, request: Request<ChannelsRequest>) -> Reply<ChannelsResponse> {
+        let Caller { user, .. } = Caller::of(&request)?;
+        let pattern = request.get_ref().pattern.as_deref();
+        let channels = self
+            .0
+            .channels_for(&user, Namespace::Channel, pattern)
+            .await
+            .map_err(refusal)?;
+        Ok(Response::new(ChannelsResponse { channels }))
+    }
+
+    async fn num_sub(&self, request: Request<Bounded<NumSubRequest>>) -> Reply<NumSubResponse> {
+        let Caller { user, .. } = Caller::of(&request)?;
+        let NumSubRequest { channels } = within_bounds(request.into_inner())?;
+        access::subscribe(&user, Namespace::Channel, &channels)?;
+        let subscribers = self
+            .0
+            .counts_everywhere(Namespace::Channel, &channels)
+            .await
+            .map_err(refusal)?;
+        Ok(Response::new(NumSubResponse { subscribers }))
+    }
+}
+
+async fn publish_batch(
+    node: &Node,
+    user: &User,
+    request: &PublishStreamRequest,
+) -> Result<PublishStreamResponse, Status> {
+    let mut messages = Vec::with_capacity(request.messages.len());
+    let mut refusals = Vec::new();
+    for (index, Publication { channel, payload }) in (0..).zip(&request.messages) {
+        let message = Message {
+            shard: false,
+            channel,
+            payload,
+        };
+        match check(node, user, &message) {
+            Ok(()) => messages.push(message),
+            Err(status) if request.skip_refused => {
+                refusals.push(Refusal {
+                    index,
+                    code: status.code().into(),
+                    reason: status.message().to_owned(),
+                });
+            }
+            Err(status) => return Err(status),
+        }
+    }
+    let mut receivers = Vec::with_capacity(request.messages.len());
+    let mut refused = refusals.as_slice();
+    let counted = |count| {
+        while let [next, rest @ ..] = refused
+            && next.index as usize == receivers.len()
+        {
+            refused = rest;
+            receivers.push(0);
+        }
+        receivers.push(count);
+    };
+    node.publish(&messages, when(node, request.ack)?, counted)
+        .await?;
+    receivers.resize(request.messages.len(), 0);
+    Ok(PublishStreamResponse {
+        receivers,
+        refusals,
+    })
+}
+
+#[inline]
+fn check(node: &Node, user: &User, message: &Message<'_>) -> Result<(), Status> {
+    node.broker
+        .limits()
+        .check_message(message.channel, message.payload)
+        .map_err(refusal)?;
+    Ok(access::publish(user, message.channel)?)
+}
+
+fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {
+    match Ack::try_from(ack) {
+        Ok(Ack::Unspecified) => Ok(node.settings.publish_ack),
+        Ok(Ack::Local) => Ok(PublishAck::Local),
+        Ok(Ack::Cluster) => Ok(PublishAck::Cluster),
+        Err(_) => Err(Status::invalid_argument(format!("unknown ack {ack}"))),
+    }
+}
+
+fn within_bounds<T>(request: Bounded<T>) -> Result<T, Status> {
+    request.into_inner().ok_or_else(|| {
+        Status::invalid_argument(format!("a request may have {MAX_ELEMENTS} elements"))
+    })
+}

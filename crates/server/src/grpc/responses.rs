@@ -1,0 +1,177 @@
+//! Cuts a subscription's outbox into responses.
+//!
+//! The outbox holds encoded fields of `SubscribeResponse`, end to end. A stretch of `messages`
+//! fields is a response as it stands; a confirmation or a notice is sent alone.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+
+use belfry_broker::{CloseReason, Outbox};
+use belfry_proto::encoded::Encoded;
+use belfry_proto::v1::{Notice, NoticeKind, SubscribeResponse};
+use bytes::Bytes;
+use futures_util::Stream;
+use prost::Message;
+use tonic::Status;
+
+/// What gRPC clients accept unless told otherwise.
+const USUAL_RESPONSE_BYTES: usize = 4 * 1024 * 1024;
+/// Room for any notice.
+pub(super) const MIN_RESPONSE_BYTES: usize = 16 * 1024;
+/// Larger batches save nothing, and each stream's encoder keeps a buffer of this size.
+const BATCH_BYTES: usize = 256 * 1024;
+/// The first byte of a `messages` field.
+const MESSAGE_KEY: u8 = 0x0a;
+
+/// What the task that holds the subscriptions tells the stream.
+pub(super) struct Control {
+    pub max_response_bytes: AtomicUsize,
+    pub failure: OnceLock<Status>,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        Self {
+            max_response_bytes: USUAL_RESPONSE_BYTES.into(),
+            failure: OnceLock::new(),
+        }
+    }
+}
+
+pub(super) struct Responses {
+    outbox: Arc<Outbox>,
+    control: Arc<Control>,
+    /// Taken from the outbox. No field spans two pieces.
+    pieces: VecDeque<Bytes>,
+}
+
+impl Responses {
+    pub(super) fn new(outbox: Arc<Outbox>, control: Arc<Control>) -> Self {
+        Self {
+            outbox,
+            control,
+            pieces: VecDeque::new(),
+        }
+    }
+
+    fn next_response(&mut self) -> Encoded {
+        let limit = self.control.max_response_bytes.load(Relaxed);
+        let mut room = limit.min(BATCH_BYTES);
+        let mut response = Vec::new();
+        while let Some(length @ 1..) = self
+            .pieces
+            .front()
+            .map(|piece| leading_messages(piece, room))
+        {
+            room -= length;
+            response.extend(self.cut(length));
+        }
+        if response.is_empty() {
+            let length = self.pieces.front().map_or(0, |piece| field_length(piece));
+            response.extend(self.cut(length).map(|field| {
+                if length > limit {
+                    too_large(field, limit)
+                } else {
+                    field
+                }
+            }));
+        }
+        Encoded(response)
+    }
+
+    fn cut(&mut self, length: usize) -> Option<Bytes> {
+        self.outbox.written(length);
+        self.pieces
+            .pop_front_if(|piece| piece.len() <= length)
+            .or_else(|| Some(self.pieces.front_mut()?.split_to(length)))
+    }
+
+    fn ending(&self, reason: CloseReason) -> Status {
+        match (self.control.failure.get(), reason) {
+            (Some(failure), _) => failure.clone(),
+            (None, CloseReason::Backlog | CloseReason::TotalBacklog) => {
+                Status::resource_exhausted(reason.to_string())
+            }
+            (None, _) => Status::unavailable(reason.to_string()),
+        }
+    }
+}
+
+impl Stream for Responses {
+    type Item = Result<Encoded, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.pieces.is_empty() {
+            match ready!(self.outbox.poll_take(context)) {
+                Ok(taken) => self.pieces = taken.into_pieces().collect(),
+                Err(reason) => return Poll::Ready(Some(Err(self.ending(reason)))),
+            }
+        }
+        Poll::Ready(Some(Ok(self.next_response())))
+    }
+}
+
+impl Drop for Responses {
+    fn drop(&mut self) {
+        self.outbox.close(CloseReason::Ended);
+    }
+}
+
+/// The length of the `messages` fields at the start of `piece` that fit in `room`.
+fn leading_messages(piece: &[u8], room: usize) -> usize {
+    let mut length = 0;
+    while piece.get(length) == Some(&MESSAGE_KEY) {
+        let next = length + field_length(&piece[length..]);
+        if next > room {
+            break;
+        }
+        length = next;
+    }
+    length
+}
+
+/// The length of the field at the start of `piece`: a key byte, a length, and that many bytes.
+#[inline]
+fn field_length(piece: &[u8]) -> usize {
+    let mut rest = &piece[1..];
+    let declared = prost::encoding::decode_varint(&mut rest);
+    declared.map_or(piece.len(), |declared| {
+        piece.len() - rest.len() + declared as usize
+    })
+}
+
+fn too_large(field: Bytes, limit: usize) -> Bytes {
+    let message = SubscribeResponse::decode(field)
+        .ok()
+        .and_then(|mut response| response.messages.pop())
+        .unwrap_or_default();
+    let notice = Notice {
+        kind: NoticeKind::MessageTooLarge.into(),
+        detail: format!("skipped a message that does not fit in max_response_bytes ({limit})"),
+        channel: message
+            .channel
+            .slice(..message.channel.len().min(limit / 2)),
+        size: message.payload.len() as u64,
+    };
+    encode_notice(notice).into()
+}
+
+fn encode_notice(notice: Notice) -> Vec<u8> {
+    SubscribeResponse {
+        notice: Some(notice),
+        ..Default::default()
+    }
+    .encode_to_vec()
+}
+
+/// A notice as it goes into an outbox.
+pub(crate) fn notice(kind: NoticeKind, detail: impl Into<String>) -> Vec<u8> {
+    encode_notice(Notice {
+        kind: kind.into(),
+        detail: detail.into(),
+        ..Default::default()
+    })
+}

@@ -1,0 +1,119 @@
+//! The bound on all clients' unfinished input. When it is passed, those who hold most lose theirs,
+//! so that hoarders cannot lock out ordinary clients.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+type Evict = Box<dyn FnOnce() + Send>;
+
+pub(crate) struct InputBudget {
+    limit: usize,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    total: usize,
+    last_id: u64,
+    holders: HashMap<u64, (usize, Evict)>,
+}
+
+impl InputBudget {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            ledger: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.ledger.lock().total
+    }
+
+    /// Opens an account. `evict` must make its holder drop the input.
+    pub(crate) fn hold(self: &Arc<Self>, evict: impl FnOnce() + Send + 'static) -> Holding {
+        let mut ledger = self.ledger.lock();
+        ledger.last_id += 1;
+        let id = ledger.last_id;
+        ledger.holders.insert(id, (0, Box::new(evict)));
+        Holding {
+            budget: Arc::clone(self),
+            id,
+        }
+    }
+}
+
+impl Ledger {
+    fn close(&mut self, id: u64) -> Option<Evict> {
+        let (bytes, evict) = self.holders.remove(&id)?;
+        self.total -= bytes;
+        Some(evict)
+    }
+
+    fn close_largest(&mut self, target: usize) -> Vec<Evict> {
+        let mut holders: Vec<_> = self
+            .holders
+            .iter()
+            .map(|(id, (bytes, _))| (Reverse(*bytes), *id))
+            .collect();
+        holders.sort_unstable();
+        holders
+            .into_iter()
+            .map_while(|(_, id)| (self.total > target).then(|| self.close(id))?)
+            .collect()
+    }
+}
+
+pub(crate) struct Holding {
+    budget: Arc<InputBudget>,
+    id: u64,
+}
+
+impl Holding {
+    pub(crate) fn set(&self, bytes: usize) {
+        let mut ledger = self.budget.ledger.lock();
+        let Some((held, _)) = ledger.holders.get_mut(&self.id) else {
+            return;
+        };
+        let before = std::mem::replace(held, bytes);
+        ledger.total = ledger.total - before + bytes;
+        if ledger.total > self.budget.limit {
+            // Some headroom, so that the next read does not have to sort again.
+            let evictions = ledger.close_largest(self.budget.limit / 8 * 7);
+            drop(ledger);
+            evictions.into_iter().for_each(|evict| evict());
+        }
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        // Dropped outside the lock.
+        let _evict = self.budget.ledger.lock().close(self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_holder_goes_whoever_passes_the_limit() {
+        let budget = InputBudget::new(100);
+        let evicted = Arc::new(Mutex::new(Vec::new()));
+        let [large, small] = ["large", "small"].map(|name| {
+            let evicted = Arc::clone(&evicted);
+            budget.hold(move || evicted.lock().push(name))
+        });
+        large.set(90);
+        small.set(10);
+        assert_eq!((budget.used(), evicted.lock().len()), (100, 0));
+        small.set(11);
+        assert_eq!((budget.used(), evicted.lock().clone()), (11, vec!["large"]));
+        drop((large, small));
+        assert_eq!(budget.used(), 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! What every front-end shares.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use belfry_broker::{Broker, Limits};
+use belfry_bus::Bus;
+use belfry_config::{Policy, Settings};
+use belfry_net::PeerDialer;
+use tokio::sync::watch;
+
+use crate::admission::Admission;
+use crate::input::InputBudget;
+use crate::peers::{self, Queries};
+use crate::publish::Intake;
+use crate::resp::Clients;
+use crate::{Addresses, StartError};
+
+/// A request with this many names takes milliseconds.
+pub(crate) const MANY_NAMES: usize = 2_000;
+
+/// A node goes through these in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    /// Serving, but still waiting for links to its peers.
+    Starting,
+    Ready,
+    /// Publishes are refused, and those accepted are on their way to the peers.
+    Draining,
+    /// Connections are being flushed and closed.
+    Closing,
+}
+
+pub(crate) struct Node {
+    pub settings: Settings,
+    pub addresses: Addresses,
+    pub policy: Policy,
+    pub broker: Arc<Broker>,
+    pub bus: Bus,
+    pub queries: Queries,
+    pub intake: Intake,
+    pub admission: Admission,
+    pub input: Arc<InputBudget>,
+    pub clients: Clients,
+    pub phase: watch::Sender<Phase>,
+    pub started_at: Instant,
+    /// Names this boot to Redis clients.
+    pub run_id: String,
+}
+
+impl Node {
+    pub(crate) fn new(settings: Settings, addresses: Addresses) -> Result<Arc<Self>, StartError> {
+        let broker = Broker::new(Limits {
+            name: settings.max_name,
+            pattern: settings.max_pattern,
+            payload: settings.max_payload,
+            subscriptions: settings.max_subscriptions,
+            backlog: settings.max_backlog,
+            total_backlog: settings.max_total_backlog,
+            min_read_rate: settings.min_read_rate,
+        });
+        let dialer = PeerDialer::new(&settings, &settings.advertised(addresses.peer))?;
+        let bus = peers::start_bus(
+            &settings,
+            fastrand::u64(..),
+            dialer.clone(),
+            Arc::clone(&broker),
+        );
+        bus.set_peers(&settings.peers);
+        Ok(Arc::new(Self {
+            addresses,
+            policy: Policy::new(&settings),
+            broker,
+            bus,
+            queries: Queries::new(dialer),
+            intake: Intake::default(),
+            admission: Admission::new(settings.max_connections)
+                .map_err(StartError::DescriptorLimit)?,
+            input: InputBudget::new(settings.max_total_input),
+            clients: Clients::default(),
+            phase: watch::Sender::new(Phase::Starting),
+            started_at: Instant::now(),
+            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            settings,
+        }))
+    }
+
+    /// Moves on to `phase`, unless the node is already past it.
+    pub(crate) fn enter(&self, phase: Phase) {
+        self.phase
+            .send_modify(|current| *current = phase.max(*current));
+    }
+
+    pub(crate) async fn reached(&self, phase: Phase) {
+        // The sender is ours, so this cannot fail.
+        let _ = self
+            .phase
+            .subscribe()
+            .wait_for(|current| *current >= phase)
+            .await;
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        *self.phase.borrow() == Phase::Ready
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        *self.phase.borrow() >= Phase::Draining
+    }
+}

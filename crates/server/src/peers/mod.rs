@@ -1,0 +1,69 @@
+//! The peer port: bus links, and calls from other nodes.
+
+mod answers;
+mod inbox;
+mod queries;
+
+use std::io;
+use std::sync::Arc;
+
+use belfry_broker::Broker;
+use belfry_bus::{Bus, Config, Connector};
+use belfry_config::Settings;
+use belfry_net::{Incoming, PeerDialer, Purpose, Stream};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+
+pub(crate) use queries::Queries;
+
+use crate::grpc;
+use crate::node::Node;
+
+struct BusDialer(PeerDialer);
+
+impl Connector for BusDialer {
+    type Stream = Stream;
+
+    async fn connect(&self, address: &str) -> io::Result<Stream> {
+        self.0.connect(address, Purpose::Bus).await
+    }
+}
+
+pub(crate) fn start_bus(
+    settings: &Settings,
+    node_id: u64,
+    dialer: PeerDialer,
+    broker: Arc<Broker>,
+) -> Bus {
+    let config = Config {
+        ring_bytes: settings.replay_bytes,
+        ring_age: settings.replay_age,
+        max_message_bytes: settings.max_payload,
+        ..Config::new(node_id)
+    };
+    Bus::start(config, BusDialer(dialer), inbox::Inbox(broker))
+}
+
+pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {
+    let routes = Routes::new(answers::service(Arc::clone(&node.broker))).prepare();
+    let mut connections = JoinSet::new();
+    loop {
+        let ((purpose, stream), _) = incoming.accept().await;
+        while connections.try_join_next().is_some() {}
+        match purpose {
+            Purpose::Bus => {
+                let bus = node.bus.clone();
+                connections.spawn(async move { bus.accept(stream).await })
+            }
+            Purpose::Rpc => {
+                let calls = grpc::http2(&node).serve_connection(
+                    TokioIo::new(stream),
+                    TowerToHyperService::new(routes.clone()),
+                );
+                connections.spawn(async move { calls.await.unwrap_or_default() })
+            }
+        };
+    }
+}

@@ -1,0 +1,181 @@
+//! Cluster-wide answers about subscribers: this node's own, plus those of every live peer.
+
+use std::time::Duration;
+
+use belfry_broker::{Namespace, Refused, run_long};
+use belfry_config::User;
+use belfry_net::PeerDialer;
+use belfry_proto::peer::query_client::QueryClient;
+use belfry_proto::peer::{self, CountsRequest, NamesRequest};
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::answers::{local_counts, local_names};
+use crate::node::{MANY_NAMES, Node};
+
+/// A peer that does not start to answer in this time is taken to be down.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// For each page of a list, of which the first may take a walk over millions of names.
+const PAGE_PATIENCE: Duration = Duration::from_secs(5);
+
+type Client = QueryClient<Channel>;
+
+/// Connections to peers, opened at the first question.
+pub(crate) struct Queries {
+    dialer: PeerDialer,
+    clients: Mutex<HashMap<String, Client>>,
+}
+
+impl Queries {
+    pub(crate) fn new(dialer: PeerDialer) -> Self {
+        Self {
+            dialer,
+            clients: Mutex::default(),
+        }
+    }
+
+    /// Asks all of `peers` at once. Those that do not answer are left out.
+    async fn ask<T, Answer>(
+        &self,
+        peers: Vec<String>,
+        question: impl Fn(Client) -> Answer,
+    ) -> Vec<T>
+    where
+        Answer: Future<Output = Result<T, Status>>,
+    {
+        self.clients
+            .lock()
+            .retain(|address, _| peers.contains(address));
+        let question = &question;
+        let ask_one = |address: String| async move {
+            let connect =
+                || Client::new(self.dialer.channel(&address)).max_decoding_message_size(usize::MAX);
+            let client = self
+                .clients
+                .lock()
+                .entry(address.clone())
+                .or_insert_with(connect)
+                .clone();
+            let answer = match question(client.clone()).await {
+                // The connection may have been to an earlier boot of the peer, or have been reset.
+                Err(status) if status.code() != tonic::Code::DeadlineExceeded => {
+                    question(client).await
+                }
+                answer => answer,
+            };
+            answer
+                .inspect_err(
+                    |status| tracing::debug!(peer = address, %status, "no answer to a query"),
+                )
+                .ok()
+        };
+        join_all(peers.into_iter().map(ask_one))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}
+
+impl Node {
+    /// The channels with a subscriber that `user` may know of.
+    pub(crate) async fn channels_for(
+        &self,
+        user: &User,
+        namespace: Namespace,
+        pattern: Option<&[u8]>,
+    ) -> Result<Vec<Bytes>, Refused> {
+        let names = self.names_everywhere(namespace, pattern).await?;
+        Ok(run_long(names.len() > MANY_NAMES, || {
+            names
+                .into_iter()
+                .filter(|name| user.may_subscribe(name))
+                .collect()
+        }))
+    }
+
+    pub(crate) async fn names_everywhere(
+        &self,
+        namespace: Namespace,
+        pattern: Option<&[u8]>,
+    ) -> Result<HashSet<Bytes>, Refused> {
+        let local = local_names(&self.broker, namespace, pattern)?;
+        let request = &NamesRequest {
+            namespace: on_the_wire(namespace),
+            pattern: pattern.map(Bytes::copy_from_slice),
+        };
+        let question = |mut client: Client| async move {
+            let mut pages = within(PATIENCE, client.names(request.clone()))
+                .await?
+                .into_inner();
+            let mut names = Vec::new();
+            while let Some(page) = within(PAGE_PATIENCE, pages.message()).await? {
+                names.extend(page.names);
+            }
+            Ok(names)
+        };
+        let mut lists = self.queries.ask(self.bus.live_peers(), question).await;
+        lists.push(local);
+        Ok(run_long(
+            lists.iter().any(|list| list.len() > MANY_NAMES),
+            || lists.into_iter().flatten().collect(),
+        ))
+    }
+
+    pub(crate) async fn counts_everywhere(
+        &self,
+        namespace: Namespace,
+        channels: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<u64>, Refused> {
+        let (names, mut counts) = run_long(channels.len() > MANY_NAMES, || {
+            let checked = |name: &[u8]| {
+                self.broker
+                    .limits()
+                    .check_channel(name)
+                    .map(|()| Bytes::copy_from_slice(name))
+            };
+            let names = channels
+                .iter()
+                .map(|name| checked(name.as_ref()))
+                .collect::<Result<Vec<_>, _>>()?;
+            let counts = local_counts(&self.broker, namespace, &names);
+            Ok::<_, Refused>((names, counts))
+        })?;
+        let request = &CountsRequest {
+            namespace: on_the_wire(namespace),
+            names,
+        };
+        let question = |mut client: Client| async move {
+            within(PATIENCE, client.counts(request.clone())).await
+        };
+        for answer in self.queries.ask(self.bus.live_peers(), question).await {
+            counts
+                .iter_mut()
+                .zip(answer.into_inner().counts)
+                .for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        }
+        Ok(counts)
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    tokio::time::timeout(limit, call)
+        .await
+        .map_err(|_| Status::deadline_exceeded("the peer is silent"))?
+}
+
+fn on_the_wire(namespace: Namespace) -> i32 {
+    let namespace = match namespace {
+        Namespace::Channel => peer::Namespace::Channel,
+        Namespace::Pattern => peer::Namespace::Pattern,
+        Namespace::Shard => peer::Namespace::Shard,
+    };
+    namespace.into()
+}

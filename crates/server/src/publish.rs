@@ -1,0 +1,94 @@
+//! The one way in for publishes, whichever front-end they came through.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use belfry_broker::{Message, Origin, Pressure};
+use belfry_bus::Sent;
+use belfry_config::PublishAck;
+use parking_lot::RwLock;
+
+use crate::node::Node;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the node is shutting down")]
+pub(crate) struct ShuttingDown;
+
+/// The gate that publishes pass, and their count.
+#[derive(Default)]
+pub(crate) struct Intake {
+    is_closed: RwLock<bool>,
+    pub messages: AtomicU64,
+    /// Payload bytes.
+    pub bytes: AtomicU64,
+}
+
+impl Intake {
+    /// Once this returns, each publish is either wholly queued or refused.
+    pub(crate) fn close(&self) {
+        *self.is_closed.write() = true;
+    }
+}
+
+impl Node {
+    /// Sends checked messages to every peer and to this node's subscribers, and calls `counted` with
+    /// each one's receivers. Returns when the publisher may go on.
+    pub(crate) async fn publish(
+        &self,
+        messages: &[Message<'_>],
+        ack: PublishAck,
+        mut counted: impl FnMut(u64),
+    ) -> Result<(), ShuttingDown> {
+        let mut local = Vec::new();
+        let (sent, pressure) = match ack {
+            PublishAck::Local => self.queue(messages, false, &mut counted)?,
+            PublishAck::Cluster => self.queue(messages, true, |count| local.push(count))?,
+        };
+        if let Some(remote) = sent.counts {
+            local
+                .into_iter()
+                .zip(remote.await)
+                .for_each(|(here, elsewhere)| counted(here + elsewhere));
+        }
+        if sent.congested || !pressure.is_none() {
+            // Boxed, since timers are large and most publishes need none.
+            Box::pin(async { tokio::join!(pressure.relieve(), self.bus.relieve()) }).await;
+        }
+        Ok(())
+    }
+
+    fn queue(
+        &self,
+        messages: &[Message<'_>],
+        want_counts: bool,
+        counted: impl FnMut(u64),
+    ) -> Result<(Sent, Pressure), ShuttingDown> {
+        let is_closed = self.intake.is_closed.read();
+        if *is_closed {
+            return Err(ShuttingDown);
+        }
+        let for_peers = messages.iter().map(
+            |&Message {
+                 shard,
+                 channel,
+                 payload,
+             }| belfry_bus::Message {
+                shard,
+                channel,
+                payload,
+            },
+        );
+        let sent = self.bus.send(for_peers, want_counts);
+        let pressure = self.broker.publish(messages, Origin::default(), counted);
+        self.intake
+            .messages
+            .fetch_add(messages.len() as u64, Relaxed);
+        self.intake.bytes.fetch_add(
+            messages
+                .iter()
+                .map(|message| message.payload.len() as u64)
+                .sum(),
+            Relaxed,
+        );
+        Ok((sent, pressure))
+    }
+}

@@ -1,0 +1,78 @@
+//! The RESP connections of this node, as `CLIENT LIST` and `CLIENT KILL` see them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use belfry_broker::Outbox;
+use belfry_config::User;
+use dashmap::DashMap;
+use parking_lot::{Mutex, MutexGuard};
+
+pub(super) struct Client {
+    pub outbox: Arc<Outbox>,
+    pub connected_at: Instant,
+    details: Mutex<Details>,
+}
+
+pub(super) struct Details {
+    /// Absent until the client sets one.
+    pub labels: Option<Box<Labels>>,
+    pub user: Option<Arc<User>>,
+    pub db: u8,
+    /// Commands waiting for `EXEC`.
+    pub queued: Option<u32>,
+    pub last_command: &'static str,
+    pub active_at: Instant,
+}
+
+#[derive(Default, Clone)]
+pub(super) struct Labels {
+    pub name: Box<str>,
+    pub library: Box<str>,
+    pub library_version: Box<str>,
+}
+
+impl Client {
+    pub(super) fn details(&self) -> MutexGuard<'_, Details> {
+        self.details.lock()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Clients(DashMap<u64, Arc<Client>, foldhash::fast::RandomState>);
+
+impl Clients {
+    pub(super) fn register(&self, outbox: Arc<Outbox>) -> Arc<Client> {
+        let now = Instant::now();
+        let details = Details {
+            labels: None,
+            user: None,
+            db: 0,
+            queued: None,
+            last_command: "",
+            active_at: now,
+        };
+        let client = Arc::new(Client {
+            outbox,
+            connected_at: now,
+            details: Mutex::new(details),
+        });
+        self.0.insert(client.outbox.id(), Arc::clone(&client));
+        client
+    }
+
+    pub(super) fn remove(&self, client: &Client) {
+        self.0.remove(&client.outbox.id());
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Oldest first.
+    pub(super) fn all(&self) -> Vec<Arc<Client>> {
+        let mut clients: Vec<_> = self.0.iter().map(|client| Arc::clone(&client)).collect();
+        clients.sort_unstable_by_key(|client| client.outbox.id());
+        clients
+    }
+}

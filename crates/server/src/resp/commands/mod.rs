@@ -1,0 +1,13 @@
+//! The handlers that the command table names.
+
+pub(super) mod client;
+pub(super) mod connection;
+pub(super) mod describe;
+pub(super) mod info;
+pub(super) mod introspect;
+pub(super) mod pubsub;
+pub(super) mod settings;
+
+/// The Redis whose answers belfry gives. Clients read it to learn which commands they may use.
+const REDIS_VERSION: &str = "8.8.0";
+const DATABASES: i64 = 16;

@@ -1,0 +1,150 @@
+//! One client's socket. A single task reads commands and writes the outbox, and holds no buffer
+//! while it is idle.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use belfry_broker::{CloseReason, Outbox, Taken};
+use belfry_net::Stream;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::time::timeout;
+
+use super::session::Session;
+use crate::admission::Seat;
+
+/// The most that one read takes, and so the largest batch.
+const READ_BYTES: usize = 256 * 1024;
+/// After a read this large more is likely waiting, and other connections get their turn first.
+const BUSY_READ_BYTES: usize = 16 * 1024;
+/// A closing connection's input is discarded until it pauses this long.
+const LINGER_PAUSE: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static READ_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
+}
+
+// Not an `async fn`, which would keep a second copy of each argument in every connection's task.
+pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Future<Output = ()> {
+    let mut session = Box::new(Session::new(Arc::clone(seat.node()), address));
+    let outbox = Arc::clone(session.outbox());
+    let stream = Mutex::new(stream);
+    async move {
+        let mut taken = Taken::default();
+        let reason = {
+            let mut reading = pin!(read_commands(&stream, &mut session));
+            // Writing comes first. Replies then go out on the next turn, behind the subscribers that
+            // this one woke, and a session that waits for room sees each write.
+            poll_fn(|context| {
+                if let Poll::Ready(reason) = outbox.poll_closed(context) {
+                    return Poll::Ready(reason);
+                }
+                if poll_write(&mut stream.lock(), &outbox, &mut taken, context).is_ready() {
+                    return Poll::Ready(CloseReason::Ended);
+                }
+                reading.as_mut().poll(context).map(|()| CloseReason::Ended)
+            })
+            .await
+        };
+        drop(session);
+        outbox.close(reason);
+        if !reason.discards() {
+            let patience = seat.node().settings.keepalive;
+            let _ = Box::pin(timeout(
+                patience,
+                finish(stream.into_inner(), &outbox, taken),
+            ))
+            .await;
+        }
+    }
+}
+
+/// Returns when the client has stopped sending, or must.
+async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
+    let mut input = Vec::new();
+    loop {
+        let read = poll_fn(|context| {
+            if session.poll_auth_deadline(context).is_ready() {
+                return Poll::Ready(0);
+            }
+            poll_read(&mut stream.lock(), context, |bytes| {
+                input.extend_from_slice(bytes)
+            })
+        })
+        .await;
+        // Boxed, so that only connections at work pay for the state of a running command.
+        if read == 0 || Box::pin(session.run(&mut input)).await.is_err() {
+            return;
+        }
+        if read >= BUSY_READ_BYTES {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Hands one read's bytes to `take`, and gives their number: 0 once the connection has ended.
+fn poll_read(
+    stream: &mut Stream,
+    context: &mut Context<'_>,
+    take: impl FnOnce(&[u8]),
+) -> Poll<usize> {
+    READ_BUFFER.with_borrow_mut(|buffer| {
+        let mut buffer = ReadBuf::new(buffer);
+        if ready!(Pin::new(stream).poll_read(context, &mut buffer)).is_err() {
+            return Poll::Ready(0);
+        }
+        take(buffer.filled());
+        Poll::Ready(buffer.filled().len())
+    })
+}
+
+/// Writes for as long as there is something to write. Ready once the outbox is closed and empty.
+fn poll_write(
+    stream: &mut Stream,
+    outbox: &Outbox,
+    taken: &mut Taken,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    let mut stream = Pin::new(stream);
+    loop {
+        if taken.is_empty() {
+            ready!(stream.as_mut().poll_flush(context))?;
+            match ready!(outbox.poll_take(context)) {
+                Ok(next) => *taken = next,
+                Err(_) => return Poll::Ready(Ok(())),
+            }
+        }
+        let slices: SmallVec<[_; 16]> = taken.slices().map(IoSlice::new).collect();
+        let written = ready!(match slices.as_slice() {
+            [only] => stream.as_mut().poll_write(context, only),
+            several => stream.as_mut().poll_write_vectored(context, several),
+        })?;
+        drop(slices);
+        if written == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        taken.advance(written);
+        outbox.written(written);
+    }
+}
+
+/// Writes what is left. Closing a socket with unread input resets it, which could cost the client
+/// our last words, so input is read away first.
+async fn finish(mut stream: Stream, outbox: &Outbox, mut taken: Taken) -> io::Result<()> {
+    poll_fn(|context| poll_write(&mut stream, outbox, &mut taken, context)).await?;
+    stream.shutdown().await?;
+    while let Ok(1..) = timeout(
+        LINGER_PAUSE,
+        poll_fn(|context| poll_read(&mut stream, context, |_| ())),
+    )
+    .await
+    {}
+    Ok(())
+}

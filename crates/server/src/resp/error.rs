@@ -1,0 +1,60 @@
+//! Error replies, in Redis's words.
+
+use belfry_broker::Refused;
+use belfry_config::AuthError;
+
+use crate::access::Denied;
+
+/// Redis quotes at most this much of a client's text.
+pub(super) const QUOTED_BYTES: usize = 128;
+
+/// Why a command gave no ordinary reply.
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// An error reply, code first.
+    Reply(Vec<u8>),
+    /// The connection reads no further.
+    Stop,
+}
+
+pub(super) type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    pub(super) fn new(text: impl Into<Vec<u8>>) -> Self {
+        Self::Reply(text.into())
+    }
+
+    /// An error that quotes the client.
+    pub(super) fn quoting(before: &str, quoted: &[u8], after: &str) -> Self {
+        let quoted = &quoted[..quoted.len().min(QUOTED_BYTES)];
+        Self::Reply([before.as_bytes(), b"'", quoted, b"'", after.as_bytes()].concat())
+    }
+
+    pub(super) fn syntax() -> Self {
+        Self::new("ERR syntax error")
+    }
+
+    pub(super) fn arity(command: &str) -> Self {
+        Self::new(format!(
+            "ERR wrong number of arguments for '{command}' command"
+        ))
+    }
+}
+
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Self {
+        Self::new(format!("ERR {refused}"))
+    }
+}
+
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        Self::new(format!("NOPERM {denied}"))
+    }
+}
+
+impl From<AuthError> for Failure {
+    fn from(error: AuthError) -> Self {
+        Self::new(error.to_string())
+    }
+}

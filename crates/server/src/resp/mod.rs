@@ -1,0 +1,40 @@
+//! The Redis-protocol front-end.
+//!
+//! `connection` moves bytes, `session` runs commands from the one `table`, and `commands` has the
+//! handlers.
+
+mod clients;
+mod commands;
+mod connection;
+mod error;
+mod session;
+mod table;
+mod transaction;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_net::{Incoming, Stream};
+use tokio::io::AsyncWriteExt;
+
+pub(crate) use clients::Clients;
+
+use crate::node::Node;
+
+pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
+    loop {
+        let (stream, address) = incoming.accept().await;
+        match node.admit() {
+            Ok(seat) => tokio::spawn(connection::serve(seat, stream, address)),
+            Err(full) => tokio::spawn(refuse(stream, format!("-ERR {full}\r\n"))),
+        };
+    }
+}
+
+async fn refuse(mut stream: Stream, error: String) {
+    let farewell = async {
+        stream.write_all(error.as_bytes()).await?;
+        stream.shutdown().await
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(1), farewell).await;
+}

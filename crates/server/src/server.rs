@@ -1,0 +1,123 @@
+//! Starting and stopping a node.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use belfry_broker::{CloseReason, Format};
+use belfry_config::Settings;
+use belfry_proto::v1::NoticeKind;
+use tokio::task::JoinSet;
+use tokio::time::{timeout, timeout_at};
+
+use crate::listeners::Listeners;
+use crate::node::{Node, Phase};
+use crate::{Addresses, grpc, http, peers, resp};
+
+/// How long readiness waits for peers that do not answer.
+const WAIT_FOR_PEERS: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Settings(#[from] belfry_config::Error),
+    #[error(transparent)]
+    Tls(#[from] belfry_net::TlsError),
+    #[error("cannot listen on {address}: {cause}; choose another address with --{setting}")]
+    Listen {
+        setting: &'static str,
+        address: SocketAddr,
+        cause: io::Error,
+    },
+    #[error("cannot read the limit on open files: {0}")]
+    DescriptorLimit(io::Error),
+}
+
+/// A running node. Stop it with [`shutdown`](Self::shutdown).
+pub struct Server {
+    node: Arc<Node>,
+    client_listeners: JoinSet<()>,
+    /// These run to the very end.
+    _other_tasks: JoinSet<()>,
+}
+
+impl Server {
+    /// Binds the ports and starts serving on the current runtime, without waiting for any peer.
+    pub async fn start(settings: Settings) -> Result<Self, StartError> {
+        settings.validate()?;
+        let listeners = Listeners::bind(&settings)?;
+        let node = Node::new(settings, listeners.addresses)?;
+
+        let (mut client_listeners, mut other_tasks) = (JoinSet::new(), JoinSet::new());
+        client_listeners.spawn(resp::serve(Arc::clone(&node), listeners.resp));
+        client_listeners.spawn(grpc::serve(Arc::clone(&node), listeners.grpc));
+        other_tasks.spawn(http::serve(Arc::clone(&node), listeners.http));
+        other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
+        other_tasks.spawn(become_ready(Arc::clone(&node)));
+
+        let Addresses {
+            resp,
+            grpc,
+            http,
+            peer,
+        } = node.addresses;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %resp, %grpc, %http, %peer, "listening");
+        Ok(Self {
+            node,
+            client_listeners,
+            _other_tasks: other_tasks,
+        })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.node.addresses
+    }
+
+    /// Waits until `/readyz` would answer 200.
+    pub async fn ready(&self) {
+        self.node.reached(Phase::Ready).await;
+    }
+
+    /// Stops taking input, gets all that was acknowledged to the peers and the local subscribers,
+    /// and closes every connection. Returns within `shutdown-timeout`, whatever clients do.
+    pub async fn shutdown(mut self) {
+        let node = &self.node;
+        let started = Instant::now();
+        // A tenth is left for the process to exit in.
+        let tenths = |count| started + node.settings.shutdown_timeout / 10 * count;
+        tracing::info!("shutting down");
+        node.enter(Phase::Draining);
+        self.client_listeners.shutdown().await;
+        node.intake.close();
+        node.bus.shutdown(tenths(6)).await;
+
+        node.enter(Phase::Closing);
+        let draining = grpc::notice(
+            NoticeKind::Draining,
+            "this node is shutting down; subscribe on another",
+        );
+        for outbox in node.broker.outboxes() {
+            if outbox.format() == Format::Grpc {
+                outbox.notify(&draining);
+            }
+            outbox.close(CloseReason::Shutdown);
+        }
+        if timeout_at(tenths(9).into(), node.admission.all_closed())
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                connections = node.admission.open(),
+                "gave up on clients that are not reading"
+            );
+        }
+        tracing::info!("stopped");
+    }
+}
+
+async fn become_ready(node: Arc<Node>) {
+    let all_peers_linked = timeout(WAIT_FOR_PEERS, node.bus.linked()).await.is_ok();
+    node.enter(Phase::Ready);
+    tracing::info!(all_peers_linked, "ready");
+}

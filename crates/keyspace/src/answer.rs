@@ -15,19 +15,25 @@ const FRAMING: usize = 16;
 pub struct Answer {
     pub replies: Replies,
     /// Nobody waits, so data is counted but not copied.
-    pub unheard: bool,
+    pub(crate) unheard: bool,
     returned: usize,
 }
 
 impl Answer {
     /// The most data that one command, or one transaction, may return.
-    pub const MAX: usize = 256 << 20;
+    pub const MAX: usize = 128 << 20;
 
     pub fn new(replies: Replies) -> Self {
         Self {
             replies,
             ..Self::default()
         }
+    }
+
+    /// Empties it, to take the replies of a run that nobody waits for.
+    pub fn discard(&mut self) {
+        self.bytes.clear();
+        (self.unheard, self.returned) = (true, 0);
     }
 
     /// How many bytes of stored data the commands have returned.

@@ -33,7 +33,8 @@ pub struct Change {
 pub enum Changed {
     Set(Value),
     Deleted,
-    Expired,
+    /// With the deadline that passed.
+    Expired(u64),
     Deadline,
     Fields(FieldsChanged, Box<[Field]>),
     Flushed,

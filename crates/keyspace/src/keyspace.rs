@@ -7,7 +7,10 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::watch::Traces;
 use crate::writer::Writer;
-use crate::{Answer, Command, DATABASES, Effects, Entry, Error, NEVER, NotifyFlags, Reader, Table};
+use crate::{
+    Answer, Command, DATABASES, Effects, Entry, Error, KeyPositions, NEVER, NotifyFlags, Reader,
+    Table, View,
+};
 
 /// The settings of the node that took a command. They travel with it, so that nodes whose settings
 /// differ still agree on the outcome.
@@ -114,8 +117,7 @@ impl Keyspace {
         self.size() >= limits.keyspace_bytes
     }
 
-    /// A database's keys, with any that have expired but are yet to be removed.
-    pub fn entries(&self, db: u8) -> &Table<Entry> {
+    pub(crate) fn entries(&self, db: u8) -> &Table<Entry> {
         self.databases[usize::from(db)].entries()
     }
 
@@ -154,53 +156,22 @@ impl Keyspace {
         }
     }
 
-    /// Whether the key, or a field of it, has expired but is yet to be removed.
-    pub fn has_expired(&self, call: Call, key: &[u8]) -> bool {
-        let db = &self.databases[usize::from(call.db)];
-        db.first_deadline() < call.now
-            && (db.entries().get(key)).is_some_and(|entry| entry.first_deadline() < call.now)
-    }
-
     /// Removes what has expired of one key, ahead of its turn.
-    pub fn expire_key(&mut self, call: Call, key: &[u8], effects: &mut Effects) {
-        if self.has_expired(call, key) {
+    pub(crate) fn expire_key(&mut self, call: Call, key: &[u8], effects: &mut Effects) {
+        let db = &self.databases[usize::from(call.db)];
+        if db.first_deadline() < call.now
+            && (db.entries().get(key)).is_some_and(|entry| entry.first_deadline() < call.now)
+        {
             Writer::new(self, call, "", effects).expire(key, usize::MAX);
         }
     }
 
-    pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
-        let flags = self.notify_flags();
-        let misses_heard = flags.any(NotifyFlags::MISS) && flags.any(NotifyFlags::KEY_CHANNELS);
-        Reader {
-            entries: self.entries(call.db),
-            now: call.now,
-            visible,
-            saw_expired: false,
-            misses: misses_heard.then(Vec::new),
+    /// The keys as they are now, to be read while writes go on. It costs a few nanoseconds.
+    pub fn view(&self) -> View {
+        View {
+            header: self.header,
+            databases: self.databases.each_ref().map(|db| db.entries().clone()),
         }
-    }
-
-    /// Answers a command that does not write, changing nothing. Listings show only `visible` keys.
-    ///
-    /// Returns false if the reply should be dropped and the command [applied](Self::apply) instead:
-    /// it met something whose expiry the other nodes have yet to agree on, or owes them a `keymiss`.
-    pub fn read(
-        &self,
-        call: Call,
-        command: &Command,
-        args: Args,
-        visible: &dyn Fn(&[u8]) -> bool,
-        answer: &mut Answer,
-    ) -> bool {
-        let Handler::Read(handler) = command.handler else {
-            return false;
-        };
-        let mut reader = self.reader(call, visible);
-        answer.of(|answer| {
-            check(call, command, args)?;
-            handler(&mut reader, answer, args)
-        });
-        !reader.saw_expired && reader.misses.is_none_or(|misses| misses.is_empty())
     }
 
     /// Runs any command. `visible` affects only the reply.
@@ -214,14 +185,17 @@ impl Keyspace {
         effects: &mut Effects,
     ) {
         answer.of(|answer| {
-            check(call, command, args)?;
+            command.check(args, call.limits)?;
             for key in command.keys(args) {
                 self.expire_key(call, key, effects);
             }
             match command.handler {
                 Handler::Read(_) if answer.is_full() => Err(Error::ReplyTooLarge(Answer::MAX)),
+                Handler::Read(_) if answer.unheard && command.positions == KeyPositions::None => {
+                    Ok(())
+                }
                 Handler::Read(handler) => {
-                    let mut reader = self.reader(call, visible);
+                    let mut reader = Reader::new(self.entries(call.db), self.header, call, visible);
                     let outcome = handler(&mut reader, answer, args);
                     let misses = reader.misses.unwrap_or_default();
                     let mut writer = Writer::new(self, call, command.name, effects);
@@ -239,15 +213,8 @@ impl Keyspace {
     }
 }
 
-fn check(call: Call, command: &Command, args: Args) -> Result {
-    if !command.accepts(args.len()) {
-        return Err(Error::Arity(command.name));
-    }
-    call.limits.check_names(command.keys(args))
-}
-
 impl Limits {
-    pub(crate) fn check_names<'a>(self, mut names: impl Iterator<Item = &'a [u8]>) -> Result {
+    pub fn check_names<'a>(self, mut names: impl Iterator<Item = &'a [u8]>) -> Result {
         match names.any(|name| name.len() > self.name_bytes as usize) {
             true => Err(Error::NameTooLong(self.name_bytes)),
             false => Ok(()),

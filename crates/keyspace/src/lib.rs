@@ -25,7 +25,7 @@ pub use error::Error;
 pub use hash::{Field, Hash};
 pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
 pub use notify::{BadFlag, Notification, NotifyFlags};
-pub use reader::Reader;
+pub use reader::{Reader, View};
 pub use snapshot::Snapshot;
 pub use table::Table;
 pub use text::Text;

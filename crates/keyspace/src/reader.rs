@@ -1,9 +1,54 @@
-//! The keyspace as a read sees it.
+//! The keyspace as reads see it.
 
 use std::borrow::Cow;
 
+use crate::commands::{Args, Handler};
 use crate::error::Result;
-use crate::{Blob, Entry, Hash, Table, Text};
+use crate::keyspace::Header;
+use crate::{Answer, Blob, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, Text};
+
+/// The keyspace at one revision. It shares its data with the keyspace.
+#[derive(Debug)]
+pub struct View {
+    pub(crate) header: Header,
+    pub(crate) databases: [Table<Entry>; DATABASES],
+}
+
+impl View {
+    pub fn revision(&self) -> u64 {
+        self.header.revision
+    }
+
+    /// A database's keys, with any that have expired but are yet to be removed.
+    pub fn entries(&self, db: u8) -> &Table<Entry> {
+        &self.databases[usize::from(db)]
+    }
+
+    pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
+        Reader::new(self.entries(call.db), self.header, call, visible)
+    }
+
+    /// Answers a command that does not write. Listings show only `visible` keys.
+    /// Returns whether the reply [is settled](Reader::is_settled).
+    pub fn read(
+        &self,
+        call: Call,
+        command: &Command,
+        args: Args,
+        visible: &dyn Fn(&[u8]) -> bool,
+        answer: &mut Answer,
+    ) -> bool {
+        let Handler::Read(handler) = command.handler else {
+            return false;
+        };
+        let mut reader = self.reader(call, visible);
+        answer.of(|answer| {
+            command.check(args, call.limits)?;
+            handler(&mut reader, answer, args)
+        });
+        reader.is_settled()
+    }
+}
 
 /// One database at one time. What has expired is hidden, even if it has not yet been removed.
 pub struct Reader<'k> {
@@ -12,12 +57,34 @@ pub struct Reader<'k> {
     /// Which keys a listing may show.
     pub(crate) visible: &'k dyn Fn(&[u8]) -> bool,
     /// The read hid something that has expired.
-    pub(crate) saw_expired: bool,
+    saw_expired: bool,
     /// The keys that were not there, if `keymiss` events are on.
     pub(crate) misses: Option<Vec<Blob>>,
 }
 
 impl<'k> Reader<'k> {
+    pub(crate) fn new(
+        entries: &'k Table<Entry>,
+        Header { flags, .. }: Header,
+        call: Call,
+        visible: &'k dyn Fn(&[u8]) -> bool,
+    ) -> Self {
+        let misses_heard = flags.any(NotifyFlags::MISS) && flags.any(NotifyFlags::KEY_CHANNELS);
+        Self {
+            entries,
+            now: call.now,
+            visible,
+            saw_expired: false,
+            misses: misses_heard.then(Vec::new),
+        }
+    }
+
+    /// False if the read should go through the log instead: it met something whose expiry the
+    /// nodes have yet to agree on, or it owes them a `keymiss`.
+    pub fn is_settled(&self) -> bool {
+        !self.saw_expired && self.misses.as_ref().is_none_or(Vec::is_empty)
+    }
+
     pub fn entry(&mut self, key: &[u8]) -> Option<&'k Entry> {
         let entry = self.entries.get(key);
         self.saw_expired |= entry.is_some_and(|entry| entry.first_deadline() < self.now);

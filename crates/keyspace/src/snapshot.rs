@@ -6,22 +6,21 @@ use std::sync::Arc;
 
 use crate::keyspace::Header;
 use crate::watch::Traces;
-use crate::{Blob, DATABASES, Entry, Field, Hash, Keyspace, NotifyFlags, Table, Value};
+use crate::{Blob, Entry, Field, Hash, Keyspace, NotifyFlags, Value, View};
 
 const FORMAT: u64 = 1;
 
 /// It shares its data with the keyspace, so it is taken at once whatever the size.
 #[derive(Debug)]
 pub struct Snapshot {
-    header: Header,
+    view: View,
     traces: Traces,
-    databases: [Table<Entry>; DATABASES],
 }
 
 impl Snapshot {
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
         let mut out = Output(output);
-        let (header, traces) = (self.header, &self.traces);
+        let (header, traces) = (self.view.header, &self.traces);
         out.numbers(&[FORMAT, header.seed, header.revision])?;
         out.numbers(&[header.flags.0.into(), header.configured_flags.0.into()])?;
         out.numbers(&traces.swapped)?;
@@ -29,7 +28,7 @@ impl Snapshot {
         for &(revision, fingerprint) in &traces.created {
             out.numbers(&[revision, fingerprint])?;
         }
-        for entries in &self.databases {
+        for entries in &self.view.databases {
             out.numbers(&[entries.len() as u64])?;
             entries.iter().try_for_each(|entry| out.entry(entry))?;
         }
@@ -40,9 +39,8 @@ impl Snapshot {
 impl Keyspace {
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
-            header: self.header,
+            view: self.view(),
             traces: self.traces.clone(),
-            databases: self.databases.each_ref().map(|db| db.entries().clone()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use crate::table::keyed_hash;
-use crate::{Blob, Call, DATABASES, Effects, Keyspace};
+use crate::{Blob, Call, DATABASES, Effects, Keyspace, View};
 
 const REMEMBERED_CREATIONS: usize = 1 << 16;
 
@@ -40,13 +40,7 @@ impl Traces {
     }
 }
 
-impl Keyspace {
-    pub(crate) fn fingerprint(&self, db: u8, key: &[u8]) -> u64 {
-        keyed_hash(self.seed().wrapping_add(db.into()), key)
-    }
-
-    /// Begins to watch a key. Call [`expire_key`](Self::expire_key) first, or see to it that
-    /// [`has_expired`](Self::has_expired) is false: its removal would count as a change.
+impl View {
     pub fn watch(&self, db: u8, key: &[u8]) -> Watched {
         Watched {
             db,
@@ -54,6 +48,12 @@ impl Keyspace {
             revision: self.revision(),
             existed: self.entries(db).get(key).is_some(),
         }
+    }
+}
+
+impl Keyspace {
+    pub(crate) fn fingerprint(&self, db: u8, key: &[u8]) -> u64 {
+        keyed_hash(self.seed().wrapping_add(db.into()), key)
     }
 
     /// Whether none of the keys has changed or expired since. In doubt, it has.

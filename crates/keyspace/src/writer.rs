@@ -193,8 +193,9 @@ impl<'k> Writer<'k> {
     /// Returns how many keys or fields went.
     pub fn expire(&mut self, key: &[u8], budget: usize) -> usize {
         let now = self.call.now;
-        if self.entry(key).is_some_and(|entry| entry.deadline < now) {
-            self.remove(key, "expired", Changed::Expired);
+        let deadline = self.entry(key).map_or(NEVER, |entry| entry.deadline);
+        if deadline < now {
+            self.remove(key, "expired", Changed::Expired(deadline));
             self.notify(NotifyFlags::EXPIRED, "expired", key);
             return 1;
         }

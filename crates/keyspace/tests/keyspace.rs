@@ -49,7 +49,8 @@ impl Node {
     fn read(&self, line: &str) -> (Value, bool) {
         let (command, args) = split(line);
         let mut answer = Answer::default();
-        let settled = (self.keyspace).read(self.call, command, &args, &|_| true, &mut answer);
+        let settled =
+            (self.keyspace.view()).read(self.call, command, &args, &|_| true, &mut answer);
         (Value::parse(&answer.bytes).unwrap().unwrap().0, settled)
     }
 
@@ -68,7 +69,7 @@ impl Node {
 
     /// Whether a transaction that watches `k` goes ahead after `lines`.
     fn survives(&mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
-        let watched = [self.keyspace.watch(0, b"k")];
+        let watched = [self.keyspace.view().watch(0, b"k")];
         for line in lines {
             self.run(line.as_ref());
         }
@@ -244,7 +245,7 @@ fn watch_sees_every_kind_of_change() {
     assert!(node.survives(["HDEL k none", "HSETNX k f w", "HPERSIST k FIELDS 1 f"]));
     assert!(!node.survives(["HPEXPIRE k 10 FIELDS 1 f"]));
 
-    let watched = [node.keyspace.watch(0, b"k")];
+    let watched = [node.keyspace.view().watch(0, b"k")];
     node.call.now += 11;
     assert!(!(node.keyspace).unchanged(&watched, node.call, &mut node.effects));
 
@@ -285,8 +286,8 @@ fn names_values_and_replies_are_bounded() {
     node.run("SETRANGE k 1048575 x");
     let mget = format!("MGET{}", " k".repeat(100_000));
     let ((command, args), mut answer) = (split(&mget), Answer::default());
-    answer.unheard = true;
-    (node.keyspace).read(node.call, command, &args, &|_| true, &mut answer);
+    answer.discard();
+    (node.keyspace.view()).read(node.call, command, &args, &|_| true, &mut answer);
     assert!(
         answer
             .bytes

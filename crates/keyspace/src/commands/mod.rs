@@ -12,14 +12,14 @@ mod ttl;
 use std::sync::LazyLock;
 
 use args::Unit::{Millis, Seconds, UnixMillis, UnixSeconds};
-use args::integer;
 pub use args::parse_database;
+use args::{Keyword, integer};
 use belfry_resp::parse_integer;
 use hashes::Parts;
 
 use crate::error::Result;
 use crate::writer::Writer;
-use crate::{Answer, Reader};
+use crate::{Answer, Error, Limits, Reader};
 
 /// A command's name and arguments.
 pub(crate) type Args<'a> = &'a [&'a [u8]];
@@ -56,8 +56,7 @@ pub struct Command {
     /// The number of words with the name; if negative, the least number.
     pub arity: i32,
     pub positions: KeyPositions,
-    /// It writes, and its reply or its effect tells what its keys held.
-    pub also_reads: bool,
+    also_reads: bool,
     /// Its reply may differ from node to node.
     pub unpredictable: bool,
     pub(crate) handler: Handler,
@@ -86,9 +85,18 @@ impl Command {
         matches!(self.handler, Handler::Grow(_))
     }
 
-    pub(crate) fn accepts(&self, words: usize) -> bool {
+    /// Whether its reply or its effect tells what its keys held.
+    pub fn reveals(&self, args: Args) -> bool {
+        let peeks = |word: &&[u8]| matches!(Keyword::new(word).get(), b"GET" | b"IFEQ" | b"IFNE");
+        !self.writes() || self.also_reads || self.name == "set" && args.iter().skip(3).any(peeks)
+    }
+
+    pub(crate) fn check(&self, args: Args, limits: Limits) -> Result {
         let arity = self.arity.unsigned_abs() as usize;
-        words == arity || self.arity < 0 && words > arity
+        if args.len() < arity || self.arity > 0 && args.len() > arity {
+            return Err(Error::Arity(self.name));
+        }
+        limits.check_names(self.keys(args))
     }
 
     pub fn keys<'a>(&self, args: &[&'a [u8]]) -> impl Iterator<Item = &'a [u8]> {

@@ -21,6 +21,13 @@ pub struct PeerStatus {
     pub received: Traffic,
 }
 
+impl PeerStatus {
+    /// In both directions.
+    pub fn is_linked(&self) -> bool {
+        self.sent.linked && self.received.linked
+    }
+}
+
 /// One direction between this node and a peer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {

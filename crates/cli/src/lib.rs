@@ -3,8 +3,10 @@
 mod completions;
 mod connect;
 mod dev;
+mod health;
 mod output;
 mod publish;
+mod secret;
 mod serve;
 mod subscribe;
 mod watch;
@@ -40,6 +42,10 @@ enum Command {
     Watch(watch::Args),
     /// Measure a cluster, or Redis or NATS, checking every message
     Bench(belfry_bench::Args),
+    /// Exit with 0 if a node is ready
+    Health(connect::Connection),
+    /// Write a random secret to each file that does not exist
+    Secret(secret::Args),
     /// Print a script that completes belfry's commands in a shell
     Completions(completions::Args),
 }
@@ -53,6 +59,8 @@ impl Command {
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Bench(args) => Ok(belfry_bench::run(&args, io::stdout())?),
+            Self::Health(connection) => block_on(health::run(connection)),
+            Self::Secret(args) => secret::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -25,7 +25,8 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower::ServiceExt;
 
-pub(crate) use responses::notice;
+pub(crate) use responses::{Responses, fields, is_message, notice};
+pub(crate) use subscription::open as subscribe;
 
 use crate::access::Denied;
 use crate::admission::Seat;

@@ -41,7 +41,7 @@ impl Default for Control {
     }
 }
 
-pub(super) struct Responses {
+pub(crate) struct Responses {
     outbox: Arc<Outbox>,
     control: Arc<Control>,
     /// Taken from the outbox. No field spans two pieces.
@@ -123,7 +123,7 @@ impl Drop for Responses {
 /// The length of the `messages` fields at the start of `piece` that fit in `room`.
 fn leading_messages(piece: &[u8], room: usize) -> usize {
     let mut length = 0;
-    while piece.get(length) == Some(&MESSAGE_KEY) {
+    while is_message(&piece[length..]) {
         let next = length + field_length(&piece[length..]);
         if next > room {
             break;
@@ -131,6 +131,16 @@ fn leading_messages(piece: &[u8], room: usize) -> usize {
         length = next;
     }
     length
+}
+
+#[inline]
+pub(crate) fn is_message(field: &[u8]) -> bool {
+    field.first() == Some(&MESSAGE_KEY)
+}
+
+/// Each message, confirmation or notice in a piece of a response. It decodes as a response itself.
+pub(crate) fn fields(mut piece: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || (!piece.is_empty()).then(|| piece.split_to(field_length(&piece))))
 }
 
 /// The length of the field at the start of `piece`: a key byte, a length, and that many bytes.

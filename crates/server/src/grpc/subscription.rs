@@ -21,7 +21,7 @@ use crate::publish::ShuttingDown;
 ///
 /// A task of its own holds the subscriptions, since nothing polls a stream that its client does
 /// not read, and an evicted one must still let go.
-pub(super) fn open(
+pub(crate) fn open(
     node: &Arc<Node>,
     caller: Caller,
     changes: impl Stream<Item = Result<ListenRequest, Status>> + Send + Unpin + 'static,

@@ -4,20 +4,24 @@ use std::sync::Arc;
 
 use belfry_broker::{Broker, Namespace, Refused};
 use belfry_proto::peer::query_server::{Query, QueryServer};
-use belfry_proto::peer::{self, CountsRequest, CountsResponse, NamesRequest, NamesResponse};
+use belfry_proto::peer::{
+    self, CountsRequest, CountsResponse, NamesRequest, NamesResponse, ReportRequest, ReportResponse,
+};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use crate::grpc::refusal;
+use crate::http::report;
+use crate::node::Node;
 
 const PAGE_NAMES: usize = 1024;
 
-pub(super) struct Answers(Arc<Broker>);
+pub(super) struct Answers(Arc<Node>);
 
 /// Peers are authenticated, and have bounded their requests by their own limits.
-pub(super) fn service(broker: Arc<Broker>) -> QueryServer<Answers> {
-    QueryServer::new(Answers(broker)).max_decoding_message_size(usize::MAX)
+pub(super) fn service(node: Arc<Node>) -> QueryServer<Answers> {
+    QueryServer::new(Answers(node)).max_decoding_message_size(usize::MAX)
 }
 
 pub(super) fn local_names(
@@ -50,7 +54,7 @@ impl Query for Answers {
         &self,
         request: Request<NamesRequest>,
     ) -> Result<Response<Self::NamesStream>, Status> {
-        let (broker, request) = (Arc::clone(&self.0), request.into_inner());
+        let (broker, request) = (Arc::clone(&self.0.broker), request.into_inner());
         let pages = aside(move || {
             let names = local_names(
                 &broker,
@@ -75,7 +79,7 @@ impl Query for Answers {
         &self,
         request: Request<CountsRequest>,
     ) -> Result<Response<CountsResponse>, Status> {
-        let (broker, request) = (Arc::clone(&self.0), request.into_inner());
+        let (broker, request) = (Arc::clone(&self.0.broker), request.into_inner());
         let counts = aside(move || {
             Ok(local_counts(
                 &broker,
@@ -85,6 +89,11 @@ impl Query for Answers {
         })
         .await?;
         Ok(Response::new(CountsResponse { counts }))
+    }
+
+    async fn report(&self, _: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {
+        let node = Arc::clone(&self.0);
+        aside(move || Ok(Response::new(report::of(&node)))).await
     }
 }
 

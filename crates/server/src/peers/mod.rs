@@ -47,7 +47,7 @@ pub(crate) fn start_bus(
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {
-    let routes = Routes::new(answers::service(Arc::clone(&node.broker))).prepare();
+    let routes = Routes::new(answers::service(Arc::clone(&node))).prepare();
     let mut connections = JoinSet::new();
     loop {
         let ((purpose, stream), _) = incoming.accept().await;

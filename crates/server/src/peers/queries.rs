@@ -6,7 +6,7 @@ use belfry_broker::{Namespace, Refused, run_long};
 use belfry_config::User;
 use belfry_net::PeerDialer;
 use belfry_proto::peer::query_client::QueryClient;
-use belfry_proto::peer::{self, CountsRequest, NamesRequest};
+use belfry_proto::peer::{self, CountsRequest, NamesRequest, ReportRequest, ReportResponse};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use futures_util::future::join_all;
@@ -38,12 +38,13 @@ impl Queries {
         }
     }
 
-    /// Asks all of `peers` at once. Those that do not answer are left out.
+    /// Asks all of `peers` at once, and gives each answer with its peer's address. Those that do not
+    /// answer are left out.
     async fn ask<T, Answer>(
         &self,
         peers: Vec<String>,
         question: impl Fn(Client) -> Answer,
-    ) -> Vec<T>
+    ) -> Vec<(String, T)>
     where
         Answer: Future<Output = Result<T, Status>>,
     {
@@ -72,6 +73,7 @@ impl Queries {
                     |status| tracing::debug!(peer = address, %status, "no answer to a query"),
                 )
                 .ok()
+                .map(|answer| (address, answer))
         };
         join_all(peers.into_iter().map(ask_one))
             .await
@@ -118,7 +120,8 @@ impl Node {
             }
             Ok(names)
         };
-        let mut lists = self.queries.ask(self.bus.live_peers(), question).await;
+        let answers = self.queries.ask(self.bus.live_peers(), question).await;
+        let mut lists: Vec<_> = answers.into_iter().map(|(_, names)| names).collect();
         lists.push(local);
         Ok(run_long(
             lists.iter().any(|list| list.len() > MANY_NAMES),
@@ -152,13 +155,21 @@ impl Node {
         let question = |mut client: Client| async move {
             within(PATIENCE, client.counts(request.clone())).await
         };
-        for answer in self.queries.ask(self.bus.live_peers(), question).await {
+        for (_, answer) in self.queries.ask(self.bus.live_peers(), question).await {
             counts
                 .iter_mut()
                 .zip(answer.into_inner().counts)
                 .for_each(|(sum, count)| *sum = sum.saturating_add(count));
         }
         Ok(counts)
+    }
+
+    pub(crate) async fn peer_reports(&self) -> Vec<(String, ReportResponse)> {
+        let question = |mut client: Client| async move {
+            let response = within(PATIENCE, client.report(ReportRequest {})).await?;
+            Ok(response.into_inner())
+        };
+        self.queries.ask(self.bus.live_peers(), question).await
     }
 }
 

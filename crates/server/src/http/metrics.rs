@@ -1,0 +1,200 @@
+//! `/metrics`. Everything is read at scrape time, so publishers pay nothing for it.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use belfry_bus::PeerStatus;
+use http::header::CONTENT_TYPE;
+use nix::time::ClockId;
+use nix::unistd::{SysconfVar, sysconf};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+
+use super::scrape::{Samples, Scrape};
+use crate::node::Node;
+
+pub(super) async fn get(State(node): State<Arc<Node>>) -> impl IntoResponse {
+    let mut scrape = Scrape::default();
+    for add in [clients, limits, bus, process] {
+        add(&mut scrape, &node);
+    }
+    let text = scrape.into_text(Registry::default());
+    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
+}
+
+fn clients(out: &mut Scrape, node: &Node) {
+    let broker = node.broker.stats();
+    out.counter(
+        "belfry_published_messages",
+        "Messages published by this node's clients.",
+    )
+    .is(node.intake.messages.load(Relaxed) as f64);
+    out.counter(
+        "belfry_published_bytes",
+        "Payload bytes published by this node's clients.",
+    )
+    .is(node.intake.bytes.load(Relaxed) as f64);
+    out.counter(
+        "belfry_delivered_messages",
+        "Messages queued for this node's subscribers.",
+    )
+    .is(broker.deliveries as f64);
+    out.counter(
+        "belfry_delivered_bytes",
+        "Encoded bytes queued for this node's subscribers.",
+    )
+    .is(broker.delivered_bytes as f64);
+    out.gauge("belfry_connections", "Open RESP and gRPC connections.")
+        .is(node.admission.open() as f64);
+    out.counter(
+        "belfry_refused_connections",
+        "Connections refused at max-connections.",
+    )
+    .is(node.admission.refused.load(Relaxed) as f64);
+    out.gauge(
+        "belfry_subscribers",
+        "Connections and streams with a subscription.",
+    )
+    .is(broker.subscribers as f64);
+    out.gauge("belfry_subscriptions", "Subscriptions of every kind.")
+        .is(broker.subscriptions as f64);
+    let topics = [
+        ("channel", broker.channels as f64),
+        ("pattern", broker.patterns as f64),
+        ("shard", broker.shard_channels as f64),
+    ];
+    out.gauge("belfry_topics", "Distinct names with a subscriber.")
+        .by("kind", topics);
+    out.gauge("belfry_backlog_bytes", "The memory of all unsent output.")
+        .is(broker.backlog_bytes as f64);
+    out.gauge(
+        "belfry_longest_backlog_bytes",
+        "The most unsent output that one subscriber has.",
+    )
+    .is(broker.longest_backlog as f64);
+    let evictions = broker.evictions.iter();
+    out.counter("belfry_evictions", "Clients that the node has closed.")
+        .by(
+            "reason",
+            evictions.map(|(reason, count)| (reason.label(), *count as f64)),
+        );
+}
+
+fn limits(out: &mut Scrape, node: &Node) {
+    let settings = &node.settings;
+    let limits = [
+        ("max-backlog", settings.max_backlog as f64),
+        ("max-total-backlog", settings.max_total_backlog as f64),
+        ("replay-bytes", settings.replay_bytes as f64),
+        ("max-keyspace", settings.max_keyspace as f64),
+    ];
+    out.gauge("belfry_limit_bytes", "The value of a size setting.")
+        .by("setting", limits);
+}
+
+fn bus(out: &mut Scrape, node: &Node) {
+    let bus = node.bus.status();
+    let per_peer = |metric: Samples, figure: fn(&PeerStatus) -> u64| {
+        let sample = |peer: &PeerStatus| Some((peer.address.clone()?, figure(peer) as f64));
+        metric.by("peer", bus.peers.iter().filter_map(sample));
+    };
+    per_peer(
+        out.gauge("belfry_peer_up", "Whether the peer is linked both ways."),
+        |peer| peer.is_linked().into(),
+    );
+    per_peer(
+        out.gauge(
+            "belfry_peer_lag_bytes",
+            "What the peer has not acknowledged.",
+        ),
+        |peer| peer.lag_bytes,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_sent_messages",
+            "Messages sent, without replays.",
+        ),
+        |peer| peer.sent.messages,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_received_messages",
+            "Messages received, without replays.",
+        ),
+        |peer| peer.received.messages,
+    );
+    per_peer(
+        out.counter("belfry_peer_sent_bytes", "Bytes of message frames sent."),
+        |peer| peer.sent.bytes,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_received_bytes",
+            "Bytes of message frames received.",
+        ),
+        |peer| peer.received.bytes,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_reconnects",
+            "Links to the peer after the first.",
+        ),
+        |peer| peer.sent.reconnects,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_replays",
+            "Links to the peer that began by resending.",
+        ),
+        |peer| peer.sent.replays,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_sent_gaps",
+            "Times that the peer missed messages.",
+        ),
+        |peer| peer.sent.gaps,
+    );
+    per_peer(
+        out.counter(
+            "belfry_peer_received_gaps",
+            "Times that this node missed messages.",
+        ),
+        |peer| peer.received.gaps,
+    );
+    out.gauge("belfry_replay_ring_bytes", "The memory kept for resending.")
+        .is(bus.ring_bytes as f64);
+}
+
+fn process(out: &mut Scrape, node: &Node) {
+    out.gauge("belfry_build_info", "Always 1.")
+        .by("version", [(env!("CARGO_PKG_VERSION"), 1.0)]);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    let started = now
+        .unwrap_or_default()
+        .saturating_sub(node.started_at.elapsed());
+    out.gauge(
+        "process_start_time_seconds",
+        "When the node started, in Unix time.",
+    )
+    .is(started.as_secs() as f64);
+    if let Ok(time) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() {
+        out.counter("process_cpu_seconds", "User and system CPU time.")
+            .is(Duration::from(time).as_secs_f64());
+    }
+    if let Some(bytes) = resident_bytes() {
+        out.gauge("process_resident_memory_bytes", "Resident memory.")
+            .is(bytes);
+    }
+}
+
+/// Only Linux has this file.
+fn resident_bytes() -> Option<f64> {
+    let sizes = fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: f64 = sizes.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * sysconf(SysconfVar::PAGE_SIZE).ok()?? as f64)
+}

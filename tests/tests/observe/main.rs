@@ -1,0 +1,6 @@
+//! What an operator sees of a node: probes, metrics, logs and the status page's data.
+
+mod access;
+mod commands;
+mod metrics;
+mod status;

@@ -1,0 +1,5 @@
+//! Publishing and subscribing across real nodes, through both protocols.
+
+mod delivery;
+mod discovery;
+mod grpc;

@@ -120,8 +120,8 @@ def measure(args: argparse.Namespace) -> int:
 
 def summary(name: str, result: Result) -> str:
     ratio = result.ratio()
-    line = f"{name:24}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
-    line += f" {f'[{result.target()}]' if result.target() else '':7}"
+    line = f"{name:26}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
+    line += f" {f'[{result.target()}]' if result.target() else '':6} "
     line += " | ".join(f"{system} {result.cell(system)}" for system in result.outcomes)
     return "\n".join([line, *(f"    {who}: {why}" for who, why in result.failures().items())])
 

@@ -166,9 +166,11 @@ def key_traffic() -> Iterator[Row]:
 
 
 def sizes() -> Iterator[Row]:
-    for size, window in ("16B", 4096), ("1KiB", 1024), ("16KiB", 128), ("512KiB", 8), ("4MiB", 2):
+    for size, window in ("16B", 4096), ("1KiB", 1024), ("16KiB", 128), ("512KiB", 8):
         job = named("pipe", f"--bytes {size} --window {window}")
         yield Row(f"payload-{size}", f"pipe with payloads of {size}, window {window:,}", job)
+    about = "pipe with payloads of 4MiB, past NATS's limit, window 2"
+    yield Row("payload-4MiB", about, named("pipe", "--bytes 4MiB --window 2"), rivals=RIVALS[:2])
     for count in 100, 10_000, 1_000_000:
         yield Row(f"channels-{count}", f"{count:,} channels on 20 connections", spread(count))
     # Redis tries every pattern on every publish, and would take many seconds over a wide window.

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 
 use crate::args::RunArgs;
-use crate::report::{Latency, Memory, Report};
+use crate::report::{Memory, Report};
 use crate::shape::{Shape, Workload};
 use crate::traffic::Traffic;
 use crate::wire::Target;
@@ -27,7 +28,7 @@ pub fn measure(
         .with_style(style.expect("the template is valid"))
         .with_prefix(name)
         .with_finish(ProgressFinish::AndClear);
-    on_this_thread(conduct(shape, target.clone(), run.clone(), progress))
+    on_this_thread(conduct(shape, target.clone(), run.clone(), progress, None))
 }
 
 fn on_this_thread(
@@ -51,6 +52,7 @@ async fn conduct(
     target: Target,
     run: RunArgs,
     progress: ProgressBar,
+    on_start: Option<oneshot::Sender<()>>,
 ) -> Result<Report, Error> {
     let pids = &run.pid[..];
     progress.set_message("connecting");
@@ -70,17 +72,20 @@ async fn conduct(
     if !run.warmup.is_zero() {
         traffic.flow(run.warmup).await?;
     }
-    let probe = run.probe.then(|| {
-        let (target, run) = (target.clone(), run.clone());
-        spawn_blocking(move || probe_quiet_channel(target, run))
-    });
+    let probe = match run.probe {
+        true => Some(start_probe(target.clone(), run.clone()).await),
+        false => None,
+    };
+    if let Some(on_start) = on_start {
+        let _ = on_start.send(());
+    }
     // Nothing is in flight at either end, so the work measured is that of the messages counted.
     let meter = Meter::start(pids)?;
     let flow = traffic.flow(run.duration).await?;
     let used = meter.stop()?;
     let after = usage::resident_bytes(pids)?;
     let probe_latency_us = match probe {
-        Some(probe) => joined(probe.await)?,
+        Some(probe) => joined(probe.await)?.latency_us,
         None => None,
     };
 
@@ -111,7 +116,7 @@ async fn conduct(
 }
 
 /// Runs on a thread of its own, so that it does not queue behind the flood in the generator.
-fn probe_quiet_channel(target: Target, flood: RunArgs) -> Result<Option<Latency>, Error> {
+async fn start_probe(target: Target, flood: RunArgs) -> JoinHandle<Result<Report, Error>> {
     let run = RunArgs {
         warmup: Duration::ZERO,
         pid: Vec::new(),
@@ -123,8 +128,14 @@ fn probe_quiet_channel(target: Target, flood: RunArgs) -> Result<Option<Latency>
         idle: Duration::ZERO,
         ..flood
     };
-    let quiet = conduct(Workload::Pipe.shape(), target, run, ProgressBar::hidden());
-    Ok(on_this_thread(quiet)?.latency_us)
+    let (on_start, started) = oneshot::channel();
+    let probe = spawn_blocking(move || {
+        let (shape, hidden) = (Workload::Pipe.shape(), ProgressBar::hidden());
+        on_this_thread(conduct(shape, target, run, hidden, Some(on_start)))
+    });
+    // If it fails to start, its result says why.
+    let _ = started.await;
+    probe
 }
 
 struct Meter<'a> {

@@ -22,7 +22,7 @@ use crate::{Builder, Error, MAX_RESPONSE_BYTES};
 const DEFAULT_PORT: u16 = 7379;
 /// How long one address is tried alone before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
-const MAX_FRAME_BYTES: u32 = 256 << 10;
+const MAX_FRAME_BYTES: u32 = 1 << 20;
 
 /// A node that has accepted a publish stream, which shows that it is alive, is not shutting down
 /// and takes the password. Nothing has been sent on the stream yet.

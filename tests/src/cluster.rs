@@ -4,7 +4,7 @@ use std::env;
 use std::fs::File;
 use std::ops::{Deref, DerefMut};
 
-use crate::{Node, Proxy, Settings};
+use crate::{Metrics, Node, Proxy, Settings, eventually};
 
 #[derive(Debug)]
 pub struct ClusterBuilder {
@@ -76,10 +76,14 @@ impl ClusterBuilder {
         cluster
     }
 
-    /// Starts every node and waits for `/readyz` on each.
+    /// Starts every node and waits for `/readyz` on each, and for their links if all are alike.
     pub async fn start(self) -> Cluster {
+        let are_alike = self.nodes.iter().all(|own| *own == Settings::default());
         let cluster = self.build().await;
         cluster.start_stopped().await;
+        if are_alike {
+            cluster.linked().await;
+        }
         cluster
     }
 
@@ -141,6 +145,20 @@ impl Cluster {
 
     pub fn running(&self) -> impl Iterator<Item = &Node> {
         self.iter().filter(|node| node.is_running())
+    }
+
+    /// Waits until the running nodes are linked with each other, which `/readyz` gives up on after
+    /// three seconds. It cannot ask a node that wants a password.
+    pub async fn linked(&self) {
+        let peers = self.running().count() as f64 - 1.0;
+        for node in self.running() {
+            eventually("the nodes to link", async || {
+                let response = node.get("/metrics").await;
+                let links = Metrics(response.body).try_sum_where("belfry_peer_up", &[]);
+                response.status == 401 || links.unwrap_or(0.0) >= peers
+            })
+            .await;
+        }
     }
 
     /// Waits for `/readyz/quorum` on every running node.

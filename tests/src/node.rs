@@ -22,7 +22,7 @@ use crate::{
 const LOG_LINES_ON_FAILURE: usize = 80;
 
 /// What a node is started with. A flag in `args` replaces the harness's own flag of that name.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,

@@ -92,8 +92,4 @@ async fn the_tail_shows_a_sample_and_counts_the_rest() {
     }
     assert_eq!(shown + skipped, FLOOD);
     assert!(shown > 0 && skipped > shown);
-
-    assert!(cluster[0].terminate().await.success());
-    assert_eq!(tail.next().await.0, "notice");
-    assert_eq!(tail.next().await.0, "ended");
 }

@@ -50,6 +50,7 @@ async fn nodes_start_in_any_order() {
     cluster[2].start().await;
     let early = Subscriber::channel(&cluster[2], Api::Resp, "news").await;
     cluster.start_stopped().await;
+    cluster.linked().await;
 
     let late = Subscriber::channel(&cluster[1], Api::Grpc, "news").await;
     let mut publishers = Vec::new();

@@ -110,6 +110,7 @@ async fn publish_counts_receivers_as_its_ack_says() {
         node.args(["--publish-ack", "cluster"]);
     });
     let cluster = cluster.start().await;
+    cluster.linked().await;
     let _subscribers = [
         Subscriber::channel(&cluster[0], Api::Resp, "news").await,
         Subscriber::channel(&cluster[1], Api::Grpc, "news").await,
@@ -254,7 +255,8 @@ async fn a_request_past_a_limit_is_refused_by_the_limits_name() {
             patterns: names(&[pattern]),
             max_response_bytes,
         };
-        assert_names(client.subscribe(request).await.unwrap_err(), limit);
+        let first = async { client.subscribe(request).await?.get_mut().message().await };
+        assert_names(first.await.unwrap_err(), limit);
     }
     assert_eq!(publish(node, "a", "12345678", Ack::Local).await.unwrap(), 0);
 }

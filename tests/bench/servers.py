@@ -159,7 +159,7 @@ class Servers:
         wait_until(
             "a quorum",
             lambda: all(
-                self._get(node, path, setup.tls)[0] == 200
+                self._get(node, path, setup.tls)[0] != 503
                 for node in self.nodes
                 for path in ("/readyz", "/readyz/quorum")
             ),

@@ -3,6 +3,7 @@
 mod input;
 mod pubsub;
 mod responses;
+mod stranger;
 mod subscription;
 
 use std::convert::Infallible;
@@ -126,19 +127,25 @@ pub(crate) fn http2(node: &Node) -> http2::Builder<TokioExecutor> {
 async fn serve_client(seat: Seat, stream: Stream, address: SocketAddr, routes: Routes) {
     let node = seat.node();
     let authenticated = CancellationToken::new();
+    if node.policy.anonymous().is_some() {
+        authenticated.cancel();
+    }
+    let stream = stranger::Rationed::new(stream, authenticated.clone());
     let call = |mut request: http::Request<hyper::body::Incoming>| {
         let header = request.headers().get(http::header::AUTHORIZATION);
         let user = node
             .policy
             .authorize_header(header.map(http::HeaderValue::as_bytes));
         let admitted = match user {
+            // With TLS, a web page can reach this port, but it cannot set this content type.
+            _ if !is_grpc(request.headers()) => Err(not_grpc()),
             Ok(user) => {
                 authenticated.cancel();
                 request.extensions_mut().insert(Caller { user, address });
                 Ok(())
             }
             Err(_) if request.uri().path() == HEALTH_PROBE => Ok(()),
-            Err(refusal) => Err(refusal),
+            Err(refusal) => Err(Status::unauthenticated(refusal.to_string()).into_http()),
         };
         let routed = admitted.map(|()| {
             routes
@@ -148,29 +155,34 @@ async fn serve_client(seat: Seat, stream: Stream, address: SocketAddr, routes: R
         async move {
             match routed {
                 Ok(response) => response.await,
-                Err(refusal) => {
-                    Ok::<_, Infallible>(Status::unauthenticated(refusal.to_string()).into_http())
-                }
+                Err(refusal) => Ok::<_, Infallible>(refusal),
             }
         }
     };
     let mut connection = std::pin::pin!(
         http2(node).serve_connection(TokioIo::new(stream), hyper::service::service_fn(call))
     );
-    let stays_a_stranger = async {
-        let in_time =
-            tokio::time::timeout(node.settings.auth_timeout, authenticated.cancelled()).await;
-        in_time.is_err() && node.policy.anonymous().is_none()
-    };
+    let login = tokio::time::timeout(node.settings.auth_timeout, authenticated.cancelled());
     tokio::select! {
         biased;
         _ = &mut connection => {}
-        true = stays_a_stranger => {}
+        Err(_) = login => {}
         () = node.reached(Phase::Closing) => {
             connection.as_mut().graceful_shutdown();
             let _ = tokio::time::timeout(node.settings.shutdown_timeout, connection).await;
         }
     }
+}
+
+fn is_grpc(headers: &http::HeaderMap) -> bool {
+    let content_type = headers.get(http::header::CONTENT_TYPE);
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+fn not_grpc() -> http::Response<tonic::body::Body> {
+    let mut response = http::Response::default();
+    *response.status_mut() = http::StatusCode::UNSUPPORTED_MEDIA_TYPE;
+    response
 }
 
 pub(crate) fn refusal(refused: Refused) -> Status {

@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::reload::Reloading;
 use crate::socket::{tune, within};
-use crate::tls::{TlsError, TlsPaths};
+use crate::tls::{Terms, TlsError, TlsPaths};
 use crate::{Incoming, Stream};
 
 /// What a client listener speaks.
@@ -19,15 +19,19 @@ use crate::{Incoming, Stream};
 pub enum Protocol {
     Resp,
     Grpc,
+    /// Probes have no client certificate, so here the server must ask [`Stream::is_certified`].
     Http,
 }
 
 impl Protocol {
-    fn alpn(self) -> &'static [&'static [u8]] {
-        match self {
-            Self::Resp => &[],
-            Self::Grpc => &[b"h2"],
-            Self::Http => &[b"http/1.1"],
+    fn terms(self) -> Terms {
+        Terms {
+            alpn: match self {
+                Self::Resp => &[],
+                Self::Grpc => &[b"h2"],
+                Self::Http => &[b"http/1.1"],
+            },
+            admits_uncertified: self == Self::Http,
         }
     }
 }
@@ -47,15 +51,15 @@ impl ClientAcceptor {
             &settings.tls_key,
             &settings.tls_client_ca,
         ];
-        Self::with_tls(settings, TlsPaths::new(paths), protocol.alpn())
+        Self::with_tls(settings, TlsPaths::new(paths), protocol.terms())
     }
 
     pub(crate) fn with_tls(
         settings: &Settings,
         paths: Option<TlsPaths>,
-        alpn: &'static [&'static [u8]],
+        terms: Terms,
     ) -> Result<Self, TlsError> {
-        let tls = paths.map(|paths| Reloading::new(paths, |files| files.server(alpn)));
+        let tls = paths.map(|paths| Reloading::new(paths, move |files| files.server(terms)));
         Ok(Self {
             tls: tls.transpose()?,
             keepalive: settings.keepalive,

@@ -16,7 +16,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::preamble::{self, Preamble, Purpose};
 use crate::reload::Reloading;
 use crate::socket::{tune, within};
-use crate::tls::{TlsError, TlsFiles, TlsPaths};
+use crate::tls::{Terms, TlsError, TlsFiles, TlsPaths};
 use crate::{ClientAcceptor, Incoming, Stream};
 
 /// HTTP/2 windows for both ends of a peer's RPC connection. The connection's is the larger, so
@@ -130,7 +130,7 @@ pub struct PeerAcceptor {
 impl PeerAcceptor {
     pub fn new(settings: &Settings) -> Result<Self, TlsError> {
         Ok(Self {
-            transport: ClientAcceptor::with_tls(settings, tls_paths(settings), &[])?,
+            transport: ClientAcceptor::with_tls(settings, tls_paths(settings), Terms::default())?,
             key: key(settings).into(),
         })
     }

@@ -22,6 +22,11 @@ impl Stream {
         Self::Tls(Box::new(stream.into()))
     }
 
+    /// Whether the other side has shown a valid certificate.
+    pub fn is_certified(&self) -> bool {
+        matches!(self, Self::Tls(tls) if tls.get_ref().1.peer_certificates().is_some())
+    }
+
     /// The socket underneath, for its addresses and options.
     pub fn tcp(&self) -> &TcpStream {
         match self {

@@ -45,6 +45,14 @@ impl TlsPaths {
     }
 }
 
+/// What a listener's handshake offers and demands.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Terms {
+    pub(crate) alpn: &'static [&'static [u8]],
+    /// Lets in clients that show no certificate at all. One that is shown is still checked.
+    pub(crate) admits_uncertified: bool,
+}
+
 #[derive(PartialEq)]
 pub(crate) struct TlsFiles {
     cert: PemFile,
@@ -53,11 +61,16 @@ pub(crate) struct TlsFiles {
 }
 
 impl TlsFiles {
-    pub(crate) fn server(&self, alpn: &[&[u8]]) -> Result<ServerConfig, TlsError> {
+    pub(crate) fn server(&self, terms: Terms) -> Result<ServerConfig, TlsError> {
         let verifier = match &self.ca {
-            Some(ca) => WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider())
-                .build()
-                .map_err(|error| ca.error(error))?,
+            Some(ca) => {
+                let mut verifier =
+                    WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider());
+                if terms.admits_uncertified {
+                    verifier = verifier.allow_unauthenticated();
+                }
+                verifier.build().map_err(|error| ca.error(error))?
+            }
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let mut config = ServerConfig::builder_with_provider(provider())
@@ -66,7 +79,7 @@ impl TlsFiles {
             .with_client_cert_verifier(verifier)
             .with_single_cert(self.cert.certificates()?, self.key.private_key()?)
             .map_err(|error| self.unusable_pair(error))?;
-        config.alpn_protocols = alpn.iter().map(|name| name.to_vec()).collect();
+        config.alpn_protocols = terms.alpn.iter().map(|name| name.to_vec()).collect();
         Ok(config)
     }
 

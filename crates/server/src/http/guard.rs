@@ -22,8 +22,14 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// Whether the connection showed a client certificate. Only the probes may go without one.
+#[derive(Clone, Copy)]
+pub(super) struct Certified(pub bool);
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
+    #[error("this node requires a client certificate")]
+    Uncertified,
     #[error(
         "this node does not go by that host name: use its IP address, or add the name to http-hosts"
     )]
@@ -50,9 +56,13 @@ impl IntoResponse for Refusal {
 /// Lets a request through with its `Arc<User>`.
 pub(super) async fn users_only(
     State(node): State<Arc<Node>>,
+    Extension(Certified(is_certified)): Extension<Certified>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
+    if node.settings.tls_client_ca.is_some() && !is_certified {
+        return Err(Refusal::Uncertified);
+    }
     check_source(&node.settings, &request)?;
     let credentials = header(&request, AUTHORIZATION);
     let user = node.policy.authorize_header(credentials)?;

@@ -42,7 +42,9 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
         {
             oldest.abort();
         }
-        let service = TowerToHyperService::new(Extension(address).layer(router.clone()));
+        let certified = guard::Certified(stream.is_certified());
+        let client = (Extension(address), Extension(certified));
+        let service = TowerToHyperService::new(client.layer(router.clone()));
         let connection = http.serve_connection(TokioIo::new(stream), service);
         connections.push_back(tokio::spawn(connection));
     }

@@ -3,6 +3,7 @@
 import { nodeColour, svg } from "./dom.js";
 
 export const WINDOW_MS = 60_000;
+const NARROWEST_WINDOW_MS = 10_000;
 const AXIS_WIDTH = 46;
 
 function roundUp(value) {
@@ -17,7 +18,9 @@ export function drawRates(target, samples, format) {
   const ceiling = roundUp(Math.max(10, ...samples.map((sample) => upTo(sample, Infinity))));
   const newest = samples.at(-1);
   const right = width - AXIS_WIDTH;
-  const x = (time) => right * Math.max(0, 1 - (newest.time - time) / WINDOW_MS);
+  // The window widens as samples come, so that a new page is not mostly empty.
+  const span = Math.min(WINDOW_MS, Math.max(NARROWEST_WINDOW_MS, newest ? newest.time - samples[0].time : 0));
+  const x = (time) => right * Math.max(0, 1 - (newest.time - time) / span);
   const y = (value) => 8 + (height - 26) * (1 - value / ceiling);
   const outline = (nodes) => samples.map((sample) => `${x(sample.time)},${y(upTo(sample, nodes))}`);
 
@@ -26,7 +29,7 @@ export function drawRates(target, samples, format) {
     svg("text", { x: right + 6, y: y(value) + 3 }, format(value)),
   ]);
   const times = [
-    svg("text", { x: 0, y: height - 3 }, "1 min ago"),
+    svg("text", { x: 0, y: height - 3 }, `${Math.round(span / 1000)} s ago`),
     svg("text", { x: right, y: height - 3, "text-anchor": "end" }, "now"),
   ];
   const bands = (newest?.values ?? []).map((_, node) => {
@@ -61,7 +64,7 @@ export function drawMesh(target, nodes) {
     const labelY = y + (y < 0 ? -25 : 25);
     return svg("g", {},
       ...(node.role === "leader" ? [svg("circle", { cx: x, cy: y, r: 15, class: "halo" })] : []),
-      svg("circle", { cx: x, cy: y, r: 12, fill: node.report ? nodeColour(index) : "gray" }),
+      svg("circle", { cx: x, cy: y, r: 12, fill: node.colour }),
       svg("text", { x, y: labelY, "text-anchor": "middle" }, node.label));
   });
   target.replaceChildren(...halves, ...marks);

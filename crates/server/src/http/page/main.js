@@ -39,10 +39,15 @@ function showGraphs(nodes) {
   }
 }
 
-function nodeRow({ address, label, id, role, report }, index, rates) {
-  const swatch = html("span", { class: "swatch" });
-  swatch.style.background = report ? nodeColour(index) : "gray";
-  const name = html("td", { title: `${address}\n${id ?? ""}` }, swatch, label);
+function swatch({ colour }) {
+  const dot = html("span", { class: "swatch" });
+  dot.style.background = colour;
+  return dot;
+}
+
+function nodeRow(node, rates) {
+  const { address, label, id, role, report } = node;
+  const name = html("td", { title: `${address}\n${id ?? ""}` }, swatch(node), label);
   if (!report) return html("tr", {}, name, html("td", { class: "bad", colspan: 8 }, "unreachable"));
   const linked = report.links.filter((link) => link.up).length;
   const lags = report.links.map((link) => `${link.peer}: ${bytes(link.lag_bytes)} not yet acknowledged`);
@@ -74,7 +79,8 @@ function channelBar({ name, subscribers }, most) {
 
 // The bar fills as the subscriber nears the backlog at which it is closed.
 function slowBar({ address, protocol, backlog_bytes, node }) {
-  const label = html("span", {}, address, html("span", { class: "quiet" }, ` ${protocol} on ${node.label}`));
+  const label = html("span", { title: `on ${node.address}` },
+    swatch(node), address, html("span", { class: "quiet" }, ` ${protocol}`));
   return bar(backlog_bytes / node.report.max_backlog, label, bytes(backlog_bytes));
 }
 
@@ -101,21 +107,24 @@ function showHealth(nodes) {
   update(find("#problems"), failing.map((node) => html("li", {}, `${node.label}: ${node.report.storage_error}`)));
 }
 
-// Kubernetes names are long, and differ in their first part.
-function addLabels(nodes) {
+function addLabelsAndColours(nodes) {
+  // Kubernetes names are long, and differ in their first part.
   const short = nodes.map((node) => node.address.replace(/^([a-z][^.:]*)\..*$/i, "$1"));
   const distinct = new Set(short).size === nodes.length;
-  nodes.forEach((node, index) => { node.label = distinct ? short[index] : node.address; });
+  nodes.forEach((node, index) => {
+    node.label = distinct ? short[index] : node.address;
+    node.colour = node.report ? nodeColour(index) : "gray";
+  });
 }
 
 function show({ address, version, term, nodes, channels }) {
-  addLabels(nodes);
+  addLabelsAndColours(nodes);
   const rates = recordRates(nodes);
   find("#about").textContent = `Seen from ${address} · version ${version} · term ${term}`;
   showHealth(nodes);
   showGraphs(nodes);
   drawMesh(find("#mesh"), nodes);
-  update(find("#nodes tbody"), nodes.map((node, index) => nodeRow(node, index, rates.get(node.address))));
+  update(find("#nodes tbody"), nodes.map((node) => nodeRow(node, rates.get(node.address))));
   update(find("#channels"), channels.map((channel) => channelBar(channel, channels[0].subscribers)));
   const behind = nodes.flatMap((node) => (node.report?.slowest ?? []).map((slow) => ({ ...slow, node })));
   behind.sort((a, b) => b.backlog_bytes - a.backlog_bytes);

@@ -1,0 +1,73 @@
+"""The metrics, the alert rules and the dashboard agree with Prometheus and with each other."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from deploy.web import http_get
+
+ROOT = Path(__file__).parents[2]
+MONITORING = ROOT / "deploy/monitoring"
+METRIC = r"\b(?:belfry|process)_\w+"
+
+
+def promtool(*arguments, **options):
+    subprocess.run(["promtool", *arguments], check=True, text=True, **options)
+
+
+def dashboard_queries():
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    return [target["expr"] for panel in panels for target in panel.get("targets", [])]
+
+
+def alerts():
+    [group] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
+    return group["rules"]
+
+
+@pytest.fixture(scope="module")
+def scrape(cluster):
+    return http_get(f"{cluster[0].http_url}/metrics")
+
+
+def test_promtool_accepts_the_metrics(scrape):
+    promtool("check", "metrics", input=scrape)
+
+
+def test_promtool_accepts_the_rules_and_the_compose_config():
+    promtool("check", "rules", MONITORING / "alerts.yml")
+    promtool("check", "config", "--syntax-only", ROOT / "deploy/compose/prometheus.yml")
+
+
+def test_alerts_fire_when_they_should():
+    promtool("test", "rules", Path(__file__).with_name("alerts-test.yml"))
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    queries = [query.replace("$__rate_interval", "1m") for query in dashboard_queries()]
+    rules = [{"record": f"query:{index}", "expr": query} for index, query in enumerate(queries)]
+    file = tmp_path / "queries.yml"
+    file.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", file)
+
+
+def test_each_metric_and_label_value_in_use_exists(scrape):
+    queries = " ".join(dashboard_queries() + [alert["expr"] for alert in alerts()])
+    used = set(re.findall(METRIC, queries))
+    assert used
+    assert used <= set(re.findall(f"^{METRIC}", scrape, re.MULTILINE))
+    selected = re.findall(r'(setting|reason)=~?"(.*?)"', queries)
+    assert selected
+    for label, values in selected:
+        for value in values.split("|"):
+            assert f'{label}="{value}"' in scrape
+
+
+def test_the_manual_lists_exactly_the_metrics_and_alerts(scrape):
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    families = set(re.findall(r"^# TYPE (\w+)", scrape, re.MULTILINE))
+    assert set(re.findall(METRIC, manual)) == families
+    assert set(re.findall(r"\bBelfry[A-Z]\w+", manual)) == {alert["alert"] for alert in alerts()}

@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anyhow::{Result, anyhow};
 use belfry_config::Settings;
 use belfry_server::{Addresses, Server, StartError};
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use tracing::Level;
 
-use crate::serve::{host, stop_signal};
+use crate::serve::{host, run_until, stop_signal};
 
 /// The distance between a node's RESP, gRPC, HTTP and peer ports.
 const PORT_STEP: u16 = 1000;
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<()> {
         ..Settings::default()
     };
     host(&common, async {
-        let mut stop = std::pin::pin!(stop_signal()?);
+        let stop = stop_signal()?.shared();
         let mut servers = Vec::new();
         for node in 0..args.nodes {
             let settings = Settings {
@@ -57,13 +57,17 @@ pub fn run(args: Args) -> Result<()> {
             })?);
         }
         tokio::select! {
-            () = &mut stop => {}
+            () = stop.clone() => {}
             _ = join_all(servers.iter().map(Server::ready)) => {
                 greet(&servers.iter().map(Server::addresses).collect::<Vec<_>>())?;
-                stop.await;
             }
         }
-        join_all(servers.into_iter().map(Server::shutdown)).await;
+        join_all(
+            servers
+                .into_iter()
+                .map(|server| run_until(server, stop.clone())),
+        )
+        .await;
         Ok(())
     })
 }

@@ -1,5 +1,6 @@
 //! The belfry command: a clustered pub/sub broker and its tools.
 
+mod cluster;
 mod completions;
 mod connect;
 mod dev;
@@ -40,6 +41,9 @@ enum Command {
     Sub(subscribe::Args),
     /// Print the changes to a key or a prefix
     Watch(watch::Args),
+    /// Show and change the members; back up and restore
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Measure a cluster, or Redis or NATS, checking every message
     Bench(belfry_bench::Args),
     /// Exit with 0 if a node is ready
@@ -58,6 +62,7 @@ impl Command {
             Self::Pub(args) => block_on(publish::run(args)),
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
+            Self::Cluster(command) => block_on(cluster::run(command)),
             Self::Bench(args) => Ok(belfry_bench::run(&args, io::stdout())?),
             Self::Health(connection) => block_on(health::run(connection)),
             Self::Secret(args) => secret::run(args),

@@ -15,11 +15,18 @@ pub fn run(args: SettingsArgs) -> Result<()> {
     let settings = args.resolve()?;
     host(&settings.clone(), async {
         let stop = stop_signal()?;
-        let server = Server::start(settings).await?;
-        stop.await;
-        server.shutdown().await;
+        run_until(Server::start(settings).await?, stop).await;
         Ok(())
     })
+}
+
+/// Shuts `server` down at `stop`, or once it has been removed from its cluster.
+pub async fn run_until(server: Server, stop: impl Future<Output = ()>) {
+    tokio::select! {
+        () = stop => {}
+        () = server.removed() => {}
+    }
+    server.shutdown().await;
 }
 
 /// Runs `nodes` with the logging and the threads that `settings` ask for.

@@ -1,6 +1,7 @@
 //! A connection, with or without TLS.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -33,6 +34,16 @@ impl Stream {
             Self::Plain(tcp) => tcp,
             Self::Tls(tls) => tls.get_ref().0,
         }
+    }
+
+    /// Has the current runtime watch the socket, in place of the one that opened it.
+    pub fn move_to_this_runtime(mut self) -> io::Result<Self> {
+        let tcp = match &mut self {
+            Self::Plain(tcp) => tcp,
+            Self::Tls(tls) => tls.get_mut().0,
+        };
+        *tcp = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?;
+        Ok(self)
     }
 }
 

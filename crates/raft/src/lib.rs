@@ -1,1 +1,28 @@
 //! belfry's replicated log and membership, on openraft.
+//!
+//! The application gives a [`Machine`] to [`Raft::start`], and then proposes opaque bytes from any
+//! node. Raft runs on a thread of its own, and no openraft type leaves this crate.
+
+mod compaction;
+mod error;
+mod handle;
+mod machine;
+mod membership;
+mod monitor;
+mod net;
+mod node;
+mod offline;
+mod proposals;
+mod reads;
+mod status;
+mod store;
+mod supervisor;
+mod types;
+mod wire;
+
+pub use error::{DirectoryError, Error, RemoveError};
+pub use handle::{Connect, Options, Raft};
+pub use machine::{Batch, Local, Machine, Proposal, Snapshot};
+pub use offline::{check_backup, recover, restore};
+pub use proposals::MAX_PROPOSAL_BYTES;
+pub use status::{Member, NodeId, Progress, Report, Role, Status};

@@ -11,6 +11,7 @@
 
 mod access;
 mod admission;
+mod cluster;
 mod grpc;
 mod http;
 mod input;

@@ -7,9 +7,11 @@ use belfry_broker::{Broker, Limits};
 use belfry_bus::Bus;
 use belfry_config::{Policy, Settings};
 use belfry_net::PeerDialer;
+use belfry_raft::Raft;
 use tokio::sync::watch;
 
 use crate::admission::Admission;
+use crate::cluster;
 use crate::input::InputBudget;
 use crate::peers::{self, Queries};
 use crate::publish::Intake;
@@ -37,6 +39,7 @@ pub(crate) struct Node {
     pub policy: Policy,
     pub broker: Arc<Broker>,
     pub bus: Bus,
+    pub raft: Raft,
     pub queries: Queries,
     pub intake: Intake,
     pub admission: Admission,
@@ -59,19 +62,17 @@ impl Node {
             total_backlog: settings.max_total_backlog,
             min_read_rate: settings.min_read_rate,
         });
-        let dialer = PeerDialer::new(&settings, &settings.advertised(addresses.peer))?;
-        let bus = peers::start_bus(
-            &settings,
-            fastrand::u64(..),
-            dialer.clone(),
-            Arc::clone(&broker),
-        );
-        bus.set_peers(&settings.peers);
+        let advertised = settings.advertised(addresses.peer);
+        let dialer = PeerDialer::new(&settings, &advertised)?;
+        let raft = cluster::start(&settings, advertised, dialer.clone(), Box::new(NoKeys))?;
+        let node_id = raft.status().borrow().node_id;
+        let bus = peers::start_bus(&settings, node_id.0, dialer.clone(), Arc::clone(&broker));
         Ok(Arc::new(Self {
             addresses,
             policy: Policy::new(&settings),
             broker,
             bus,
+            raft,
             queries: Queries::new(dialer),
             intake: Intake::default(),
             admission: Admission::new(settings.max_connections)
@@ -106,5 +107,26 @@ impl Node {
 
     pub(crate) fn is_draining(&self) -> bool {
         *self.phase.borrow() >= Phase::Draining
+    }
+}
+
+/// The replicated state of a node that keeps no keys.
+struct NoKeys;
+
+impl belfry_raft::Machine for NoKeys {
+    fn apply(&mut self, _: belfry_raft::Batch<'_>) {}
+
+    fn snapshot(&mut self) -> Box<dyn belfry_raft::Snapshot> {
+        Box::new(Self)
+    }
+
+    fn restore(&mut self, _: &mut dyn std::io::BufRead, _: bool) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl belfry_raft::Snapshot for NoKeys {
+    fn write(self: Box<Self>, _: &mut dyn std::io::Write) -> std::io::Result<()> {
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use belfry_proto::v1::NoticeKind;
 use tokio::task::JoinSet;
 use tokio::time::{timeout, timeout_at};
 
+use crate::cluster::{self, PeerFeed};
 use crate::listeners::Listeners;
 use crate::node::{Node, Phase};
 use crate::{Addresses, grpc, http, peers, resp};
@@ -24,6 +25,8 @@ pub enum StartError {
     Settings(#[from] belfry_config::Error),
     #[error(transparent)]
     Tls(#[from] belfry_net::TlsError),
+    #[error(transparent)]
+    DataDirectory(#[from] belfry_raft::DirectoryError),
     #[error("cannot listen on {address}: {cause}; choose another address with --{setting}")]
     Listen {
         setting: &'static str,
@@ -50,6 +53,7 @@ impl Server {
         let node = Node::new(settings, listeners.addresses)?;
 
         let (mut client_listeners, mut other_tasks) = (JoinSet::new(), JoinSet::new());
+        other_tasks.spawn(PeerFeed::new(&node.bus, &node.raft, &node.settings.peers).run());
         client_listeners.spawn(resp::serve(Arc::clone(&node), listeners.resp));
         client_listeners.spawn(grpc::serve(Arc::clone(&node), listeners.grpc));
         other_tasks.spawn(http::serve(Arc::clone(&node), listeners.http));
@@ -79,6 +83,13 @@ impl Server {
         self.node.reached(Phase::Ready).await;
     }
 
+    /// Waits until this node has been removed from its cluster. It should then be shut down, since
+    /// no other node talks to it.
+    pub async fn removed(&self) {
+        cluster::removed(&self.node.raft).await;
+        tracing::warn!("this node has been removed from the cluster");
+    }
+
     /// Stops taking input, gets all that was acknowledged to the peers and the local subscribers,
     /// and closes every connection. Returns within `shutdown-timeout`, whatever clients do.
     pub async fn shutdown(mut self) {
@@ -90,7 +101,8 @@ impl Server {
         node.enter(Phase::Draining);
         self.client_listeners.shutdown().await;
         node.intake.close();
-        node.bus.shutdown(tenths(6)).await;
+        let step_aside = timeout_at(tenths(6).into(), node.raft.step_aside());
+        let _ = tokio::join!(node.bus.shutdown(tenths(6)), step_aside);
 
         node.enter(Phase::Closing);
         let draining = grpc::notice(
@@ -112,6 +124,8 @@ impl Server {
                 "gave up on clients that are not reading"
             );
         }
+        let last_moment = tenths(9) + node.settings.shutdown_timeout / 20;
+        let _ = timeout_at(last_moment.into(), node.raft.stop()).await;
         tracing::info!("stopped");
     }
 }

@@ -81,6 +81,7 @@ fn routes(node: &Arc<Node>) -> Routes {
     Routes::new(
         PubSubServer::new(pubsub::Service(Arc::clone(node))).max_decoding_message_size(most),
     )
+    .add_service(crate::cluster::service(node.raft.clone()))
     .add_service(
         HealthServer::new(HealthService::from_health_reporter(health))
             .max_decoding_message_size(HEALTH_REQUEST_BYTES),

@@ -63,6 +63,7 @@ fn router(node: Arc<Node>) -> Router {
         ))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(probes::ready))
+        .route("/readyz/quorum", get(probes::quorum))
         .layer(middleware::map_response(guard::confine))
         .with_state(node)
 }

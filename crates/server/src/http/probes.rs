@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use belfry_raft::Role;
 use http::StatusCode;
 
 use crate::node::Node;
@@ -11,6 +12,17 @@ type Verdict = Result<&'static str, (StatusCode, &'static str)>;
 
 fn not_ready(reason: &'static str) -> Verdict {
     Err((StatusCode::SERVICE_UNAVAILABLE, reason))
+}
+
+pub(super) async fn quorum(State(node): State<Arc<Node>>) -> Verdict {
+    let verdict = ready(State(Arc::clone(&node))).await?;
+    let status = node.raft.status().borrow().clone();
+    match (status.storage_error, status.role, status.leader) {
+        (Some(_), ..) => not_ready("storage has failed\n"),
+        (_, Role::Joining, _) => not_ready("not a member yet\n"),
+        (.., None) => not_ready("no leader\n"),
+        _ => Ok(verdict),
+    }
 }
 
 pub(super) async fn ready(State(node): State<Arc<Node>>) -> Verdict {

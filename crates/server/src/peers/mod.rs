@@ -14,7 +14,6 @@ use belfry_net::{Incoming, PeerDialer, Purpose, Stream};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
-use tonic::service::Routes;
 
 pub(crate) use queries::Queries;
 
@@ -47,7 +46,11 @@ pub(crate) fn start_bus(
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {
-    let routes = Routes::new(answers::service(Arc::clone(&node))).prepare();
+    let routes = node
+        .raft
+        .service()
+        .add_service(answers::service(Arc::clone(&node)))
+        .prepare();
     let mut connections = JoinSet::new();
     loop {
         let ((purpose, stream), _) = incoming.accept().await;
@@ -57,12 +60,16 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stre
                 let bus = node.bus.clone();
                 connections.spawn(async move { bus.accept(stream).await })
             }
+            // These go to Raft's thread, where a flood of messages cannot hold up a heartbeat.
             Purpose::Rpc => {
-                let calls = grpc::http2(&node).serve_connection(
-                    TokioIo::new(stream),
-                    TowerToHyperService::new(routes.clone()),
-                );
-                connections.spawn(async move { calls.await.unwrap_or_default() })
+                let (http2, routes) =
+                    (grpc::http2(&node), TowerToHyperService::new(routes.clone()));
+                let calls = async move {
+                    if let Ok(stream) = stream.move_to_this_runtime() {
+                        let _ = http2.serve_connection(TokioIo::new(stream), routes).await;
+                    }
+                };
+                connections.spawn_on(calls, node.raft.runtime())
             }
         };
     }

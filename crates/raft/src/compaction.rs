@@ -1,0 +1,75 @@
+//! Takes a snapshot when enough has been applied, and trims the log.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::node::Node;
+use crate::store::blocking;
+use crate::types::Core;
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+pub async fn run(node: &Node, core: &Core) {
+    let replica = &node.replica;
+    let mut applied = replica.applied.subscribe();
+    loop {
+        // Growing with the snapshot keeps the cost of compaction in proportion to the writes.
+        let threshold = || node.options.snapshot_after.max(replica.snapshots.bytes());
+        let _ = applied
+            .wait_for(|_| replica.backlog.load(Relaxed) >= threshold())
+            .await;
+        let backlog = replica.backlog.swap(0, Relaxed);
+        if let Err(error) = compact(node, core).await {
+            tracing::warn!(%error, "cannot write a snapshot, so the log keeps growing");
+            replica.backlog.fetch_add(backlog, Relaxed);
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
+    }
+}
+
+async fn compact(node: &Node, core: &Core) -> io::Result<()> {
+    let previous = node.replica.snapshots.last_index();
+    let replica = node.replica.clone();
+    let mut snapshot = blocking(move || replica.write_snapshot()).await?;
+    let index = snapshot
+        .ledger
+        .meta
+        .last_log_id
+        .map_or(0, |last| last.index);
+    let bytes = snapshot.bytes;
+
+    // A snapshot must not get ahead of the core, nor of the log on disk.
+    let wait = core.wait(None);
+    wait.applied_index_at_least(Some(index), "snapshot")
+        .await
+        .map_err(io::Error::other)?;
+    let log = node
+        .running
+        .read()
+        .as_ref()
+        .map(|running| running.log.clone());
+    log.ok_or(io::ErrorKind::Interrupted)?.sync().await?;
+    let snapshots = node.replica.snapshots.clone();
+    blocking(move || snapshots.publish(&mut snapshot)).await?;
+
+    core.trigger().snapshot().await.map_err(io::Error::other)?;
+    wait.metrics(
+        |now| now.snapshot.is_some_and(|last| last.index >= index),
+        "snapshot",
+    )
+    .await
+    .map_err(io::Error::other)?;
+    // The entries since the previous snapshot stay, so that a follower which lags a little gets
+    // them, and their events, and not a snapshot and a gap.
+    let is_alone = node.status.borrow().members.len() == 1;
+    let obsolete = if is_alone { index } else { previous };
+    core.trigger()
+        .purge_log(obsolete)
+        .await
+        .map_err(io::Error::other)?;
+    tracing::debug!(index, bytes, "wrote a snapshot");
+    Ok(())
+}

@@ -1,0 +1,80 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why a proposal or a read failed. The messages are meant for clients.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Nothing was applied.
+    #[error("no quorum: this node cannot reach a majority of the cluster")]
+    NoQuorum,
+    #[error("no quorum confirmed the write in time: its outcome is unknown")]
+    OutcomeUnknown,
+    /// Nothing was applied.
+    #[error("this node is still loading its data or catching up with the cluster")]
+    CatchingUp,
+    #[error("this node cannot use its data directory: {0}")]
+    Storage(String),
+    #[error("the write is too large to replicate")]
+    TooLarge,
+    #[error("this node has been removed from the cluster")]
+    Removed,
+    #[error("this node is shutting down")]
+    Stopped,
+}
+
+/// Why a member was not removed.
+#[derive(Debug, thiserror::Error)]
+pub enum RemoveError {
+    #[error("no member has the id or address {0:?}")]
+    Unknown(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Unavailable(#[from] Error),
+}
+
+/// Why a data directory or a backup cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum DirectoryError {
+    #[error("the data directory {} is in use by another process", .0.display())]
+    Locked(PathBuf),
+    #[error(
+        "{} has format version {found}, from a newer belfry; this one reads version {}",
+        path.display(),
+        crate::store::FORMAT
+    )]
+    Newer { path: PathBuf, found: u32 },
+    #[error("{} is damaged: {reason}", path.display())]
+    Damaged { path: PathBuf, reason: String },
+    #[error(
+        "the node in {} was removed from its cluster; delete the directory to join as a new node",
+        .0.display()
+    )]
+    Removed(PathBuf),
+    #[error("{} holds no cluster's data", .0.display())]
+    Empty(PathBuf),
+    #[error("{} already holds a node's data; restore into a new directory", .0.display())]
+    Occupied(PathBuf),
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+impl DirectoryError {
+    pub(crate) fn damaged(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
+        Self::Damaged {
+            path: path.into(),
+            reason: reason.to_string(),
+        }
+    }
+
+    /// Sorts an I/O error at `path` into bad contents and a failing system.
+    pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Self::damaged(path, cause),
+            _ => Self::Io {
+                path: path.into(),
+                cause,
+            },
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The changes of membership, which only the leader makes, one at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_proto::peer::{DismissRequest, RaftEnvelope};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, ChangeMembers, LogIdOptionExt, ReadPolicy, ServerState};
+use tokio::sync::MutexGuard;
+use tokio::time::sleep;
+use tonic::{Result, Status};
+
+use super::MAX_VOTERS;
+use super::discovery::greet;
+use crate::monitor::is_recent;
+use crate::net::{dial, promptly, unavailable};
+use crate::node::Node;
+use crate::status::{NodeId, Role};
+use crate::types::{Core, LEASE, Membership, Metrics};
+
+const TEND_EVERY: Duration = Duration::from_millis(200);
+
+type Change = ChangeMembers<u64, BasicNode>;
+
+fn metrics(core: &Core) -> Metrics {
+    core.metrics().borrow_watched().clone()
+}
+
+fn is_live(metrics: &Metrics, id: u64) -> bool {
+    let heard = metrics
+        .heartbeat
+        .as_ref()
+        .and_then(|all| all.get(&id)?.as_ref());
+    id == metrics.id || is_recent(heard)
+}
+
+/// How many entries of the leader's log a member is known to have.
+fn matched(metrics: &Metrics, id: u64) -> u64 {
+    metrics
+        .replication
+        .as_ref()
+        .and_then(|all| *all.get(&id)?)
+        .next_index()
+}
+
+/// Waits for this leader's turn to change the membership, with every earlier change applied.
+async fn begin<'n>(node: &'n Node, core: &Core) -> Result<MutexGuard<'n, ()>> {
+    let turn = node.changing.lock().await;
+    core.ensure_linearizable(ReadPolicy::ReadIndex)
+        .await
+        .map_err(unavailable)?;
+    Ok(turn)
+}
+
+async fn change(core: &Core, change: Change) -> Result<()> {
+    core.change_membership(change, false)
+        .await
+        .map(drop)
+        .map_err(unavailable)
+}
+
+async fn drop_member(core: &Core, id: u64) -> Result<()> {
+    let id = BTreeSet::from([id]);
+    change(
+        core,
+        Change::Batch(vec![
+            Change::RemoveVoters(id.clone()),
+            Change::RemoveNodes(id),
+        ]),
+    )
+    .await
+}
+
+/// Adds the caller as a learner. A member that had its address is its former self, since wiped.
+pub async fn admit(node: &Node, caller: RaftEnvelope) -> Result<Membership> {
+    let (id, address) = (caller.sender, caller.sender_address);
+    if caller.cluster.is_some() && caller.cluster != node.cluster() {
+        return Err(Status::failed_precondition("it belongs to another cluster"));
+    }
+    let unreachable = |why: &str| {
+        Status::failed_precondition(format!(
+            "the leader cannot reach this node at {address}: {why}"
+        ))
+    };
+    if greet(node, &address)
+        .await
+        .map_err(|status| unreachable(status.message()))?
+        .node
+        != id
+    {
+        return Err(unreachable("another node answers there"));
+    }
+    let core = node.core()?;
+    let _turn = begin(node, &core).await?;
+    if node.replica.was_removed(id) {
+        return Err(Status::failed_precondition("this node has been removed"));
+    }
+    if metrics(&core).membership_config.get_node(&id).is_none() {
+        for former in node
+            .roster
+            .members()
+            .iter()
+            .filter(|member| member.address == address)
+        {
+            tracing::info!(old = %former.id, new = %NodeId(id), address, "replacing a wiped node");
+            drop_member(&core, former.id.0).await?;
+        }
+        change(
+            &core,
+            Change::AddNodes(BTreeMap::from([(id, BasicNode::new(&address))])),
+        )
+        .await?;
+    }
+    let membership =
+        core.with_raft_state(|state| state.membership_state.effective().membership().clone());
+    membership.await.map_err(unavailable)
+}
+
+/// Removes a member, unless those who remain would have no quorum.
+pub async fn expel(node: Arc<Node>, id: u64) -> Result<()> {
+    let core = node.core()?;
+    let _turn = begin(&node, &core).await?;
+    let metrics = metrics(&core);
+    if metrics.membership_config.get_node(&id).is_none() {
+        return Ok(());
+    }
+    let remaining: Vec<_> = metrics
+        .membership_config
+        .voter_ids()
+        .filter(|voter| *voter != id)
+        .collect();
+    if remaining.is_empty() {
+        return Err(Status::failed_precondition(
+            "the last voter cannot be removed",
+        ));
+    }
+    let live = remaining
+        .iter()
+        .filter(|voter| is_live(&metrics, **voter))
+        .count();
+    if live * 2 <= remaining.len() {
+        return Err(Status::failed_precondition(format!(
+            "only {live} of the {} voters that would remain can be reached, which is no quorum; \
+             remove the unreachable nodes first",
+            remaining.len()
+        )));
+    }
+    if id == node.id {
+        hand_over(&node, &core).await;
+        return Err(unavailable(
+            "the leader has made way for one that can remove it",
+        ));
+    }
+    let address = node.roster.address(id);
+    drop_member(&core, id).await?;
+    // If this does not get through, the node finds out when it misses the leader and asks around.
+    if let Some(address) = address {
+        let (mut client, request) = (
+            dial(&node, &address),
+            node.request(Some(id), DismissRequest {}),
+        );
+        tokio::spawn(async move { promptly(client.dismiss(request)).await });
+    }
+    Ok(())
+}
+
+/// If this node leads, makes the voter that is furthest along the leader, and waits for that.
+pub async fn hand_over(node: &Node, core: &Core) {
+    let metrics = metrics(core);
+    let voters = metrics.membership_config.voter_ids();
+    let successor = voters
+        .filter(|id| *id != node.id && is_live(&metrics, *id))
+        .max_by_key(|id| matched(&metrics, *id));
+    if let (ServerState::Leader, Some(successor)) = (metrics.state, successor)
+        && core.trigger().transfer_leader(successor).await.is_ok()
+    {
+        let is_other = |now: &Metrics| now.current_leader.is_some_and(|leader| leader != node.id);
+        let _ = core.wait(Some(LEASE)).metrics(is_other, "hand-over").await;
+    }
+}
+
+/// While this node leads, makes the changes that nobody asks for.
+pub async fn tend(node: &Node, core: &Core) {
+    let mut status = node.status.subscribe();
+    loop {
+        let _ = status.wait_for(|now| now.role == Role::Leader).await;
+        let applied = *node.replica.applied.borrow();
+        sleep(TEND_EVERY).await;
+        let _turn = node.changing.lock().await;
+        if let Some(due) = due_change(node, &metrics(core), applied)
+            && let Err(status) = change(core, due).await
+        {
+            tracing::debug!(cause = status.message(), "a change of membership must wait");
+        }
+    }
+}
+
+/// A learner that has reached `recent_index` keeps up well enough to vote.
+fn due_change(node: &Node, metrics: &Metrics, recent_index: u64) -> Option<Change> {
+    let membership = metrics.membership_config.membership();
+    // An earlier leader stopped half way through a change.
+    if let [_, target] = membership.get_joint_config().as_slice() {
+        return Some(Change::ReplaceAllVoters(target.clone()));
+    }
+    let moved: BTreeMap<_, _> = membership
+        .nodes()
+        .filter_map(|(&id, recorded)| {
+            let addr = node
+                .roster
+                .address(id)
+                .filter(|address| *address != recorded.addr)?;
+            Some((id, BasicNode { addr }))
+        })
+        .collect();
+    if !moved.is_empty() {
+        return Some(Change::SetNodes(moved));
+    }
+    let is_ready = |id: &u64| is_live(metrics, *id) && matched(metrics, *id) > recent_index;
+    let vacancies = MAX_VOTERS.saturating_sub(membership.voter_ids().count());
+    let promoted: BTreeSet<_> = membership
+        .non_write_voter_ids()
+        .filter(is_ready)
+        .take(vacancies)
+        .collect();
+    (!promoted.is_empty()).then_some(Change::AddVoterIds(promoted))
+}

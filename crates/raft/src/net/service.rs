@@ -1,0 +1,237 @@
+//! Answers other nodes' calls.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use belfry_proto::peer::raft_server::{Raft, RaftServer};
+use belfry_proto::peer::{self, RaftEnvelope};
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use openraft::LogIdOptionExt;
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use prost::Message;
+use tokio::sync::mpsc;
+use tonic::service::Routes;
+use tonic::{Request, Response, Result, Status, Streaming};
+
+use super::{ENVELOPE, MAX_MESSAGE_BYTES, unavailable};
+use crate::node::Node;
+use crate::store::blocking;
+use crate::types::{Command, Core, Types, Vote};
+use crate::wire::Wire;
+use crate::{membership, proposals, reads};
+
+pub fn service(node: Arc<Node>) -> Routes {
+    Routes::new(RaftServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+struct Service(Arc<Node>);
+
+fn envelope<T>(request: &Request<T>) -> Result<RaftEnvelope> {
+    let bytes = request
+        .metadata()
+        .get_bin(ENVELOPE)
+        .and_then(|value| value.to_bytes().ok());
+    let envelope = bytes.and_then(|bytes| RaftEnvelope::decode(bytes).ok());
+    envelope.ok_or_else(|| Status::invalid_argument("the call has no envelope"))
+}
+
+impl Service {
+    /// Lets in a call from this node's cluster that is meant for this node.
+    fn admit<T>(&self, request: &Request<T>) -> Result<(RaftEnvelope, Core)> {
+        let (node, envelope) = (&self.0, envelope(request)?);
+        if envelope.recipient != Some(node.id) {
+            return Err(unavailable("another node has this address now"));
+        }
+        let core = node.core()?;
+        let cluster = envelope
+            .cluster
+            .ok_or_else(|| unavailable("the caller is in no cluster"))?;
+        // Only a cluster that has made this node a member calls it by its id.
+        if node.cluster().is_none() {
+            node.enter(cluster)?;
+        }
+        if node.cluster() != Some(cluster) {
+            return Err(unavailable("this node belongs to another cluster"));
+        }
+        node.roster.heard(envelope.sender, &envelope.sender_address);
+        Ok((envelope, core))
+    }
+}
+
+/// The messages of a stream, up to its end or its first error.
+fn messages<T>(request: Request<Streaming<T>>) -> impl Stream<Item = T> {
+    request
+        .into_inner()
+        .scan((), |(), message| ready(message.ok()))
+}
+
+/// openraft takes this for granted.
+fn is_consecutive(request: &AppendEntriesRequest<Types>) -> bool {
+    let mut previous = request.prev_log_id;
+    request.entries.iter().all(|entry| {
+        let follows =
+            previous < Some(entry.log_id) && previous.index() == entry.log_id.index.checked_sub(1);
+        previous = Some(entry.log_id);
+        follows
+    })
+}
+
+#[tonic::async_trait]
+impl Raft for Service {
+    type AppendStream = BoxStream<'static, Result<peer::AppendResponse>>;
+
+    async fn append(
+        &self,
+        request: Request<Streaming<peer::AppendRequest>>,
+    ) -> Result<Response<Self::AppendStream>> {
+        let (envelope, core) = self.admit(&request)?;
+        self.0
+            .replica
+            .meet_leader(envelope.time_ms, envelope.last_index);
+        let requests = messages(request)
+            .map(AppendEntriesRequest::from_wire)
+            .take_while(|request| ready(is_consecutive(request)));
+        let responses = core.stream_append(requests);
+        let responses = responses.map(|result| Ok(result.map_err(unavailable)?.to_wire()));
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn vote(
+        &self,
+        request: Request<peer::VoteRequest>,
+    ) -> Result<Response<peer::VoteResponse>> {
+        let (_, core) = self.admit(&request)?;
+        let message = request.into_inner();
+        let request = VoteRequest {
+            vote: Vote::from_field(message.vote),
+            last_log_id: message.last.map(Wire::from_wire),
+            leadership_transfer_from: message.handed_over_by.map(Wire::from_wire),
+        };
+        let response = if message.pre_vote {
+            core.pre_vote(request).await
+        } else {
+            core.vote(request).await
+        };
+        let response = response.map_err(unavailable)?;
+        Ok(Response::new(peer::VoteResponse {
+            vote: Some(response.vote.to_wire()),
+            last: response.last_log_id.as_ref().map(Wire::to_wire),
+            granted: response.vote_granted,
+        }))
+    }
+
+    async fn hand_over(
+        &self,
+        request: Request<peer::HandOverRequest>,
+    ) -> Result<Response<peer::HandOverResponse>> {
+        let (_, core) = self.admit(&request)?;
+        let message = request.into_inner();
+        let (vote, last) = (
+            Vote::from_field(message.vote),
+            message.last.map(Wire::from_wire),
+        );
+        let request = TransferLeaderRequest::new(vote, message.successor, last);
+        core.handle_transfer_leader(request)
+            .await
+            .map_err(unavailable)?
+            .map_err(unavailable)?;
+        Ok(Response::new(peer::HandOverResponse {}))
+    }
+
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<peer::InstallSnapshotRequest>>,
+    ) -> Result<Response<peer::InstallSnapshotResponse>> {
+        let (_, core) = self.admit(&request)?;
+        let snapshots = self.0.replica.snapshots.clone();
+        let (chunks, mut received) = mpsc::channel::<Bytes>(4);
+        let write = blocking(move || {
+            let mut chunks = std::iter::from_fn(|| received.blocking_recv());
+            snapshots.receive(|file| chunks.try_for_each(|chunk| file.write_all(&chunk)))
+        });
+        let read = async move {
+            let (mut messages, mut vote) = (messages(request), None);
+            while let Some(message) = messages.next().await {
+                vote = message.vote;
+                if chunks.send(message.chunk).await.is_err() {
+                    break;
+                }
+            }
+            Vote::from_field(vote)
+        };
+        let (snapshot, vote) = tokio::join!(write, read);
+        let snapshot =
+            snapshot.inspect_err(|error| tracing::warn!(%error, "cannot receive a snapshot"))?;
+        tracing::info!(
+            bytes = snapshot.bytes,
+            "catching up from the leader's snapshot"
+        );
+        let response = core
+            .install_full_snapshot(vote, snapshot.into())
+            .await
+            .map_err(unavailable)?;
+        Ok(Response::new(peer::InstallSnapshotResponse {
+            vote: Some(response.vote.to_wire()),
+        }))
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Streaming<peer::ForwardRequest>>,
+    ) -> Result<Response<peer::ForwardResponse>> {
+        let (_, core) = self.admit(&request)?;
+        let commands = messages(request).map(|message| Command::from_field(message.command));
+        proposals::append_all(&core, commands).await;
+        Ok(Response::new(peer::ForwardResponse {}))
+    }
+
+    async fn read_index(
+        &self,
+        request: Request<peer::ReadIndexRequest>,
+    ) -> Result<Response<peer::ReadIndexResponse>> {
+        let (_, core) = self.admit(&request)?;
+        let index = reads::read_index(&core).await?;
+        Ok(Response::new(peer::ReadIndexResponse { index }))
+    }
+
+    async fn greet(
+        &self,
+        request: Request<peer::GreetRequest>,
+    ) -> Result<Response<peer::GreetResponse>> {
+        Ok(Response::new(membership::answer_greeting(
+            &self.0,
+            &envelope(&request)?,
+        )))
+    }
+
+    async fn join(
+        &self,
+        request: Request<peer::JoinRequest>,
+    ) -> Result<Response<peer::JoinResponse>> {
+        let (node, envelope) = (self.0.clone(), envelope(&request)?);
+        // A change of membership runs to its end even if the caller hangs up.
+        let admission = tokio::spawn(async move { membership::admit(&node, envelope).await });
+        let membership = Some(admission.await.map_err(unavailable)??.to_wire());
+        Ok(Response::new(peer::JoinResponse { membership }))
+    }
+
+    async fn expel(
+        &self,
+        request: Request<peer::ExpelRequest>,
+    ) -> Result<Response<peer::ExpelResponse>> {
+        self.admit(&request)?;
+        let expulsion = tokio::spawn(membership::expel(self.0.clone(), request.into_inner().node));
+        expulsion.await.map_err(unavailable)??;
+        Ok(Response::new(peer::ExpelResponse {}))
+    }
+
+    async fn dismiss(
+        &self,
+        request: Request<peer::DismissRequest>,
+    ) -> Result<Response<peer::DismissResponse>> {
+        self.admit(&request)?;
+        self.0.leave();
+        Ok(Response::new(peer::DismissResponse {}))
+    }
+}

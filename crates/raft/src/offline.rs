@@ -1,0 +1,91 @@
+//! What an operator does to the data directory of a stopped node.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use belfry_proto::peer::RaftLogId;
+use openraft::{BasicNode, LogIdOptionExt};
+
+use crate::error::DirectoryError;
+use crate::store::{Directory, Log, SnapshotFile, Snapshots, Store};
+use crate::types::{Entry, LogId, Membership, Payload, Vote};
+use crate::wire::Wire;
+
+const CHUNK_BYTES: u64 = 8 << 20;
+
+/// Makes the node in `data_dir` the only member of a new cluster, with every write that it holds.
+/// The new cluster id keeps out the old members, should they return.
+pub fn recover(data_dir: &Path) -> Result<(), DirectoryError> {
+    let empty = || DirectoryError::Empty(data_dir.to_owned());
+    if !data_dir.exists() || Directory::lock(data_dir)?.is_new() {
+        return Err(empty());
+    }
+    let store = Store::open(data_dir, CHUNK_BYTES)?;
+    if store.membership.nodes().next().is_none() {
+        return Err(empty());
+    }
+    if store.directory.identity().removed {
+        return Err(DirectoryError::Removed(data_dir.to_owned()));
+    }
+    // The id changes first: as sole voter under the old one, the node could overrule old members.
+    rename_cluster(&store.directory)
+        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &store.log))
+        .map_err(DirectoryError::at(data_dir))
+}
+
+/// Sets up `data_dir` as the only member of a new cluster, with the contents of `backup`.
+pub fn restore(backup: &Path, data_dir: &Path) -> Result<(), DirectoryError> {
+    let mut snapshot = SnapshotFile::verify(backup)?;
+    let directory = std::sync::Arc::new(Directory::lock(data_dir)?);
+    if !directory.is_new() || directory.snapshot_path().exists() || directory.log_path().exists() {
+        return Err(DirectoryError::Occupied(data_dir.to_owned()));
+    }
+    let snapshots = Snapshots::open(directory.clone())?;
+    // The identity is written last, so a directory that is left half done is refused.
+    let mut fill = || {
+        snapshots.publish(&mut snapshot)?;
+        let log = Log::open(&directory.log_path(), CHUNK_BYTES)?;
+        make_sole_member(&directory, &snapshots, &log)?;
+        rename_cluster(&directory)?;
+        directory.accept()
+    };
+    fill().map_err(DirectoryError::at(data_dir))
+}
+
+/// Checks that `backup` is whole.
+pub fn check_backup(backup: &Path) -> Result<(), DirectoryError> {
+    SnapshotFile::verify(backup).map(drop)
+}
+
+fn rename_cluster(directory: &Directory) -> io::Result<()> {
+    directory.update(|identity| identity.cluster = Some(fastrand::u64(1..)))
+}
+
+/// Ends the log with a committed membership of this node alone. It fills in its address on start.
+fn make_sole_member(directory: &Directory, snapshots: &Snapshots, log: &Log) -> io::Result<()> {
+    let node = directory.identity().node;
+    let (in_log, in_snapshot) = (log.bounds()?.last_log_id, snapshots.meta().last_log_id);
+    let last = in_log.max(in_snapshot);
+    let voted_term = log.vote()?.map(|vote| vote.leader_id.term);
+    let term = voted_term
+        .max(last.map(|id| id.leader_id.term))
+        .unwrap_or(0)
+        + 1;
+    let entry = Entry {
+        log_id: LogId::from_wire(RaftLogId {
+            term,
+            leader: node,
+            index: last.next_index(),
+        }),
+        payload: Payload::Membership(Membership::from(BTreeMap::from([(
+            node,
+            BasicNode::default(),
+        )]))),
+    };
+    log.force(
+        in_snapshot.filter(|_| in_snapshot > in_log),
+        Vote::new(term, node),
+        entry,
+    )
+}

@@ -1,0 +1,317 @@
+//! A write's way from any node into the log.
+//!
+//! Proposals queue here, and whatever has piled up is sealed into one numbered command. Commands
+//! stream to the leader, and stay here until this node's own replica applies them. After any
+//! failure they are all sent again; the ledger sees to it that each applies once, in order.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::time::Duration;
+
+use belfry_proto::peer::ForwardRequest;
+use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
+use openraft::impls::ProgressResponder;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::error::Error;
+use crate::machine::Local;
+use crate::net::Link;
+use crate::node::Node;
+use crate::types::{Command, Core, RETRY, unix_time_ms};
+use crate::wire::Wire;
+
+/// The largest proposal: 64 MiB of commands, with room for their encoding.
+pub const MAX_PROPOSAL_BYTES: usize = 96 << 20;
+
+/// A command takes proposals until it holds this much.
+const COMMAND_BYTES: usize = 1 << 20;
+
+/// Commands in flight. With two, one fills while the other is synced, and both stay large.
+const WINDOW: usize = 2;
+
+pub type Answer = oneshot::Sender<Result<Local, Error>>;
+
+struct Waiting {
+    data: Bytes,
+    local: Local,
+    answer: Answer,
+    since: Instant,
+}
+
+struct Sealed {
+    sequence: u64,
+    proposals: Vec<Waiting>,
+}
+
+impl Sealed {
+    fn fail(self, error: &Error) {
+        for proposal in self.proposals {
+            let _ = proposal.answer.send(Err(error.clone()));
+        }
+    }
+}
+
+struct Queue {
+    waiting: VecDeque<Waiting>,
+    sealed: VecDeque<Sealed>,
+    last_sequence: u64,
+    /// When a command last came through. A queue that moves, however long, is not timed out.
+    moved: Instant,
+    closed: Option<Error>,
+}
+
+impl Queue {
+    fn seal(&mut self) {
+        let mut bytes = 0;
+        let fits = |proposal: &&Waiting| {
+            let has_room = bytes < COMMAND_BYTES;
+            bytes += proposal.data.len() + size_of::<Waiting>();
+            has_room
+        };
+        let count = self.waiting.iter().take_while(fits).count();
+        self.last_sequence += 1;
+        self.sealed.push_back(Sealed {
+            sequence: self.last_sequence,
+            proposals: self.waiting.drain(..count).collect(),
+        });
+    }
+}
+
+pub struct Proposals {
+    pub session: u64,
+    queue: Mutex<Queue>,
+    /// There may be something new to send.
+    sendable: Notify,
+    /// A command was given up, so its successor must be sent again, marked as the oldest.
+    abandoned: Notify,
+}
+
+impl Proposals {
+    pub fn new() -> Self {
+        Self {
+            session: fastrand::u64(..),
+            queue: Mutex::new(Queue {
+                waiting: VecDeque::new(),
+                sealed: VecDeque::new(),
+                last_sequence: 0,
+                moved: Instant::now(),
+                closed: None,
+            }),
+            sendable: Notify::new(),
+            abandoned: Notify::new(),
+        }
+    }
+
+    pub fn push(&self, data: Bytes, local: Local, answer: Answer) {
+        let since = Instant::now();
+        let mut queue = self.queue.lock();
+        let too_large = (data.len() > MAX_PROPOSAL_BYTES).then_some(Error::TooLarge);
+        if let Some(error) = too_large.or_else(|| queue.closed.clone()) {
+            let _ = answer.send(Err(error));
+            return;
+        }
+        queue.waiting.push_back(Waiting {
+            data,
+            local,
+            answer,
+            since,
+        });
+        if queue.waiting.len() == 1 && queue.sealed.len() < WINDOW {
+            self.sendable.notify_one();
+        }
+    }
+
+    /// The first command after sequence number `sent`, sealing a new one if the window allows.
+    fn next(&self, sent: u64) -> Option<Command> {
+        let mut queue = self.queue.lock();
+        let place = queue
+            .sealed
+            .partition_point(|command| command.sequence <= sent);
+        if place == queue.sealed.len() && place < WINDOW && !queue.waiting.is_empty() {
+            queue.seal();
+        }
+        let sealed = queue.sealed.get(place)?;
+        Some(Command {
+            session: self.session,
+            sequence: sealed.sequence,
+            oldest: place == 0,
+            time_ms: 0,
+            proposals: sealed
+                .proposals
+                .iter()
+                .map(|proposal| proposal.data.clone())
+                .collect(),
+        })
+    }
+
+    /// Gives the replica what belongs to `command`, if its proposers wait on this node.
+    pub fn claim(&self, command: &Command) -> (Vec<Local>, Vec<Answer>) {
+        if command.session != self.session {
+            return Default::default();
+        }
+        let mut queue = self.queue.lock();
+        queue.moved = Instant::now();
+        let sealed = queue
+            .sealed
+            .pop_front_if(|sealed| sealed.sequence == command.sequence);
+        if !queue.waiting.is_empty() {
+            self.sendable.notify_one();
+        }
+        let proposals = sealed.into_iter().flat_map(|sealed| sealed.proposals);
+        proposals
+            .map(|proposal| (proposal.local, proposal.answer))
+            .unzip()
+    }
+
+    /// A snapshot has covered the commands up to `sequence`, so their replies will never be known.
+    pub fn skipped(&self, sequence: u64) {
+        let mut queue = self.queue.lock();
+        while let Some(sealed) = queue
+            .sealed
+            .pop_front_if(|sealed| sealed.sequence <= sequence)
+        {
+            sealed.fail(&Error::OutcomeUnknown);
+        }
+        self.sendable.notify_one();
+    }
+
+    /// Fails every proposal, present and to come, until [`Self::open`].
+    pub fn close(&self, error: Error) {
+        let in_flight = match &error {
+            Error::Storage(cause) => {
+                Error::Storage(format!("{cause}; the write's outcome is unknown"))
+            }
+            _ => Error::OutcomeUnknown,
+        };
+        let mut queue = self.queue.lock();
+        queue
+            .sealed
+            .drain(..)
+            .for_each(|sealed| sealed.fail(&in_flight));
+        for proposal in queue.waiting.drain(..) {
+            let _ = proposal.answer.send(Err(error.clone()));
+        }
+        queue.closed = Some(error);
+    }
+
+    pub fn open(&self) {
+        self.queue.lock().closed = None;
+    }
+
+    /// Fails what has waited for `patience`, and returns when to look again.
+    fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
+        let now = Instant::now();
+        let mut queue = self.queue.lock();
+        let moved = queue.moved;
+        let deadline = |proposal: &Waiting| proposal.since.max(moved) + patience;
+        while let Some(late) = queue
+            .sealed
+            .pop_front_if(|sealed| deadline(&sealed.proposals[0]) <= now)
+        {
+            late.fail(&Error::OutcomeUnknown);
+            self.abandoned.notify_one();
+        }
+        while let Some(late) = queue
+            .waiting
+            .pop_front_if(|proposal| deadline(proposal) <= now)
+        {
+            let _ = late.answer.send(Err(unsent.clone()));
+        }
+        let oldest = queue.sealed.front().map(|sealed| &sealed.proposals[0]);
+        oldest
+            .or(queue.waiting.front())
+            .map_or(now + patience, deadline)
+    }
+}
+
+pub async fn expire_late(node: &Node) {
+    loop {
+        sleep_until(
+            node.replica
+                .proposals
+                .expire(node.patience(), &node.unavailable()),
+        )
+        .await;
+    }
+}
+
+/// Keeps a stream of this node's commands going to whoever leads.
+pub async fn send_to_leader(node: &Node, core: &Core) {
+    let mut status = node.status.subscribe();
+    loop {
+        let (leader, term) = node.leader().await;
+        let (commands, stream) = mpsc::channel(WINDOW);
+        let stream = ReceiverStream::new(stream);
+        let deliver = async {
+            if leader == node.id {
+                return append_all(core, stream).await;
+            }
+            let requests = stream.map(|command| ForwardRequest {
+                command: Some(command.to_wire()),
+            });
+            if let Ok(mut client) = Link::new(leader).client(node) {
+                let _ = client.forward(node.request(Some(leader), requests)).await;
+            }
+        };
+        let replaced = async {
+            let is_new = |id: crate::NodeId, new_term| (id.0, new_term) != (leader, term);
+            let _ = status
+                .wait_for(|now| now.leader.is_some_and(|id| is_new(id, now.term)))
+                .await;
+        };
+        let refused = tokio::select! {
+            () = feed(node, commands) => true,
+            () = deliver => true,
+            () = replaced => false,
+            () = node.replica.proposals.abandoned.notified() => false,
+        };
+        if refused {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+async fn feed(node: &Node, commands: mpsc::Sender<Command>) {
+    let proposals = &node.replica.proposals;
+    let mut sent = 0;
+    loop {
+        // What is never sealed is known not to have been applied.
+        node.leader().await;
+        let Some(command) = proposals.next(sent) else {
+            proposals.sendable.notified().await;
+            continue;
+        };
+        sent = command.sequence;
+        if commands.send(command).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// On the leader: stamps and appends `commands` in order, until they end or one is refused.
+pub async fn append_all(core: &Core, commands: impl Stream<Item = Command>) {
+    let mut commands = pin!(commands);
+    let mut outcomes = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            command = commands.next() => {
+                let Some(mut command) = command else { return };
+                command.time_ms = unix_time_ms();
+                let (responder, outcome) = ProgressResponder::complete_only();
+                if core.client_write_ff(command, Some(responder)).await.is_err() {
+                    return;
+                }
+                outcomes.push(outcome);
+            }
+            Some(outcome) = outcomes.next() => {
+                if !matches!(outcome, Ok(Ok(_))) {
+                    return;
+                }
+            }
+        }
+    }
+}

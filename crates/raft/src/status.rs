@@ -1,0 +1,63 @@
+//! What a node shows of its part in the cluster.
+
+use std::fmt;
+
+/// A node's id, minted with its data directory and never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u64);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Looking for a cluster, or copying its log.
+    Joining,
+    Learner,
+    Follower,
+    /// Standing for election, or elected but out of touch with a quorum.
+    Candidate,
+    Leader,
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: NodeId,
+    pub address: String,
+    pub voter: bool,
+}
+
+/// The cluster as this node sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub node_id: NodeId,
+    pub cluster_id: Option<u64>,
+    pub role: Role,
+    pub term: u64,
+    /// Set only while this node is in touch with the leader.
+    pub leader: Option<NodeId>,
+    /// The last known members, this node included, by address. Empty until it has been admitted.
+    pub members: Vec<Member>,
+    pub storage_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub last_index: u64,
+    pub applied_index: u64,
+    pub snapshot_index: u64,
+    pub log_bytes: u64,
+    pub snapshot_bytes: u64,
+}
+
+/// A member's own account of its state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub applied_index: u64,
+    pub version: String,
+    pub storage_error: Option<String>,
+}

@@ -1,0 +1,135 @@
+//! The replicated state that is Raft's own, beside the application's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_proto::peer::RaftSnapshotHeader;
+use belfry_proto::peer::raft_snapshot_header::Session;
+
+use crate::types::{Command, LogId, Membership, SnapshotMeta, StoredMembership};
+use crate::wire::Wire;
+
+/// Each start of a process is a session. Past this many, the one longest silent is forgotten.
+const MAX_SESSIONS: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct Ledger {
+    /// The last entry applied, and the membership as of then.
+    pub meta: SnapshotMeta,
+    pub time_ms: u64,
+    pub removed: BTreeSet<u64>,
+    sessions: BTreeMap<u64, Session>,
+}
+
+impl Ledger {
+    pub fn last_sequence(&self, session: u64) -> u64 {
+        self.sessions.get(&session).map_or(0, |last| last.sequence)
+    }
+
+    /// Whether `command` takes effect: not if it already has, nor ahead of one that its proposer
+    /// still waits for. That is what lets a proposer send everything again to a new leader.
+    pub fn admit(&mut self, index: u64, command: &Command) -> bool {
+        let (last, sequence) = (self.last_sequence(command.session), command.sequence);
+        if sequence <= last || !(command.oldest || sequence == last + 1) {
+            return false;
+        }
+        self.sessions
+            .insert(command.session, Session { sequence, index });
+        if self.sessions.len() > MAX_SESSIONS {
+            let stalest = self.sessions.values().map(|session| session.index).min();
+            self.sessions
+                .retain(|_, session| Some(session.index) != stalest);
+        }
+        self.time_ms = self.time_ms.max(command.time_ms);
+        true
+    }
+
+    pub fn change_membership(&mut self, log_id: LogId, membership: Membership) {
+        let before = self.meta.last_membership.nodes().map(|(id, _)| *id);
+        self.removed
+            .extend(before.filter(|id| membership.get_node(id).is_none()));
+        self.meta.last_membership = StoredMembership::new(Some(log_id), membership);
+    }
+}
+
+impl Wire for Ledger {
+    type Message = RaftSnapshotHeader;
+
+    fn to_wire(&self) -> Self::Message {
+        let membership = &self.meta.last_membership;
+        RaftSnapshotHeader {
+            last: self.meta.last_log_id.as_ref().map(Wire::to_wire),
+            membership_log_id: membership.log_id().as_ref().map(Wire::to_wire),
+            membership: Some(membership.membership().to_wire()),
+            time_ms: self.time_ms,
+            sessions: self.sessions.clone().into_iter().collect(),
+            removed: self.removed.iter().copied().collect(),
+        }
+    }
+
+    fn from_wire(header: Self::Message) -> Self {
+        let meta = SnapshotMeta {
+            last_log_id: header.last.map(Wire::from_wire),
+            last_membership: StoredMembership::new(
+                header.membership_log_id.map(Wire::from_wire),
+                Wire::from_field(header.membership),
+            ),
+        };
+        Self {
+            meta,
+            time_ms: header.time_ms,
+            removed: header.removed.into_iter().collect(),
+            sessions: header.sessions.into_iter().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(session: u64, sequence: u64, oldest: bool, time_ms: u64) -> Command {
+        Command {
+            session,
+            sequence,
+            oldest,
+            time_ms,
+            proposals: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn commands_take_effect_once_and_in_order() {
+        let mut ledger = Ledger::default();
+        let arrivals = [
+            (1, true, true),
+            (1, true, false),
+            (3, false, false),
+            (2, false, true),
+            (3, false, true),
+            (5, true, true),
+            (4, true, false),
+        ];
+        for (index, (sequence, oldest, applies)) in (0..).zip(arrivals) {
+            let admitted = ledger.admit(index, &command(7, sequence, oldest, 0));
+            assert_eq!(admitted, applies, "arrival {index}");
+        }
+    }
+
+    #[test]
+    fn time_never_runs_backwards() {
+        let mut ledger = Ledger::default();
+        ledger.admit(1, &command(7, 1, true, 500));
+        ledger.admit(2, &command(8, 1, true, 400));
+        assert_eq!(ledger.time_ms, 500);
+    }
+
+    #[test]
+    fn the_stalest_session_is_forgotten() {
+        let mut ledger = Ledger::default();
+        for index in 0..=MAX_SESSIONS as u64 {
+            ledger.admit(index, &command(u64::MAX - index, 1, true, 0));
+        }
+        assert_eq!(ledger.sessions.len(), MAX_SESSIONS);
+        assert_eq!(ledger.last_sequence(u64::MAX), 0);
+    }
+}

@@ -1,0 +1,255 @@
+//! Snapshot files: the magic, the format version, the ledger, the application's bytes, a CRC-32.
+//! The same file is kept on disk, sent to a follower and given out as a backup.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tempfile::{NamedTempFile, TempPath};
+
+use super::directory::{Directory, FORMAT, check_format};
+use super::invalid;
+use super::ledger::Ledger;
+use super::record::{read_framed, write_framed};
+use crate::error::DirectoryError;
+use crate::machine::Snapshot;
+use crate::types::SnapshotMeta;
+use crate::wire::Wire;
+
+const MAGIC: &[u8; 8] = b"belfry\0S";
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A long file is synced as it grows, or the log's next sync could wait for all of it.
+const SYNC_BYTES: usize = 8 << 20;
+
+/// An open snapshot. It stays readable when a newer one takes its place.
+pub struct SnapshotFile {
+    file: File,
+    /// Set until the file is published; it is deleted if dropped before.
+    unfinished: Option<TempPath>,
+    pub ledger: Ledger,
+    pub bytes: u64,
+}
+
+impl SnapshotFile {
+    /// Opens the file at `path` and checks all of it.
+    pub fn verify(path: &Path) -> Result<Self, DirectoryError> {
+        let mut file = File::open(path).map_err(DirectoryError::at(path))?;
+        check_format(
+            path,
+            read_format(&mut file).map_err(DirectoryError::at(path))?,
+        )?;
+        check_sum(&mut file)
+            .and_then(|()| Self::open(file, None))
+            .map_err(DirectoryError::at(path))
+    }
+
+    fn open(mut file: File, unfinished: Option<TempPath>) -> io::Result<Self> {
+        Ok(Self {
+            ledger: read_ledger(&mut file)?,
+            bytes: file.metadata()?.len(),
+            file,
+            unfinished,
+        })
+    }
+
+    /// The application's bytes.
+    pub fn body(&mut self) -> io::Result<impl BufRead> {
+        read_ledger(&mut self.file)?;
+        let read = self.file.stream_position()?;
+        let length = self.bytes.saturating_sub(read + size_of::<u32>() as u64);
+        Ok(BufReader::with_capacity(
+            BUFFER_BYTES,
+            (&self.file).take(length),
+        ))
+    }
+
+    pub fn into_file(mut self) -> io::Result<File> {
+        self.file.rewind()?;
+        Ok(self.file)
+    }
+}
+
+fn read_format(file: &mut File) -> io::Result<u32> {
+    let (mut magic, mut format) = ([0; MAGIC.len()], [0; 4]);
+    file.rewind()?;
+    file.read_exact(&mut magic)?;
+    if magic != *MAGIC {
+        return Err(invalid("it is not a belfry snapshot"));
+    }
+    file.read_exact(&mut format)?;
+    Ok(u32::from_le_bytes(format))
+}
+
+fn read_ledger(file: &mut File) -> io::Result<Ledger> {
+    if read_format(file)? != FORMAT {
+        return Err(invalid("the snapshot has another format version"));
+    }
+    read_framed(file).map(Ledger::from_wire)
+}
+
+fn check_sum(file: &mut File) -> io::Result<()> {
+    file.rewind()?;
+    let mut sum = Summed::new(io::sink());
+    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, file), &mut sum)?;
+    sum.check()
+}
+
+/// Keeps the CRC-32 of what passes through.
+struct Summed<W> {
+    output: W,
+    sum: crc32fast::Hasher,
+}
+
+impl<W> Summed<W> {
+    fn new(output: W) -> Self {
+        let sum = crc32fast::Hasher::new();
+        Self { output, sum }
+    }
+
+    fn check(&self) -> io::Result<()> {
+        /// The CRC-32 of any bytes that end in their own CRC-32.
+        const RESIDUE: u32 = 0x2144_df1c;
+        match self.sum.clone().finalize() {
+            RESIDUE => Ok(()),
+            _ => Err(invalid("wrong checksum")),
+        }
+    }
+}
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.output.write(bytes)?;
+        self.sum.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
+/// A snapshot file that is being written.
+struct Draft {
+    file: NamedTempFile,
+    unsynced: usize,
+}
+
+impl Draft {
+    fn finish(self) -> io::Result<SnapshotFile> {
+        let (file, path) = self.file.into_parts();
+        file.sync_data()?;
+        SnapshotFile::open(file, Some(path))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.unsynced += written;
+        if self.unsynced >= SYNC_BYTES {
+            self.flush()?;
+        }
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.as_file().sync_data()
+    }
+}
+
+/// A data directory's snapshot, and the making of the next.
+pub struct Snapshots {
+    directory: Arc<Directory>,
+    /// What the current file covers, and its size.
+    current: Mutex<(SnapshotMeta, u64)>,
+    publishing: Mutex<()>,
+}
+
+impl Snapshots {
+    pub fn open(directory: Arc<Directory>) -> Result<Self, DirectoryError> {
+        let path = directory.snapshot_path();
+        let file = path
+            .exists()
+            .then(|| SnapshotFile::verify(&path))
+            .transpose()?;
+        let current = file.map(|file| (file.ledger.meta, file.bytes));
+        Ok(Self {
+            directory,
+            current: Mutex::new(current.unwrap_or_default()),
+            publishing: Mutex::default(),
+        })
+    }
+
+    pub fn meta(&self) -> SnapshotMeta {
+        self.current.lock().0.clone()
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.current
+            .lock()
+            .0
+            .last_log_id
+            .map_or(0, |last| last.index)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.current.lock().1
+    }
+
+    pub fn current(&self) -> io::Result<Option<SnapshotFile>> {
+        match File::open(self.directory.snapshot_path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => SnapshotFile::open(file?, None).map(Some),
+        }
+    }
+
+    fn draft(&self) -> io::Result<Summed<Draft>> {
+        let file = self.directory.unfinished_file()?;
+        Ok(Summed::new(Draft { file, unsynced: 0 }))
+    }
+
+    pub fn write(&self, ledger: &Ledger, state: Box<dyn Snapshot>) -> io::Result<SnapshotFile> {
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, self.draft()?);
+        buffered.write_all(MAGIC)?;
+        buffered.write_all(&FORMAT.to_le_bytes())?;
+        write_framed(&ledger.to_wire(), &mut buffered)?;
+        state.write(&mut buffered)?;
+        let Summed { mut output, sum } = buffered.into_inner()?;
+        output.write_all(&sum.finalize().to_le_bytes())?;
+        output.finish()
+    }
+
+    /// Copies in a whole snapshot file from elsewhere, and checks it.
+    pub fn receive(
+        &self,
+        copy: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<SnapshotFile> {
+        let mut draft = self.draft()?;
+        copy(&mut draft)?;
+        draft.check()?;
+        draft.output.finish()
+    }
+
+    /// Makes `snapshot` the current one, unless a later one got there first.
+    pub fn publish(&self, snapshot: &mut SnapshotFile) -> io::Result<()> {
+        let publishing = self.publishing.lock();
+        if snapshot.ledger.meta.last_log_id <= self.meta().last_log_id {
+            return Ok(());
+        }
+        let Some(path) = snapshot.unfinished.take() else {
+            snapshot.file.rewind()?;
+            let mut copy = self.receive(|output| io::copy(&mut snapshot.file, output).map(drop))?;
+            drop(publishing);
+            return self.publish(&mut copy);
+        };
+        let file = NamedTempFile::from_parts(snapshot.file.try_clone()?, path);
+        self.directory
+            .finish(file, &self.directory.snapshot_path())?;
+        *self.current.lock() = (snapshot.ledger.meta.clone(), snapshot.bytes);
+        Ok(())
+    }
+}

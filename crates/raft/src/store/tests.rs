@@ -1,0 +1,115 @@
+use std::fs;
+use std::io::{self, BufRead, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use openraft::StorageError;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::*;
+use crate::machine::{Batch, Machine, Snapshot};
+use crate::types::{Entry, LogId, Payload, Types};
+use crate::wire::Wire;
+
+struct Stateless;
+
+impl Machine for Stateless {
+    fn apply(&mut self, _: Batch<'_>) {}
+
+    fn snapshot(&mut self) -> Box<dyn Snapshot> {
+        Box::new(Stateless)
+    }
+
+    fn restore(&mut self, _: &mut dyn BufRead, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Snapshot for Stateless {
+    fn write(self: Box<Self>, _: &mut dyn Write) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> Result<Store, DirectoryError> {
+    Store::open(path, 1 << 20)
+}
+
+struct Fresh;
+
+impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let store = open(folder.path()).unwrap();
+        let replica = Replica::new(Box::new(Stateless), store.snapshots, None);
+        let machine = StateMachine::load(Arc::new(replica)).await.unwrap();
+        Ok((folder, LogStore::new(store.log), machine))
+    }
+}
+
+#[tokio::test]
+async fn openrafts_storage_suite_passes() {
+    Suite::test_all(Fresh).await.unwrap();
+}
+
+fn log_id(index: u64) -> LogId {
+    Wire::from_wire(belfry_proto::peer::RaftLogId {
+        term: 1,
+        leader: 1,
+        index,
+    })
+}
+
+/// Writes three entries, and returns the log's only file with what it holds.
+async fn short_log(path: &Path) -> (std::path::PathBuf, Vec<u8>) {
+    let log = open(path).unwrap().log;
+    let entries = (0..3).map(|index| Entry {
+        log_id: log_id(index),
+        payload: Payload::Blank,
+    });
+    let mut writer = LogStore::new(log.clone());
+    writer.blocking_append(entries).await.unwrap();
+    writer.save_committed(Some(log_id(1))).await.unwrap();
+    log.close();
+    let files = fs::read_dir(path.join("log"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let file = files.max().unwrap();
+    let bytes = fs::read(&file).unwrap();
+    (file, bytes)
+}
+
+#[tokio::test]
+async fn damage_to_any_byte_of_the_log_is_refused_and_left_alone() {
+    let folder = TempDir::new().unwrap();
+    let (file, whole) = short_log(folder.path()).await;
+    for place in 0..whole.len() {
+        for flip in [0x01, 0x80] {
+            let mut damaged = whole.clone();
+            damaged[place] ^= flip;
+            fs::write(&file, &damaged).unwrap();
+            let error = open(folder.path()).err();
+            assert!(
+                matches!(error, Some(DirectoryError::Damaged { .. })),
+                "byte {place}: {error:?}"
+            );
+            assert_eq!(fs::read(&file).unwrap(), damaged, "byte {place}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_tail_torn_anywhere_keeps_the_whole_records() {
+    let mut kept = Vec::new();
+    for cut in (1..120).step_by(7) {
+        let folder = TempDir::new().unwrap();
+        let (file, whole) = short_log(folder.path()).await;
+        fs::write(&file, &whole[..whole.len() - cut]).unwrap();
+        let bounds = open(folder.path()).unwrap().log.bounds().unwrap();
+        kept.push(bounds.last_log_id.map(|last| last.index));
+    }
+    kept.dedup();
+    assert_eq!(kept, [Some(2), Some(1), Some(0)]);
+}

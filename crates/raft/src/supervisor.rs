@@ -1,0 +1,151 @@
+//! Raft's thread: it runs openraft's core and the tasks around it, and after a disk failure starts
+//! them again once the disk takes writes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use tokio::runtime;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Error;
+use crate::net::Network;
+use crate::node::{Node, Running};
+use crate::status::Role;
+use crate::store::{Log, LogStore, StateMachine, blocking};
+use crate::types::{self, Core};
+use crate::{compaction, membership, monitor, proposals, reads};
+
+const DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// Starts the thread. The token is cancelled when it has ended.
+pub fn spawn(node: Arc<Node>, log: Log) -> io::Result<(runtime::Handle, CancellationToken)> {
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("belfry-store")
+        .build()?;
+    let handle = runtime.handle().clone();
+    let stopped = CancellationToken::new();
+    let ended = stopped.clone().drop_guard();
+    std::thread::Builder::new()
+        .name("belfry-raft".to_owned())
+        .spawn(move || {
+            runtime.block_on(serve(&node, log));
+            // A snapshot that is being written is of no more use.
+            runtime.shutdown_timeout(Duration::from_millis(200));
+            node.directory.unlock();
+            drop(ended);
+        })?;
+    Ok((handle, stopped))
+}
+
+async fn serve(node: &Arc<Node>, mut log: Log) {
+    let mut status = node.status.subscribe();
+    let removed = async {
+        status
+            .wait_for(|now| now.role == Role::Removed)
+            .await
+            .map(drop)
+    };
+    tokio::select! {
+        () = supervise(node, &mut log) => {}
+        () = proposals::expire_late(node) => {}
+        () = node.stopping.cancelled() => {}
+        _ = removed => {}
+    }
+    halt(node, &log, node.unavailable()).await;
+    node.stopping.cancelled().await;
+}
+
+async fn supervise(node: &Arc<Node>, log: &mut Log) {
+    loop {
+        let fault = run(node, log).await;
+        let cause = log.failure().unwrap_or(fault);
+        tracing::error!(%cause, "storage failed: writes to keys fail on this node until it recovers");
+        node.status.send_modify(|status| {
+            status.storage_error = Some(cause.clone());
+            status.leader = None;
+            if status.role == Role::Leader {
+                status.role = Role::Follower;
+            }
+        });
+        halt(node, log, Error::Storage(cause)).await;
+        *log = loop {
+            sleep(DISK_RETRY).await;
+            let (directory, chunk_bytes) = (node.directory.clone(), node.options.chunk_bytes());
+            let reopen = move || {
+                directory
+                    .probe()
+                    .and_then(|()| Log::open(&directory.log_path(), chunk_bytes))
+            };
+            if let Ok(log) = blocking(reopen).await {
+                break log;
+            }
+        };
+    }
+}
+
+/// Runs one core until it fails, and says why.
+async fn run(node: &Arc<Node>, log: &Log) -> String {
+    let machine = match StateMachine::load(node.replica.clone()).await {
+        Ok(machine) => machine,
+        Err(error) => return error.to_string(),
+    };
+    let (config, network) = (Arc::new(types::config()), Network(node.clone()));
+    let core = match Core::new(
+        node.id,
+        config,
+        network,
+        LogStore::new(log.clone()),
+        machine,
+    )
+    .await
+    {
+        Ok(core) => core,
+        Err(error) => return error.to_string(),
+    };
+    *node.running.write() = Some(Running {
+        core: core.clone(),
+        log: log.clone(),
+    });
+    node.replica.proposals.open();
+    if node
+        .status
+        .send_if_modified(|status| status.storage_error.take().is_some())
+    {
+        tracing::info!("storage works again");
+    }
+
+    // Each has a task of its own, so that a write wakes only the one that it concerns.
+    let mut tasks = tokio::task::JoinSet::new();
+    macro_rules! spawn {
+        ($($task:path),*) => {$({
+            let (node, core) = (node.clone(), core.clone());
+            tasks.spawn(async move { $task(&node, &core).await });
+        })*};
+    }
+    spawn!(
+        proposals::send_to_leader,
+        reads::serve,
+        compaction::run,
+        membership::discover,
+        membership::tend
+    );
+    monitor::run(node, &core).await;
+    tasks.shutdown().await;
+    match &core.metrics().borrow_watched().running_state {
+        Err(fatal) => fatal.to_string(),
+        Ok(()) => "Raft stopped".to_owned(),
+    }
+}
+
+async fn halt(node: &Node, log: &Log, error: Error) {
+    node.replica.proposals.close(error);
+    let running = node.running.write().take();
+    if let Some(Running { core, .. }) = running {
+        let _ = core.shutdown().await;
+    }
+    log.close();
+}

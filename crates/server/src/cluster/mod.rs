@@ -1,0 +1,83 @@
+//! The node's Raft member: starting it, and keeping the bus in step with the membership.
+
+mod service;
+
+use std::sync::Arc;
+
+use belfry_bus::Bus;
+use belfry_config::Settings;
+use belfry_net::PeerDialer;
+use belfry_raft::{DirectoryError, Machine, Options, Raft, Role, Status};
+use tokio::sync::watch;
+
+pub(crate) use service::service;
+
+pub(crate) fn start(
+    settings: &Settings,
+    address: String,
+    dialer: PeerDialer,
+    machine: Box<dyn Machine>,
+) -> Result<Raft, DirectoryError> {
+    let options = Options {
+        data_dir: settings.data_dir.clone(),
+        address,
+        seeds: settings.peers.clone(),
+        leader_timeout: settings.leader_timeout,
+        snapshot_after: settings.snapshot_after as u64,
+    };
+    Raft::start(options, Arc::new(move |peer| dialer.channel(peer)), machine)
+}
+
+/// Tells the bus its cluster and its peers.
+pub(crate) struct PeerFeed {
+    bus: Bus,
+    status: watch::Receiver<Status>,
+    /// The `--peers` not yet seen as members. They may be about to join, and have subscribers.
+    expected: Vec<String>,
+}
+
+impl PeerFeed {
+    /// Gives the bus the last known members at once.
+    pub(crate) fn new(bus: &Bus, raft: &Raft, seeds: &[String]) -> Self {
+        let mut feed = Self {
+            bus: bus.clone(),
+            status: raft.status(),
+            expected: seeds.to_vec(),
+        };
+        feed.update();
+        feed
+    }
+
+    pub(crate) async fn run(mut self) {
+        while self.status.changed().await.is_ok() {
+            self.update();
+        }
+    }
+
+    fn update(&mut self) {
+        let status = self.status.borrow_and_update().clone();
+        if let Some(cluster) = status.cluster_id {
+            self.bus.set_cluster(cluster);
+        }
+        let members: Vec<_> = status
+            .members
+            .iter()
+            .map(|member| &member.address)
+            .collect();
+        self.expected.retain(|seed| !members.contains(&seed));
+        let others = status
+            .members
+            .iter()
+            .filter(|member| member.id != status.node_id);
+        self.bus
+            .set_peers(others.map(|member| &member.address).chain(&self.expected));
+    }
+}
+
+/// Resolves once this node is known to have been removed from its cluster.
+pub(crate) async fn removed(raft: &Raft) {
+    let _ = raft
+        .status()
+        .wait_for(|now| now.role == Role::Removed)
+        .await;
+}

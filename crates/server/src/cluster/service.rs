@@ -1,0 +1,108 @@
+//! The `Cluster` gRPC service.
+
+use belfry_proto::v1::cluster_server::{Cluster, ClusterServer};
+use belfry_proto::v1::{
+    BackupRequest, BackupResponse, Member, RemoveRequest, RemoveResponse, Role, StatusRequest,
+    StatusResponse,
+};
+use belfry_raft::{Raft, RemoveError};
+use futures_util::stream::{BoxStream, StreamExt};
+use tokio_util::io::ReaderStream;
+use tonic::{Request, Response, Result, Status};
+
+use crate::access::Denied;
+use crate::grpc::Caller;
+
+const BACKUP_CHUNK_BYTES: usize = 256 << 10;
+
+pub(crate) struct Service(Raft);
+
+pub(crate) fn service(raft: Raft) -> ClusterServer<Service> {
+    ClusterServer::new(Service(raft))
+}
+
+fn require_admin<T>(request: &Request<T>, command: &'static str) -> Result<()> {
+    let user = Caller::of(request)?.user;
+    if user.is_admin() {
+        return Ok(());
+    }
+    let user = user.name().to_owned();
+    Err(Denied::Command { user, command }.into())
+}
+
+fn unavailable(error: belfry_raft::Error) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+#[tonic::async_trait]
+impl Cluster for Service {
+    type BackupStream = BoxStream<'static, Result<BackupResponse>>;
+
+    async fn status(&self, request: Request<StatusRequest>) -> Result<Response<StatusResponse>> {
+        require_admin(&request, "cluster status")?;
+        let survey = self.0.survey().await.map_err(unavailable)?;
+        let status = self.0.status().borrow().clone();
+        let members = survey.into_iter().map(|(member, report)| {
+            let role = match member.voter {
+                _ if status.leader == Some(member.id) => Role::Leader,
+                true => Role::Follower,
+                false => Role::Learner,
+            };
+            let reachable = report.is_some();
+            let report = report.unwrap_or_default();
+            Member {
+                id: member.id.to_string(),
+                address: member.address,
+                role: role.into(),
+                reachable,
+                applied_index: report.applied_index,
+                version: report.version,
+                storage_error: report.storage_error.unwrap_or_default(),
+            }
+        });
+        Ok(Response::new(StatusResponse {
+            cluster_id: status
+                .cluster_id
+                .map(|id| format!("{id:016x}"))
+                .unwrap_or_default(),
+            node_id: status.node_id.to_string(),
+            leader_id: status.leader.map(|id| id.to_string()).unwrap_or_default(),
+            term: status.term,
+            members: members.collect(),
+        }))
+    }
+
+    async fn remove(&self, request: Request<RemoveRequest>) -> Result<Response<RemoveResponse>> {
+        require_admin(&request, "cluster remove")?;
+        let member = self
+            .0
+            .remove(&request.get_ref().node)
+            .await
+            .map_err(|error| match error {
+                RemoveError::Unknown(_) => Status::not_found(error.to_string()),
+                RemoveError::Refused(reason) => Status::failed_precondition(reason),
+                RemoveError::Unavailable(error) => unavailable(error),
+            })?;
+        Ok(Response::new(RemoveResponse {
+            id: member.id.to_string(),
+            address: member.address,
+        }))
+    }
+
+    async fn backup(
+        &self,
+        request: Request<BackupRequest>,
+    ) -> Result<Response<Self::BackupStream>> {
+        require_admin(&request, "cluster backup")?;
+        if !Caller::of(&request)?.user.reads_all_keys() {
+            return Err(Status::permission_denied(
+                "a backup needs the right to read every key",
+            ));
+        }
+        let file = self.0.backup().await.map_err(unavailable)?;
+        let chunks =
+            ReaderStream::with_capacity(tokio::fs::File::from_std(file), BACKUP_CHUNK_BYTES);
+        let responses = chunks.map(|chunk| Ok(BackupResponse { chunk: chunk? }));
+        Ok(Response::new(responses.boxed()))
+    }
+}

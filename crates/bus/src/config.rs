@@ -8,7 +8,7 @@ pub struct Config {
     pub ring_bytes: usize,
     /// How long a message is kept for them.
     pub ring_age: Duration,
-    /// The largest payload that will be sent, at most 512 MiB.
+    /// The largest payload that will be sent, at most 1 GiB.
     pub max_message_bytes: usize,
     /// How often heartbeats go out and timeouts are checked.
     pub heartbeat: Duration,

@@ -19,7 +19,7 @@ use crate::Message;
 /// The longest body that is read before the handshake is done.
 pub const MAX_HELLO: usize = 1 << 10;
 /// The longest body after it. It is not the payload limit, which may differ between nodes.
-pub const MAX_BODY: usize = 513 << 20;
+pub const MAX_BODY: usize = 2 << 30;
 
 const PREFIX: usize = 5;
 pub(super) const MESSAGES_HEADER: usize = PREFIX + 16;

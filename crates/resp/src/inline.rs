@@ -10,6 +10,9 @@ pub(crate) fn to_command(mut line: &[u8], limits: &Limits) -> Result<Vec<u8>, Pr
         if line.is_empty() {
             break;
         }
+        if words.len() == limits.arguments {
+            return Err(ProtocolError::TooManyArguments(limits.arguments));
+        }
         let mut word = Vec::new();
         line = read_word(line, &mut word).ok_or(ProtocolError::UnbalancedQuotes)?;
         if word.len() > limits.argument_bytes {

@@ -61,6 +61,7 @@ fn bad_input_is_refused_before_its_bytes_arrive() {
         ("*99999999999\r\n", InvalidArrayLength),
         ("*111111111111111111111", InvalidArrayLength),
         ("*9\r\n", TooManyArguments(8)),
+        ("1 2 3 4 5 6 7 8 9\n", TooManyArguments(8)),
         ("*1\r\n*1\r\n", ExpectedBulk(b'*')),
         ("*1\r\n$-1\r\n", InvalidBulkLength),
         ("*1\r\n$01\r\n", InvalidBulkLength),

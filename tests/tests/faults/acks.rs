@@ -23,7 +23,11 @@ async fn pipelined_publishes_count_the_whole_cluster() {
         assert_eq!(publisher.receivers, 6 * 5000);
         assert_all_complete(&subscribers, &[publisher]).await;
     }
-    let commands = [["PUBLISH", "other", "x"], ["PUBLISH", "news", "x"], ["SPUBLISH", "news", "x"]];
+    let commands = [
+        ["PUBLISH", "other", "x"],
+        ["PUBLISH", "news", "x"],
+        ["SPUBLISH", "news", "x"],
+    ];
     let replies = cluster[0].resp().await.pipeline(&commands).await;
     assert_eq!(replies, [1, 6, 0].map(Value::Integer));
 }
@@ -52,7 +56,10 @@ async fn what_the_cluster_acknowledged_survives_a_crash_of_the_publishers_node()
     // Whatever a node with local acks answered from here on would be lost.
     cluster.proxy().inject(Links::From(0), Fault::BlackHole);
     let enough = cluster.proxy().bytes_dropped() + 4000;
-    eventually("messages to lose", async || cluster.proxy().bytes_dropped() >= enough).await;
+    eventually("messages to lose", async || {
+        cluster.proxy().bytes_dropped() >= enough
+    })
+    .await;
     cluster[0].kill();
     for mut publisher in load.cut_off().await {
         // On a busy machine the peers may have been given up on first, which the counts then show.
@@ -72,7 +79,11 @@ async fn a_silent_peer_is_left_out_and_catches_up_later() {
         let mut publisher = Publisher::connect(&cluster[0], api, "news").await;
         publisher.publish(2000).await;
         assert_eq!(publisher.receivers, 4 * 2000);
-        assert_prompt("the slowest PUBLISH", publisher.longest_wait, Duration::from_secs(1));
+        assert_prompt(
+            "the slowest PUBLISH",
+            publisher.longest_wait,
+            Duration::from_secs(1),
+        );
         publishers.push(publisher);
     }
     cluster[2].thaw();

@@ -17,7 +17,10 @@ async fn beside_pings(node: &Node, abuse: impl Future<Output = ()>) {
         let mut slowest = Duration::ZERO;
         loop {
             let started = Instant::now();
-            assert_eq!(connection.call(&["PING"]).await, Value::Simple("PONG".into()));
+            assert_eq!(
+                connection.call(&["PING"]).await,
+                Value::Simple("PONG".into())
+            );
             slowest = slowest.max(started.elapsed());
             if stopped.try_recv() != Err(oneshot::error::TryRecvError::Empty) {
                 return slowest;
@@ -29,7 +32,11 @@ async fn beside_pings(node: &Node, abuse: impl Future<Output = ()>) {
     let pinger = tokio::task::spawn_blocking(move || runtime.block_on(ping));
     abuse.await;
     drop(stop);
-    assert_prompt("the slowest PING", pinger.await.unwrap(), Duration::from_millis(200));
+    assert_prompt(
+        "the slowest PING",
+        pinger.await.unwrap(),
+        Duration::from_millis(200),
+    );
 }
 
 /// One thread, so that a client which hogged it would show.
@@ -39,7 +46,10 @@ async fn lone_node(limits: &[&str]) -> Cluster {
 
 #[track_caller]
 fn assert_refused(reply: &Value, cause: &str) {
-    assert!(matches!(reply, Value::Error(text) if text.contains(cause)), "{reply:?} lacks {cause:?}");
+    assert!(
+        matches!(reply, Value::Error(text) if text.contains(cause)),
+        "{reply:?} lacks {cause:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -53,8 +63,14 @@ async fn huge_lengths_endless_lines_and_nesting_are_refused() {
         ("*1\r\n$9999999999\r\n".to_owned(), "invalid bulk length"),
         ("*1\r\n$500000000\r\n".to_owned(), "max-payload"),
         ("a".repeat(200_000), "too big inline request"),
-        (format!("*{}", "1".repeat(200_000)), "invalid multibulk length"),
-        (format!("*1\r\n${}", "1".repeat(200_000)), "invalid bulk length"),
+        (
+            format!("*{}", "1".repeat(200_000)),
+            "invalid multibulk length",
+        ),
+        (
+            format!("*1\r\n${}", "1".repeat(200_000)),
+            "invalid bulk length",
+        ),
         ("*1\r\n".repeat(50_000), "expected '$', got '*'"),
     ];
     beside_pings(node, async {
@@ -69,7 +85,9 @@ async fn huge_lengths_endless_lines_and_nesting_are_refused() {
         let mut waiting = Vec::new();
         for _ in 0..200 {
             let mut connection = node.resp().await;
-            connection.send_raw(b"PING\r\n*100000\r\n$16000000\r\nabc").await;
+            connection
+                .send_raw(b"PING\r\n*100000\r\n$16000000\r\nabc")
+                .await;
             connection.read().await;
             waiting.push(connection);
         }
@@ -85,26 +103,55 @@ async fn costly_globs_and_long_names_hold_up_nobody_else() {
     let longest_name = "a".repeat(8192);
     beside_pings(node, async {
         let (mut subscriber, mut publisher) = (node.resp().await, node.resp().await);
-        assert_refused(&subscriber.call(&["PSUBSCRIBE", &"*".repeat(1025)]).await, "max-pattern");
-        assert_refused(&publisher.call(&["PUBLISH", &"a".repeat(8193), "x"]).await, "max-name");
+        assert_refused(
+            &subscriber.call(&["PSUBSCRIBE", &"*".repeat(1025)]).await,
+            "max-pattern",
+        );
+        assert_refused(
+            &publisher.call(&["PUBLISH", &"a".repeat(8193), "x"]).await,
+            "max-name",
+        );
         let _named = idle_subscriber(node, &longest_name).await;
         for number in 0..sized(20, 300) {
-            for body in ["a*".repeat(500), "a?".repeat(500), "[ab]".repeat(250), "a".repeat(1000)] {
+            for body in [
+                "a*".repeat(500),
+                "a?".repeat(500),
+                "[ab]".repeat(250),
+                "a".repeat(1000),
+            ] {
                 let pattern = format!("*{body}b{number}*");
-                assert!(matches!(subscriber.call(&["PSUBSCRIBE", &pattern]).await, Value::Array(_)));
-                assert_eq!(publisher.call(&["PUBSUB", "CHANNELS", &pattern]).await, Value::Array(vec![]));
+                assert!(matches!(
+                    subscriber.call(&["PSUBSCRIBE", &pattern]).await,
+                    Value::Array(_)
+                ));
+                assert_eq!(
+                    publisher.call(&["PUBSUB", "CHANNELS", &pattern]).await,
+                    Value::Array(vec![])
+                );
             }
         }
-        let publishes: Vec<_> = (0..sized(4, 50)).map(|cut| ["PUBLISH", &longest_name[cut + 1..], "x"]).collect();
+        let publishes: Vec<_> = (0..sized(4, 50))
+            .map(|cut| ["PUBLISH", &longest_name[cut + 1..], "x"])
+            .collect();
         let replies = publisher.pipeline(&publishes).await;
-        assert!(replies.iter().all(|reply| *reply == Value::Integer(0)), "{replies:?}");
+        assert!(
+            replies.iter().all(|reply| *reply == Value::Integer(0)),
+            "{replies:?}"
+        );
     })
     .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn many_half_sent_commands_stay_within_the_input_limit() {
-    let limits = ["--max-payload", "1MiB", "--max-command", "2MiB", "--max-total-input", "8MiB"];
+    let limits = [
+        "--max-payload",
+        "1MiB",
+        "--max-command",
+        "2MiB",
+        "--max-total-input",
+        "8MiB",
+    ];
     let cluster = lone_node(&limits).await;
     let node = &cluster[0];
     let (declared, limit) = (sized(MB, 16 * MB) as usize, sized(8, 256) * MIB);
@@ -119,7 +166,9 @@ async fn many_half_sent_commands_stay_within_the_input_limit() {
             let _ = connection.try_send_raw(&half).await;
             hoarders.push(connection);
         }
-        let replies = hoarders.iter_mut().map(|connection| Box::pin(connection.read_until_closed()));
+        let replies = hoarders
+            .iter_mut()
+            .map(|connection| Box::pin(connection.read_until_closed()));
         let (first_closed, ..) = futures_util::future::select_all(replies).await;
         assert_refused(&first_closed[0], "max-total-input");
         let publish = [&b"PUBLISH"[..], b"news", &vec![0; declared / 4]];

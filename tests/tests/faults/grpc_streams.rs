@@ -8,7 +8,10 @@ use tonic::{Code, Streaming};
 
 use crate::load::*;
 
-async fn subscribe(client: &mut PubSubClient<Channel>, max_response_bytes: u32) -> Streaming<SubscribeResponse> {
+async fn subscribe(
+    client: &mut PubSubClient<Channel>,
+    max_response_bytes: u32,
+) -> Streaming<SubscribeResponse> {
     let request = SubscribeRequest {
         channels: vec!["news".into()],
         max_response_bytes,
@@ -20,7 +23,10 @@ async fn subscribe(client: &mut PubSubClient<Channel>, max_response_bytes: u32) 
 }
 
 async fn next(stream: &mut Streaming<SubscribeResponse>) -> SubscribeResponse {
-    within("a response", stream.message()).await.unwrap().expect("an open stream")
+    within("a response", stream.message())
+        .await
+        .unwrap()
+        .expect("an open stream")
 }
 
 async fn take_messages(stream: &mut Streaming<SubscribeResponse>, count: usize) {
@@ -43,13 +49,23 @@ async fn a_message_too_large_becomes_a_notice_and_batches_stay_small_enough() {
         let mut publisher = bulk_publisher(&cluster[0], "news").await;
         let mut connection = cluster[0].resp().await;
 
-        connection.call(&[&b"PUBLISH"[..], b"news", &vec![0; limit]]).await;
+        connection
+            .call(&[&b"PUBLISH"[..], b"news", &vec![0; limit]])
+            .await;
         let notice = next(&mut stream).await.notice.expect("a notice");
         assert_eq!(notice.kind(), NoticeKind::MessageTooLarge);
-        assert_eq!((&notice.channel[..], notice.size), (&b"news"[..], limit as u64));
+        assert_eq!(
+            (&notice.channel[..], notice.size),
+            (&b"news"[..], limit as u64)
+        );
 
-        connection.call(&[&b"PUBLISH"[..], b"news", &vec![0; limit - 100]]).await;
-        assert_eq!(next(&mut stream).await.messages[0].payload.len(), limit - 100);
+        connection
+            .call(&[&b"PUBLISH"[..], b"news", &vec![0; limit - 100]])
+            .await;
+        assert_eq!(
+            next(&mut stream).await.messages[0].payload.len(),
+            limit - 100
+        );
         publisher.publish(10_000).await;
         take_messages(&mut stream, 10_000).await;
     }
@@ -67,7 +83,9 @@ async fn an_unread_stream_is_ended_and_does_not_stall_its_connection() {
         publisher.publish(500).await;
         take_messages(&mut read, 500).await;
     }
-    cluster[0].logged(&["closing a client", "max-backlog"]).await;
+    cluster[0]
+        .logged(&["closing a client", "max-backlog"])
+        .await;
     assert_eq!(subscriber_count(&cluster[0], "news").await, 1);
 
     let status = loop {

@@ -43,7 +43,11 @@ async fn survive_outage(fault: Fault) {
 
     cluster.proxy().inject(Links::Of(2), fault);
     let outage = sleep(Duration::from_secs(sized(0, 8)));
-    watcher.until("the loss of a peer", |seen| seen.has_notice(NoticeKind::PeerLost)).await;
+    watcher
+        .until("the loss of a peer", |seen| {
+            seen.has_notice(NoticeKind::PeerLost)
+        })
+        .await;
     load.advanced().await;
     outage.await;
     cluster.proxy().heal();
@@ -51,14 +55,24 @@ async fn survive_outage(fault: Fault) {
     load.advanced().await;
     let publishers = load.stop().await;
     assert_all_complete(&subscribers, &publishers).await;
-    let longest = publishers.iter().map(|publisher| publisher.longest_wait).max();
-    assert_prompt("the slowest PUBLISH", longest.unwrap(), Duration::from_secs(1));
+    let longest = publishers
+        .iter()
+        .map(|publisher| publisher.longest_wait)
+        .max();
+    assert_prompt(
+        "the slowest PUBLISH",
+        longest.unwrap(),
+        Duration::from_secs(1),
+    );
 }
 
 #[tokio::test]
 async fn one_stalled_link_leaves_the_other_whole_and_memory_within_the_ring() {
     let ring = sized(4 * MIB, 64 * MIB);
-    let cluster = cluster_of(3, &["--replay-bytes", "4MiB"]).proxied().start().await;
+    let cluster = cluster_of(3, &["--replay-bytes", "4MiB"])
+        .proxied()
+        .start()
+        .await;
     let on_b = subscribers_on([&cluster[1]], "news").await;
     let on_c = Subscriber::channel(&cluster[2], Api::Grpc, "news").await;
     let elsewhere = subscribers_on(cluster.iter(), "other").await;
@@ -74,7 +88,8 @@ async fn one_stalled_link_leaves_the_other_whole_and_memory_within_the_ring() {
     assert_growth(&cluster[0], before, ring + 40 * MB);
 
     cluster.proxy().heal();
-    on_c.until("a gap", |seen| seen.has_notice(NoticeKind::Gap)).await;
+    on_c.until("a gap", |seen| seen.has_notice(NoticeKind::Gap))
+        .await;
     assert_all_complete(&elsewhere, &load.stop().await).await;
 }
 
@@ -103,7 +118,11 @@ async fn a_replay_skips_subscriptions_made_since() {
 
 #[tokio::test]
 async fn an_outage_longer_than_the_replay_age_is_a_gap_for_those_who_were_there() {
-    let cluster = Cluster::of(2).args(["--replay-age", "2s"]).proxied().start().await;
+    let cluster = Cluster::of(2)
+        .args(["--replay-age", "2s"])
+        .proxied()
+        .start()
+        .await;
     let by_name = Subscriber::channel(&cluster[1], Api::Resp, "news").await;
     let by_pattern = Subscriber::pattern(&cluster[1], Api::Grpc, "n*").await;
     let mut on_shard_channel = cluster[1].resp().await;
@@ -111,17 +130,36 @@ async fn an_outage_longer_than_the_replay_age_is_a_gap_for_those_who_were_there(
 
     cluster.proxy().inject(Links::All, Fault::Refuse);
     cluster[0].logged(&["link to peer is down"]).await;
-    Publisher::connect(&cluster[0], Api::Resp, "news").await.publish(1).await;
-    eventually("the ring to expire", async || cluster[0].metric("belfry_replay_ring_bytes").await == 0.0).await;
+    Publisher::connect(&cluster[0], Api::Resp, "news")
+        .await
+        .publish(1)
+        .await;
+    eventually("the ring to expire", async || {
+        cluster[0].metric("belfry_replay_ring_bytes").await == 0.0
+    })
+    .await;
     let late = subscribers_on([&cluster[1]], "news").await;
     cluster.proxy().heal();
 
     by_name.until("a close", |seen| seen.closed.is_some()).await;
-    by_pattern.until("a gap", |seen| seen.has_notice(NoticeKind::Gap)).await;
+    by_pattern
+        .until("a gap", |seen| seen.has_notice(NoticeKind::Gap))
+        .await;
     let mut publisher = Publisher::connect(&cluster[0], Api::Resp, "news").await;
     publisher.publish(1).await;
-    by_pattern.until("the next message", |seen| seen.tally(&publisher).received == 1).await;
+    by_pattern
+        .until("the next message", |seen| {
+            seen.tally(&publisher).received == 1
+        })
+        .await;
     assert_all_complete(&late, &[publisher]).await;
-    cluster[0].resp().await.call(&["SPUBLISH", "news", "still here"]).await;
-    assert_eq!(on_shard_channel.read().await, array(&["smessage", "news", "still here"]));
+    cluster[0]
+        .resp()
+        .await
+        .call(&["SPUBLISH", "news", "still here"])
+        .await;
+    assert_eq!(
+        on_shard_channel.read().await,
+        array(&["smessage", "news", "still here"])
+    );
 }

@@ -39,7 +39,10 @@ pub fn assert_growth(node: &Node, before: u64, limit: u64) {
 }
 
 /// A subscriber of `channel` in each protocol on each of `nodes`.
-pub async fn subscribers_on(nodes: impl IntoIterator<Item = &Node>, channel: &str) -> Vec<Subscriber> {
+pub async fn subscribers_on(
+    nodes: impl IntoIterator<Item = &Node>,
+    channel: &str,
+) -> Vec<Subscriber> {
     let mut subscribers = Vec::new();
     for node in nodes {
         for api in Api::BOTH {
@@ -59,7 +62,10 @@ pub async fn assert_all_complete(subscribers: &[Subscriber], publishers: &[Publi
 pub async fn idle_subscriber(node: &Node, channel: &str) -> Resp {
     let mut connection = node.resp().await;
     let confirmation = vec![bulk("subscribe"), bulk(channel), Value::Integer(1)];
-    assert_eq!(connection.call(&["SUBSCRIBE", channel]).await, Value::Array(confirmation));
+    assert_eq!(
+        connection.call(&["SUBSCRIBE", channel]).await,
+        Value::Array(confirmation)
+    );
     connection
 }
 
@@ -88,7 +94,10 @@ impl Load {
 
     pub async fn stop(self) -> Vec<Publisher> {
         let publishers = join_all(self.0.into_iter().map(Flood::stop)).await;
-        let total: u64 = publishers.iter().map(|publisher| publisher.acknowledged).sum();
+        let total: u64 = publishers
+            .iter()
+            .map(|publisher| publisher.acknowledged)
+            .sum();
         println!("published: {total}");
         publishers
     }
@@ -114,7 +123,9 @@ pub async fn pump(publisher: &mut Publisher, bytes: u64, healthy: &[Subscriber])
 }
 
 pub async fn bulk_publisher(node: &Node, channel: &str) -> Publisher {
-    Publisher::connect(node, Api::Resp, channel).await.payload_size(KB)
+    Publisher::connect(node, Api::Resp, channel)
+        .await
+        .payload_size(KB)
 }
 
 /// What `PUBSUB NUMSUB` says of `channel`.

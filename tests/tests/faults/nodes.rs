@@ -23,14 +23,28 @@ async fn a_frozen_node_costs_others_nothing_and_tells_only_those_who_missed_some
     let load = Load::on(&cluster[1..2], "other").await;
     frozen.freeze();
     let took = pump(&mut publisher, bytes, &healthy).await;
-    assert_prompt("publishing past a frozen node", took, usual * 3 / 2 + Duration::from_secs(1));
-    assert_prompt("the slowest PUBLISH", publisher.longest_wait, Duration::from_secs(1));
+    assert_prompt(
+        "publishing past a frozen node",
+        took,
+        usual * 3 / 2 + Duration::from_secs(1),
+    );
+    assert_prompt(
+        "the slowest PUBLISH",
+        publisher.longest_wait,
+        Duration::from_secs(1),
+    );
     assert_growth(&cluster[0], before, sized(35, 150) * MB);
 
     frozen.thaw();
     for subscriber in [by_name, by_pattern] {
-        let seen = subscriber.until("a close", |seen| seen.closed.is_some()).await;
-        assert_eq!(seen.tally(&publisher).skipped, 0, "messages came after the hole");
+        let seen = subscriber
+            .until("a close", |seen| seen.closed.is_some())
+            .await;
+        assert_eq!(
+            seen.tally(&publisher).skipped,
+            0,
+            "messages came after the hole"
+        );
     }
     let is_at_the_end = |seen: &Seen| seen.tally(&publisher).next == publisher.acknowledged;
     let seen = stream.until("the last message", is_at_the_end).await;
@@ -53,8 +67,15 @@ async fn the_last_node_alive_serves_pub_sub() {
     cluster[1].kill();
     cluster[2].kill();
     doomed.cut_off().await;
-    let lost = |seen: &Seen| seen.notices.iter().filter(|notice| notice.kind() == NoticeKind::PeerLost).count();
-    subscribers[1].until("the loss of both peers", |seen| lost(seen) == 2).await;
+    let lost = |seen: &Seen| {
+        seen.notices
+            .iter()
+            .filter(|notice| notice.kind() == NoticeKind::PeerLost)
+            .count()
+    };
+    subscribers[1]
+        .until("the loss of both peers", |seen| lost(seen) == 2)
+        .await;
     own.advanced().await;
     assert_all_complete(&subscribers, &own.stop().await).await;
 
@@ -95,9 +116,20 @@ async fn a_rolling_restart_loses_no_acknowledged_publish_and_replays_no_backlog(
             assert_eq!(subscriber.seen().tally(&meanwhile), Tally::default());
         }
 
-        publishers.extend(steady.stop().await.into_iter().chain(later).chain([meanwhile]));
+        publishers.extend(
+            steady
+                .stop()
+                .await
+                .into_iter()
+                .chain(later)
+                .chain([meanwhile]),
+        );
         assert_all_complete(&staying, &publishers).await;
-        assert!(staying.iter().all(|subscriber| subscriber.seen().notices.is_empty()));
+        assert!(
+            staying
+                .iter()
+                .all(|subscriber| subscriber.seen().notices.is_empty())
+        );
         node.ready().await;
     }
 }
@@ -119,7 +151,12 @@ async fn a_restarted_node_that_peers_cannot_reach_yet_misses_nothing_after_a_con
     publisher.publish(100).await;
     cluster.proxy().heal();
     assert_all_complete(&subscribers, &[publisher]).await;
-    assert_eq!(cluster[1].metric("belfry_peer_received_messages_total").await, 100.0);
+    assert_eq!(
+        cluster[1]
+            .metric("belfry_peer_received_messages_total")
+            .await,
+        100.0
+    );
 }
 
 #[tokio::test]
@@ -133,8 +170,15 @@ async fn pubsub_answers_from_the_live_nodes() {
         fault(&cluster[left as usize / 2]);
         let started = Instant::now();
         assert!(count().await <= left);
-        assert_prompt("NUMSUB with a peer down", started.elapsed(), Duration::from_millis(1500));
-        eventually("the live nodes to be counted", async || count().await == left).await;
+        assert_prompt(
+            "NUMSUB with a peer down",
+            started.elapsed(),
+            Duration::from_millis(1500),
+        );
+        eventually("the live nodes to be counted", async || {
+            count().await == left
+        })
+        .await;
         let channels = cluster[0].resp().await.call(&["PUBSUB", "CHANNELS"]).await;
         assert_eq!(channels, array(&["news"]));
     }

@@ -23,7 +23,9 @@ async fn all_that_was_acknowledged_is_delivered_before_the_exit() {
         assert!(cluster[0].exited().await.success());
         assert_all_complete(&local, &publishers).await;
         assert_all_complete(&remote, &publishers).await;
-        let seen = local[1].until("the end", |seen| seen.closed.is_some()).await;
+        let seen = local[1]
+            .until("the end", |seen| seen.closed.is_some())
+            .await;
         assert!(seen.has_notice(NoticeKind::Draining), "{seen:?}");
         assert_eq!(remote[1].seen().notices, []);
     }
@@ -40,7 +42,10 @@ async fn a_link_that_is_down_at_the_signal_is_waited_for() {
 
     cluster[0].signal(Signal::SIGTERM);
     eventually("readiness to fail", async || {
-        !cluster[0].try_get("/readyz").await.is_ok_and(|response| response.status == 200)
+        !cluster[0]
+            .try_get("/readyz")
+            .await
+            .is_ok_and(|response| response.status == 200)
     })
     .await;
     cluster.proxy().heal();
@@ -62,7 +67,12 @@ async fn no_client_or_peer_can_hold_up_the_exit() {
     let mut half_sent = node.resp().await;
     half_sent.send_raw(b"*3\r\n$7\r\nPUBLISH\r\n").await;
     let mut mute = Vec::new();
-    for address in [node.resp_address, node.grpc_address, node.http_address, node.peer_address] {
+    for address in [
+        node.resp_address,
+        node.grpc_address,
+        node.http_address,
+        node.peer_address,
+    ] {
         mute.push(TcpStream::connect(address).await.unwrap());
     }
     cluster[1].freeze();
@@ -70,5 +80,9 @@ async fn no_client_or_peer_can_hold_up_the_exit() {
 
     let started = Instant::now();
     assert!(node.terminate().await.success());
-    assert_prompt("the exit", started.elapsed(), Duration::from_secs(sized(1, 5)));
+    assert_prompt(
+        "the exit",
+        started.elapsed(),
+        Duration::from_secs(sized(1, 5)),
+    );
 }

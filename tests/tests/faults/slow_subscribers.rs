@@ -11,7 +11,9 @@ use crate::load::*;
 const SMALL_BACKLOG: &[&str] = &["--max-payload", "1MiB", "--max-backlog", "2MiB"];
 
 async fn evictions(node: &Node, reason: &str) -> f64 {
-    node.metrics().await.sum_where("belfry_evictions_total", &[("reason", reason)])
+    node.metrics()
+        .await
+        .sum_where("belfry_evictions_total", &[("reason", reason)])
 }
 
 #[tokio::test]
@@ -21,7 +23,12 @@ async fn one_that_never_reads_is_closed_and_its_neighbours_lose_nothing() {
     let mut stalled = idle_subscriber(node, "news").await;
     let neighbours = subscribers_on([node], "news").await;
     let before = node.rss();
-    pump(&mut bulk_publisher(node, "news").await, sized(30, 300) * MB, &neighbours).await;
+    pump(
+        &mut bulk_publisher(node, "news").await,
+        sized(30, 300) * MB,
+        &neighbours,
+    )
+    .await;
 
     node.logged(&["closing a client", "max-backlog"]).await;
     assert_eq!(evictions(node, "backlog").await, 1.0);
@@ -41,14 +48,26 @@ async fn two_hundred_that_never_read_share_one_backlog() {
     }
     let healthy = subscribers_on([node], "news").await;
     let before = node.rss();
-    pump(&mut bulk_publisher(node, "news").await, sized(16, 100) * MB, &healthy).await;
+    pump(
+        &mut bulk_publisher(node, "news").await,
+        sized(16, 100) * MB,
+        &healthy,
+    )
+    .await;
     assert_growth(node, before, sized(60, 300) * MB);
     assert_eq!(evictions(node, "backlog").await, 200.0);
 }
 
 #[tokio::test]
 async fn at_the_node_wide_limit_those_furthest_behind_go() {
-    let limits = ["--max-payload", "1MiB", "--max-backlog", "16MiB", "--max-total-backlog", "16MiB"];
+    let limits = [
+        "--max-payload",
+        "1MiB",
+        "--max-backlog",
+        "16MiB",
+        "--max-total-backlog",
+        "16MiB",
+    ];
     let cluster = cluster_of(1, &limits).start().await;
     let node = &cluster[0];
     let healthy = [Subscriber::pattern(node, Api::Resp, "news.*").await];
@@ -58,9 +77,15 @@ async fn at_the_node_wide_limit_those_furthest_behind_go() {
     for number in 0..sized(8, 30) {
         let channel = format!("news.{number}");
         stalled.push(idle_subscriber(node, &channel).await);
-        pump(&mut bulk_publisher(node, &channel).await, sized(14, 25) * MB, &healthy).await;
+        pump(
+            &mut bulk_publisher(node, &channel).await,
+            sized(14, 25) * MB,
+            &healthy,
+        )
+        .await;
     }
-    node.logged(&["closing a client", "max-total-backlog"]).await;
+    node.logged(&["closing a client", "max-total-backlog"])
+        .await;
     assert_eq!(evictions(node, "backlog").await, 0.0);
     assert_growth(node, before, sized(16 + 30, 256 + 60) * MIB);
 }
@@ -81,7 +106,11 @@ async fn one_that_trickles_is_closed_and_sets_no_pace() {
             }
         });
         let took = pump(&mut publisher, bytes, &fast).await;
-        assert_prompt("publishing past a trickle", took, usual * 3 / 2 + Duration::from_millis(500));
+        assert_prompt(
+            "publishing past a trickle",
+            took,
+            usual * 3 / 2 + Duration::from_millis(500),
+        );
         assert_eq!(evictions(node, "backlog").await, 1.0);
         trickle.abort();
     }

@@ -15,7 +15,10 @@ async fn a_publish_after_a_confirmation_on_another_node_is_never_missed() {
         let channel = format!("round.{round}");
         subscriber.call(&["SUBSCRIBE", &channel]).await;
         publisher.call(&["PUBLISH", &channel, "now"]).await;
-        assert_eq!(subscriber.read().await, array(&["message", &channel, "now"]));
+        assert_eq!(
+            subscriber.read().await,
+            array(&["message", &channel, "now"])
+        );
     }
 }
 
@@ -29,13 +32,21 @@ async fn under_a_flood_messages_come_only_between_the_confirmations() {
     }
     let mut client = cluster[0].resp().await;
     client.call(&["HELLO", "3"]).await;
-    let confirmation = |kind, count| Value::Push(vec![bulk(kind), bulk("news"), Value::Integer(count)]);
-    let is_message = |value: &Value| matches!(value, Value::Push(items) if items[0] == bulk("message"));
+    let confirmation =
+        |kind, count| Value::Push(vec![bulk(kind), bulk("news"), Value::Integer(count)]);
+    let is_message =
+        |value: &Value| matches!(value, Value::Push(items) if items[0] == bulk("message"));
 
     let mut messages = 0;
     for round in 0..sized(500, 10_000) {
-        let (before, inside, after) = (format!("a{round}"), format!("b{round}"), format!("c{round}"));
-        client.send_raw(format!("ECHO {before}\r\nSUBSCRIBE news\r\nECHO {inside}\r\n").as_bytes()).await;
+        let (before, inside, after) = (
+            format!("a{round}"),
+            format!("b{round}"),
+            format!("c{round}"),
+        );
+        client
+            .send_raw(format!("ECHO {before}\r\nSUBSCRIBE news\r\nECHO {inside}\r\n").as_bytes())
+            .await;
         // Every other round is one pipeline; the rest stay until a message has come.
         let leave = format!("UNSUBSCRIBE news\r\nECHO {after}\r\n");
         let mut leave = Some(leave.as_bytes());
@@ -71,5 +82,8 @@ async fn subscriptions_end_with_their_connections() {
     assert_eq!(subscriber_count(&cluster[0], "news").await, 3);
     reset.set_zero_linger().unwrap();
     drop((subscribers, reset));
-    eventually("no subscribers", async || subscriber_count(&cluster[0], "news").await == 0).await;
+    eventually("no subscribers", async || {
+        subscriber_count(&cluster[0], "news").await == 0
+    })
+    .await;
 }

@@ -9,7 +9,7 @@ use crate::load::*;
 
 async fn acking_cluster() -> Cluster {
     let builder = cluster_of(3, &[]).args(["--publish-ack", "cluster"]);
-    builder.proxied().start_with_quorum().await
+    builder.proxied().start().await
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn pipelined_publishes_count_the_whole_cluster() {
 
 #[tokio::test]
 async fn a_request_chooses_its_own_ack() {
-    let cluster = Cluster::of(2).start_with_quorum().await;
+    let cluster = Cluster::of(2).start().await;
     let _subscribers = subscribers_on(cluster.iter(), "news").await;
     for (ack, receivers) in [(Ack::Unspecified, 2), (Ack::Local, 2), (Ack::Cluster, 4)] {
         let request = PublishRequest {

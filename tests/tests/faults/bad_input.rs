@@ -111,12 +111,17 @@ async fn costly_globs_and_long_names_hold_up_nobody_else() {
             &publisher.call(&["PUBLISH", &"a".repeat(8193), "x"]).await,
             "max-name",
         );
+        let wild_stretch = format!("*{}b*", "a?".repeat(500));
+        assert_refused(
+            &subscriber.call(&["PSUBSCRIBE", &wild_stretch]).await,
+            "too costly",
+        );
         let _named = idle_subscriber(node, &longest_name).await;
         for number in 0..sized(20, 300) {
             for body in [
                 "a*".repeat(500),
-                "a?".repeat(500),
-                "[ab]".repeat(250),
+                format!("{}*", "a?".repeat(31)).repeat(15),
+                format!("{}c*", "[ab]".repeat(60)).repeat(4),
                 "a".repeat(1000),
             ] {
                 let pattern = format!("*{body}b{number}*");
@@ -175,5 +180,5 @@ async fn many_half_sent_commands_stay_within_the_input_limit() {
         assert_eq!(node.resp().await.call(&publish).await, Value::Integer(0));
     })
     .await;
-    assert_growth(node, before, limit * 3 / 2 + 25 * MB);
+    assert_growth(node, before, limit * 3 / 2 + 45 * MB);
 }

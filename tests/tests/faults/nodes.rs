@@ -89,7 +89,7 @@ async fn the_last_node_alive_serves_pub_sub() {
 
 #[tokio::test]
 async fn a_rolling_restart_loses_no_acknowledged_publish_and_replays_no_backlog() {
-    let cluster = cluster_of(3, &[]).start_with_quorum().await;
+    let cluster = cluster_of(3, &[]).start().await;
     for (index, node) in cluster.iter().enumerate() {
         let others = [&cluster[(index + 1) % 3], &cluster[(index + 2) % 3]];
         let staying = subscribers_on(others, "news").await;
@@ -136,7 +136,7 @@ async fn a_rolling_restart_loses_no_acknowledged_publish_and_replays_no_backlog(
 
 #[tokio::test]
 async fn a_restarted_node_that_peers_cannot_reach_yet_misses_nothing_after_a_confirmation() {
-    let cluster = Cluster::of(2).proxied().start_with_quorum().await;
+    let cluster = Cluster::of(2).proxied().start().await;
     cluster[1].kill();
     cluster.proxy().inject(Links::All, Fault::Refuse);
     let mut while_down = Publisher::connect(&cluster[0], Api::Resp, "news").await;

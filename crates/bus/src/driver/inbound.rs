@@ -11,10 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tracing::{debug, info};
 
-use super::shared::{Inbound, Shared};
+use super::shared::{Inbound, InboundState, Shared};
 use super::wire::Wire;
 use crate::Wait;
-use crate::protocol::{InboundLink, LinkError, Receiver};
+use crate::protocol::{InboundLink, LinkError, NodeName, Receiver};
 
 pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let opened = timeout(
@@ -24,13 +24,13 @@ pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite +
     .await;
     match opened.unwrap_or(Err(LinkError::Silent)) {
         Ok(mut reader) => {
-            let node = reader.hello.node;
-            info!(node, "link from peer is up");
+            let node = NodeName(reader.hello.node);
+            info!(%node, "link from peer is up");
             // It has just shown that it is there, so it need not wait for this node's next dial.
             shared.redial.notify_waiters();
             shared.changed.notify_waiters();
             let Err(reason) = poll_fn(|context| reader.poll_link(context)).await;
-            info!(node, %reason, "link from peer is closed");
+            info!(%node, %reason, "link from peer is closed");
         }
         // The dialling side logs refusals, once.
         Err(reason) => debug!(%reason, "a bus connection did not become a link"),
@@ -41,7 +41,7 @@ struct Reader<'a, S> {
     shared: &'a Shared,
     wire: Wire<S>,
     hello: BusHello,
-    inbound: Arc<Mutex<Inbound>>,
+    inbound: Arc<Inbound>,
     link: InboundLink,
     wait: Option<Wait>,
 }
@@ -50,12 +50,15 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     async fn open(shared: &'a Shared, mut wire: Wire<S>) -> Result<Self, LinkError> {
         let hello = wire.read_hello().await?;
         let inbound = Arc::clone(shared.inbound.lock().entry(hello.node).or_insert_with(|| {
-            Arc::new(Mutex::new(Inbound {
-                receiver: Receiver::new(hello.node, &shared.config),
-                parked: Vec::new(),
-            }))
+            Arc::new(Inbound {
+                state: Mutex::new(InboundState {
+                    receiver: Receiver::new(hello.node, &shared.config),
+                    parked: Vec::new(),
+                }),
+                traffic: Mutex::default(),
+            })
         }));
-        let (link, next) = inbound.lock().receiver.accept(hello.incarnation);
+        let (link, next) = inbound.state.lock().receiver.accept(hello.incarnation);
         let identity = *shared.identity.read();
         // Answered even if it is refused, so that the other side can tell why.
         wire.write_hello(identity.hello(shared.now(), next)).await?;
@@ -91,7 +94,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
 
     fn receive(&mut self) -> Result<(), LinkError> {
         let cluster = self.shared.identity.read().cluster;
-        let mut inbound = self.inbound.lock();
+        let mut inbound = self.inbound.state.lock();
         let receiver = &mut inbound.receiver;
         let progress = receiver.receive(
             &mut self.link,
@@ -100,6 +103,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
             &*self.shared.sink,
         )?;
         let departed = self.link.is_started() && receiver.said_goodbye();
+        *self.inbound.traffic.lock() = receiver.traffic();
         drop(inbound);
         self.wire.consume(progress.consumed);
         self.wait = progress.wait;
@@ -116,12 +120,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     fn acknowledge(&mut self, context: &mut Context<'_>) -> Result<(), LinkError> {
         // A sender that does not read its acks gets no more of them queued.
         while self.wire.poll_write(context)?.is_ready() {
-            let Some(ack) = self.inbound.lock().receiver.ack(&mut self.link) else {
+            let Some(ack) = self.inbound.state.lock().receiver.ack(&mut self.link) else {
                 break;
             };
             self.wire.output.push_back(ack);
         }
-        let mut inbound = self.inbound.lock();
+        let mut inbound = self.inbound.state.lock();
         if !inbound
             .parked
             .iter()
@@ -135,6 +139,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
 
 impl<S> Drop for Reader<'_, S> {
     fn drop(&mut self) {
-        self.inbound.lock().receiver.unlinked(&self.link);
+        let receiver = &mut self.inbound.state.lock().receiver;
+        receiver.unlinked(&self.link);
+        *self.inbound.traffic.lock() = receiver.traffic();
     }
 }

@@ -174,7 +174,7 @@ impl Bus {
     pub fn status(&self) -> Status {
         let mut status = self.shared().outbound.lock().sender.status();
         for (node, inbound) in self.shared().receivers() {
-            let received = inbound.lock().receiver.traffic();
+            let received = *inbound.traffic.lock();
             let mut known = false;
             for peer in status
                 .peers

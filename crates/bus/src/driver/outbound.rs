@@ -13,7 +13,7 @@ use super::Connector;
 use super::shared::Shared;
 use super::wire::Wire;
 use crate::protocol::frame::{self, Control, Frame, MAX_BODY};
-use crate::protocol::{Answer, LinkError, PeerKey};
+use crate::protocol::{Answer, LinkError, NodeName, PeerKey};
 
 const MIN_BACKOFF: Duration = Duration::from_millis(5);
 /// How often an alias is dialled again, since a name can come to mean another node.
@@ -85,14 +85,14 @@ impl Dialer {
     }
 
     async fn serve(&self, mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>, node: u64) {
-        let address = &self.address;
-        info!(%address, node, "link to peer is up");
+        let (address, node) = (&self.address, NodeName(node));
+        info!(%address, %node, "link to peer is up");
         let Err(reason) = poll_fn(|context| self.poll_link(&mut wire, context)).await;
         let parted = self.shared.update(|sender, _| sender.unlinked(self.key));
         if parted || matches!(reason, LinkError::Removed) {
-            info!(%address, node, "link to peer is closed");
+            info!(%address, %node, "link to peer is closed");
         } else {
-            warn!(%address, node, %reason, "link to peer is down");
+            warn!(%address, %node, %reason, "link to peer is down");
         }
     }
 

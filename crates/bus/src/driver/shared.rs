@@ -13,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{Identity, Nanos, PeerKey, Receiver, Sender};
-use crate::{Config, Sink};
+use crate::{Config, Sink, Traffic};
 
 pub(super) struct Outbound {
     pub sender: Sender,
@@ -21,7 +21,15 @@ pub(super) struct Outbound {
     pub parked: SmallVec<[(PeerKey, Waker); 4]>,
 }
 
+/// What comes from one other node.
 pub(super) struct Inbound {
+    /// Held while the sink works, which can be long.
+    pub state: Mutex<InboundState>,
+    /// A copy, so that the status need not wait for the sink.
+    pub traffic: Mutex<Traffic>,
+}
+
+pub(super) struct InboundState {
     pub receiver: Receiver,
     /// The links to wake at the next tick.
     pub parked: Vec<Waker>,
@@ -32,7 +40,7 @@ pub(super) struct Shared {
     pub sink: Box<dyn Sink>,
     booted: Instant,
     pub outbound: Mutex<Outbound>,
-    pub inbound: Mutex<BTreeMap<u64, Arc<Mutex<Inbound>>>>,
+    pub inbound: Mutex<BTreeMap<u64, Arc<Inbound>>>,
     /// Copies of the sender's state, for readers that should not contend with publishers.
     pub identity: RwLock<Identity>,
     pub skipping: AtomicBool,
@@ -117,7 +125,7 @@ impl Shared {
         runtime.spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
-    pub fn receivers(&self) -> Vec<(u64, Arc<Mutex<Inbound>>)> {
+    pub fn receivers(&self) -> Vec<(u64, Arc<Inbound>)> {
         self.inbound.lock().clone().into_iter().collect()
     }
 
@@ -130,13 +138,15 @@ impl Shared {
             self.feed(Sender::tick);
             self.changed.notify_waiters();
             for (_, inbound) in self.receivers() {
-                let mut inbound = inbound.lock();
-                inbound.receiver.tick(&*self.sink);
-                inbound.parked.drain(..).for_each(Waker::wake);
+                // A link that is busy delivering is not silent, and must not stop the heartbeats.
+                if let Some(mut state) = inbound.state.try_lock() {
+                    state.receiver.tick(&*self.sink);
+                    state.parked.drain(..).for_each(Waker::wake);
+                }
             }
             // A node that said hello and never linked leaves nothing to remember.
             self.inbound.lock().retain(|_, inbound| {
-                Arc::strong_count(inbound) > 1 || inbound.lock().receiver.has_ever_linked()
+                Arc::strong_count(inbound) > 1 || inbound.state.lock().receiver.has_ever_linked()
             });
         }
     }

@@ -11,7 +11,7 @@ mod ring;
 mod sender;
 mod waiters;
 
-use std::io;
+use std::{fmt, io};
 
 pub use handshake::Identity;
 pub use receiver::{InboundLink, Progress, Receiver};
@@ -23,6 +23,15 @@ pub type Nanos = u64;
 
 /// Two nodes' clocks are taken to run within one part in this many of each other.
 const CLOCK_TOLERANCE: u64 = 1000;
+
+/// A node's id as logs show it.
+pub(crate) struct NodeName(pub u64);
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
 
 /// Why a link ended.
 #[derive(Debug, thiserror::Error)]

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::frame::{self, Control, Frame, MAX_BODY};
 use super::handshake::check_cluster;
-use super::{CLOCK_TOLERANCE, LinkError, Nanos};
+use super::{CLOCK_TOLERANCE, LinkError, Nanos, NodeName};
 use crate::{Config, Gap, Message, Sink, Traffic, Wait};
 
 /// The memory for delivery counts that the sender has not confirmed.
@@ -259,7 +259,7 @@ impl Receiver {
                 Gap::Channels(plain.chain(shard).collect()),
             )
         };
-        warn!(node = self.node, %channels, "gap: a peer no longer has messages that this node missed");
+        warn!(node = %NodeName(self.node), %channels, "gap: a peer no longer has messages that this node missed");
         self.traffic.gaps += 1;
         sink.gap(self.node, lost, least_age(gap.age));
     }
@@ -268,7 +268,7 @@ impl Receiver {
         if self.incarnation.is_some() && !self.said_goodbye && !self.reported_lost {
             self.reported_lost = true;
             warn!(
-                node = self.node,
+                node = %NodeName(self.node),
                 "peer lost: it went silent or restarted without a goodbye"
             );
             sink.peer_lost(self.node);

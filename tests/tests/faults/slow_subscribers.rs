@@ -87,7 +87,9 @@ async fn at_the_node_wide_limit_those_furthest_behind_go() {
     node.logged(&["closing a client", "max-total-backlog"])
         .await;
     assert_eq!(evictions(node, "backlog").await, 0.0);
-    assert_growth(node, before, sized(16 + 30, 256 + 60) * MIB);
+    let limit = sized(16, 256) * MIB;
+    assert!(node.metric("belfry_backlog_bytes").await as u64 <= limit);
+    assert_growth(node, before, limit + 55 * MB);
 }
 
 #[tokio::test]

@@ -36,7 +36,8 @@ def chart(rows: dict[str, Result]) -> str:
     ]
     for power in range(math.ceil(low), high + 1):
         parts.append(line(2**power, TOP - 6, height - 8, GRID))
-        parts.append(text(x(2**power), TOP - 12, "middle", f"{2**power:g}x"))
+        label = f"{2**power}x" if power >= 0 else f"1/{2**-power}"
+        parts.append(text(x(2**power), TOP - 12, "middle", label))
     for index, (name, ratio) in enumerate(ratios.items()):
         y, required = TOP + ROW * index, rows[name].required or 1
         colour = AHEAD if ratio > LEVEL_WITHIN else LEVEL if ratio > 1 / LEVEL_WITHIN else BEHIND

@@ -74,7 +74,7 @@ def lengths(rows: Iterable[Result]) -> str:
 def cells(name: str, row: Result, systems: list[str]) -> list[str]:
     ratio = row.ratio()
     ratios = [f"**{ratio:.2f}x**" if ratio else ""] * bool(row.metric)
-    target = row.target() + " (**missed**)" * row.falls_short()
+    target = (row.target() + " (**missed**)" * row.falls_short()).strip()
     return [name, row.about, *map(row.cell, systems), *ratios, target]
 
 

@@ -135,7 +135,7 @@ def interfaces() -> Iterator[Row]:
         yield Row(f"shard-{name}", about, job, rivals=RIVALS[:2])
     for protocol, about in ("grpc", "gRPC streams"), ("grpc-unary", "one gRPC call per publish"):
         job, about = named("chat", protocol=protocol), f"chat over {about}"
-        yield Row(f"{protocol}-chat", about, job, required=None, rival_job=named("chat"))
+        yield Row(f"{protocol}-chat", about, job, rival_job=named("chat"))
     about = "lines from `belfry pub` to `belfry sub`, or between two `redis-cli`"
     yield Row("pipes", about, Job(lines_through_pipes, fresh=True), "commands", rivals=("Redis",))
 

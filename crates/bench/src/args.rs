@@ -13,6 +13,8 @@ use crate::shape::{Shape, Subscription, Workload};
 use crate::wire::Protocol;
 
 const MAX_PAYLOAD_BYTES: u64 = 512 << 20;
+/// Well below the backlog at which servers drop a subscriber.
+const DEFAULT_WINDOW_BYTES: usize = 4 << 20;
 /// Bounds the generator's own tables of subscriptions and of messages in flight.
 const MAX_TABLE_ROWS: usize = 50_000_000;
 
@@ -79,7 +81,7 @@ struct ShapeArgs {
     /// The size of a payload, such as 64 or 4MiB
     #[arg(long, value_name = "SIZE", value_parser = payload_size)]
     bytes: Option<usize>,
-    /// Messages that each publisher may have undelivered
+    /// Messages that each publisher may have undelivered [default: the workload's, up to 4 MiB]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_TABLE_ROWS))]
     window: Option<usize>,
 }
@@ -184,14 +186,16 @@ impl ShapeArgs {
         let subscribers = self.subscribers.unwrap_or(base.subscribers);
         let channels = self.channels.unwrap_or(base.channels);
         let even_fanout = Shape::even_fanout(subscribers, channels);
+        let bytes = self.bytes.unwrap_or(base.bytes);
+        let safe_window = base.window.min(DEFAULT_WINDOW_BYTES.div_ceil(bytes));
         Shape {
             publishers: self.publishers.unwrap_or(base.publishers),
             subscribers,
             channels,
             fanout: self.fanout.unwrap_or(even_fanout),
             subscription: self.subscription.unwrap_or(base.subscription),
-            bytes: self.bytes.unwrap_or(base.bytes),
-            window: self.window.unwrap_or(base.window),
+            bytes,
+            window: self.window.unwrap_or(safe_window),
         }
     }
 }

@@ -10,7 +10,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error("{0}")]
     Usage(String),
-    #[error("cannot connect to {address}; check --node and --protocol")]
+    #[error("cannot connect to {address}; check --node, --protocol and --tls-ca")]
     Connect { address: String, source: Cause },
     #[error("cannot use the certificates in --tls-ca")]
     Certificates(#[source] Cause),

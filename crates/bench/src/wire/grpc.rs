@@ -24,7 +24,7 @@ use crate::check::{Checker, Violation};
 use crate::ledger::Source;
 
 /// As in belfry-client. HTTP/2's default of 16 KiB costs the server a write for each frame.
-const FRAME_BYTES: u32 = 256 << 10;
+const FRAME_BYTES: u32 = 1 << 20;
 /// gRPC's usual limit. Subscribers take this much beyond one payload.
 const RESPONSE_BYTES: usize = 4 << 20;
 

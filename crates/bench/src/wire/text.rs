@@ -59,7 +59,12 @@ pub async fn open<D: Dialect>(target: &Target, address: &str) -> Result<Connecti
     let mut replies = 0;
     while replies < expected {
         let parse = |input: &[u8], out: &mut _| read_controls::<D>(input, &mut replies, out);
-        connection.exchange(parse).await?;
+        match connection.exchange(parse).await {
+            Err(Error::Closed | Error::Connection(_)) => {
+                return Err(Error::connect(address, "it hung up"));
+            }
+            other => other?,
+        }
     }
     Ok(connection)
 }

@@ -51,8 +51,8 @@ def named(workload: str, flags: str = "", protocol: str = "resp2") -> Job:
     return Job(Load(f"{workload} {flags}".strip(), protocol), THREE if clustered else ONE)
 
 
-def spread(channels: int, subscription: str = "channel", window: int = 1024) -> Job:
-    flags = f"patterns --channels {channels} --subscription {subscription} --window {window}"
+def spread(channels: int, subscription: str = "channel") -> Job:
+    flags = f"patterns --channels {channels} --subscription {subscription}"
     return Job(Load(flags), fresh=channels > 10_000)
 
 
@@ -173,10 +173,10 @@ def sizes() -> Iterator[Row]:
     yield Row("payload-4MiB", about, named("pipe", "--bytes 4MiB --window 2"), rivals=RIVALS[:2])
     for count in 100, 10_000, 1_000_000:
         yield Row(f"channels-{count}", f"{count:,} channels on 20 connections", spread(count))
-    # Redis tries every pattern on every publish, and would take many seconds over a wide window.
+    # Redis and Valkey try every pattern on every publish, and would take minutes.
     for kind, example in ("prefix", "name.*"), ("suffix", "*.name"), ("infix", "*.name.*"):
-        about = f"100,000 patterns like `{example}`, window 32"
-        yield Row(f"patterns-{kind}", about, spread(100_000, kind, window=32))
+        about = f"100,000 patterns like `{example}` on 20 connections"
+        yield Row(f"patterns-{kind}", about, spread(100_000, kind), rivals=("NATS",))
     about = "10,000 subscribers of one channel, and 200 a second who join and leave"
     yield Row("crowd", about, crowd("fan --subscribers 10000 --window 16 --churn 200"))
     storm = crowd("--subscribers 5000 --channels 5000 --window 1 --storm")

@@ -53,7 +53,9 @@ class Servers:
         self.pids: list[int] = []
         self.proxies: list[Proxy] = []
         with ExitStack() as self._cleanup:
-            folder = tempfile.TemporaryDirectory(prefix="belfry-bench-", dir=machine.scratch)
+            folder = tempfile.TemporaryDirectory(
+                prefix="belfry-bench-", dir=machine.scratch, ignore_cleanup_errors=True
+            )
             self.folder = Path(self._cleanup.enter_context(folder))
             self._cert, self._key = self.folder / "cert.pem", self.folder / "key.pem"
             self._log = self.folder / "log"
@@ -159,7 +161,7 @@ class Servers:
         wait_until(
             "a quorum",
             lambda: all(
-                self._get(node, path, setup.tls)[0] != 503
+                self._get(node, path, setup.tls)[0] == 200
                 for node in self.nodes
                 for path in ("/readyz", "/readyz/quorum")
             ),

@@ -23,10 +23,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let encoded_out = out.join("encoded");
     fs::create_dir_all(&encoded_out)?;
-    let mut pubsub = public;
-    pubsub
+    let mut served = public;
+    served
         .file
-        .retain(|file| file.name().ends_with("/pubsub.proto"));
+        .retain(|file| !file.name().ends_with("/cluster.proto"));
     let bounded = |builder: tonic_prost_build::Builder, name| {
         builder.extern_path(
             format!(".belfry.v1.{name}"),
@@ -38,6 +38,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         "SubscribeRequest",
         "ListenRequest",
         "NumSubRequest",
+        "DeleteRequest",
+        "HashGetRequest",
+        "HashSetRequest",
+        "HashDeleteRequest",
     ]
     .into_iter()
     .fold(tonic_prost_build::configure(), bounded)
@@ -46,7 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     .extern_path(".belfry.v1", "crate::v1")
     .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
     .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
-    .compile_fds(pubsub)?;
+    .compile_fds(served)?;
     Ok(())
 }
 

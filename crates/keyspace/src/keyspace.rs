@@ -8,8 +8,7 @@ use crate::error::Result;
 use crate::watch::Traces;
 use crate::writer::Writer;
 use crate::{
-    Answer, Command, DATABASES, Effects, Entry, Error, KeyPositions, NEVER, NotifyFlags, Reader,
-    Table, View,
+    Answer, Command, DATABASES, Effects, Entry, Error, NEVER, NotifyFlags, Reader, Table, View,
 };
 
 /// The settings of the node that took a command. They travel with it, so that nodes whose settings
@@ -191,9 +190,7 @@ impl Keyspace {
             }
             match command.handler {
                 Handler::Read(_) if answer.is_full() => Err(Error::ReplyTooLarge(Answer::MAX)),
-                Handler::Read(_) if answer.unheard && command.positions == KeyPositions::None => {
-                    Ok(())
-                }
+                Handler::Read(_) if answer.unheard && command.lists_keys() => Ok(()),
                 Handler::Read(handler) => {
                     let mut reader = Reader::new(self.entries(call.db), self.header, call, visible);
                     let outcome = handler(&mut reader, answer, args);

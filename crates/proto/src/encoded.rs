@@ -1,4 +1,4 @@
-//! The `PubSub` server as a node runs it. Subscription responses are already encoded, so that a
+//! The servers as a node runs them. Subscription responses are already encoded, so that a
 //! message is encoded once however many streams carry it, and requests are decoded within bounds.
 
 use bytes::{Buf, BufMut, Bytes};

@@ -1,15 +1,18 @@
-//! The access policy as it applies to channels, for every front-end.
+//! The access policy as it applies to channels and keys, for every front-end.
 
 use std::sync::Arc;
 
 use belfry_broker::{KeyFilter, Namespace};
 use belfry_config::User;
+use belfry_keyspace::{Command, KeyPositions};
 
 /// In Redis's words, less the `NOPERM`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Denied {
     #[error("No permissions to access a channel")]
     Channel,
+    #[error("No permissions to access a key")]
+    Key,
     #[error("User {user} has no permissions to run the '{command}' command")]
     Command { user: String, command: &'static str },
 }
@@ -31,6 +34,23 @@ pub(crate) fn subscribe(
         Namespace::Channel | Namespace::Shard => user.may_subscribe(name),
     });
     allowed.then_some(()).ok_or(Denied::Channel)
+}
+
+pub(crate) fn read(user: &User, key: &[u8]) -> Result<(), Denied> {
+    user.may_read(key).then_some(()).ok_or(Denied::Key)
+}
+
+/// A command that names no key needs its right on all keys, but for listings, which are filtered.
+#[inline]
+pub(crate) fn keys(user: &User, command: &Command, words: &[&[u8]]) -> Result<(), Denied> {
+    let may_write_all = user.writes_all_keys() || !command.writes();
+    if may_write_all && (user.reads_all_keys() || !command.reveals(words) || command.lists_keys()) {
+        return Ok(());
+    }
+    let reveals = command.reveals(words);
+    let allowed = |key| (may_write_all || user.may_write(key)) && (!reveals || user.may_read(key));
+    let allowed = command.positions != KeyPositions::None && command.keys(words).all(allowed);
+    allowed.then_some(()).ok_or(Denied::Key)
 }
 
 /// Keeps from a subscriber the events of keys that its user may not read.

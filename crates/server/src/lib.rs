@@ -15,6 +15,7 @@ mod cluster;
 mod grpc;
 mod http;
 mod input;
+mod keys;
 mod listeners;
 mod node;
 mod peers;

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use crate::admission::Admission;
 use crate::cluster;
 use crate::input::InputBudget;
+use crate::keys::{Keys, Store};
 use crate::peers::{self, Queries};
 use crate::publish::Intake;
 use crate::resp::Clients;
@@ -40,6 +41,7 @@ pub(crate) struct Node {
     pub broker: Arc<Broker>,
     pub bus: Bus,
     pub raft: Raft,
+    pub keys: Keys,
     pub queries: Queries,
     pub intake: Intake,
     pub admission: Admission,
@@ -64,14 +66,23 @@ impl Node {
         });
         let advertised = settings.advertised(addresses.peer);
         let dialer = PeerDialer::new(&settings, &advertised)?;
-        let raft = cluster::start(&settings, advertised, dialer.clone(), Box::new(NoKeys))?;
+        let store = Store::new(settings.watch_history);
+        let machine = store.machine(Arc::clone(&broker));
+        let raft = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
-        let bus = peers::start_bus(&settings, node_id.0, dialer.clone(), Arc::clone(&broker));
+        let bus = peers::start_bus(
+            &settings,
+            node_id.0,
+            dialer.clone(),
+            Arc::clone(&broker),
+            Arc::clone(&store),
+        );
         Ok(Arc::new(Self {
             addresses,
             policy: Policy::new(&settings),
             broker,
             bus,
+            keys: Keys::new(&settings, store, raft.clone()),
             raft,
             queries: Queries::new(dialer),
             intake: Intake::default(),
@@ -107,26 +118,5 @@ impl Node {
 
     pub(crate) fn is_draining(&self) -> bool {
         *self.phase.borrow() >= Phase::Draining
-    }
-}
-
-/// The replicated state of a node that keeps no keys.
-struct NoKeys;
-
-impl belfry_raft::Machine for NoKeys {
-    fn apply(&mut self, _: belfry_raft::Batch<'_>) {}
-
-    fn snapshot(&mut self) -> Box<dyn belfry_raft::Snapshot> {
-        Box::new(Self)
-    }
-
-    fn restore(&mut self, _: &mut dyn std::io::BufRead, _: bool) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-impl belfry_raft::Snapshot for NoKeys {
-    fn write(self: Box<Self>, _: &mut dyn std::io::Write) -> std::io::Result<()> {
-        Ok(())
     }
 }

@@ -58,6 +58,8 @@ impl Server {
         client_listeners.spawn(grpc::serve(Arc::clone(&node), listeners.grpc));
         other_tasks.spawn(http::serve(Arc::clone(&node), listeners.http));
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
+        let timekeeper = Arc::clone(&node);
+        other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
         other_tasks.spawn(become_ready(Arc::clone(&node)));
 
         let Addresses {

@@ -49,6 +49,19 @@ pub enum KeyPositions {
     CountedPairs,
 }
 
+impl KeyPositions {
+    /// The first key, the last, and the step between them, as `COMMAND` reports them.
+    pub fn range(self) -> [i64; 3] {
+        match self {
+            Self::None | Self::CountedPairs => [0, 0, 0],
+            Self::First => [1, 1, 1],
+            Self::FirstTwo => [1, 2, 1],
+            Self::All => [1, -1, 1],
+            Self::Pairs => [1, -1, 2],
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Command {
     /// In lower case.
@@ -83,6 +96,11 @@ impl Command {
     /// Whether it is refused when the keyspace is full.
     pub fn grows(&self) -> bool {
         matches!(self.handler, Handler::Grow(_))
+    }
+
+    /// Whether it picks from all the keys of a database.
+    pub fn lists_keys(&self) -> bool {
+        self.unpredictable && self.positions == KeyPositions::None
     }
 
     /// Whether its reply or its effect tells what its keys held.

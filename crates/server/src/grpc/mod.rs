@@ -1,10 +1,12 @@
 //! The gRPC front-end: HTTP/2 connections, and what every call passes through.
 
 mod input;
+mod keyspace;
 mod pubsub;
 mod responses;
 mod stranger;
 mod subscription;
+mod watch;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use belfry_broker::Refused;
 use belfry_config::User;
 use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
+use belfry_proto::encoded::keyspace_server::KeyspaceServer;
 use belfry_proto::encoded::pub_sub_server::PubSubServer;
 use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER};
 use hyper::server::conn::http2;
@@ -82,6 +85,9 @@ fn routes(node: &Arc<Node>) -> Routes {
         PubSubServer::new(pubsub::Service(Arc::clone(node))).max_decoding_message_size(most),
     )
     .add_service(crate::cluster::service(node.raft.clone()))
+    .add_service(
+        KeyspaceServer::new(keyspace::Service(Arc::clone(node))).max_decoding_message_size(most),
+    )
     .add_service(
         HealthServer::new(HealthService::from_health_reporter(health))
             .max_decoding_message_size(HEALTH_REQUEST_BYTES),

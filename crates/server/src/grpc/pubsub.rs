@@ -190,7 +190,7 @@ fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {
     }
 }
 
-fn within_bounds<T>(request: Bounded<T>) -> Result<T, Status> {
+pub(super) fn within_bounds<T>(request: Bounded<T>) -> Result<T, Status> {
     request.into_inner().ok_or_else(|| {
         Status::invalid_argument(format!("a request may have {MAX_ELEMENTS} elements"))
     })

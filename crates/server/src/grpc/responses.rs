@@ -18,11 +18,11 @@ use prost::Message;
 use tonic::Status;
 
 /// What gRPC clients accept unless told otherwise.
-const USUAL_RESPONSE_BYTES: usize = 4 * 1024 * 1024;
+pub(super) const USUAL_RESPONSE_BYTES: usize = 4 * 1024 * 1024;
 /// Room for any notice.
 pub(super) const MIN_RESPONSE_BYTES: usize = 16 * 1024;
 /// Larger batches save nothing, and each stream's encoder keeps a buffer of this size.
-const BATCH_BYTES: usize = 256 * 1024;
+pub(super) const BATCH_BYTES: usize = 256 * 1024;
 /// The first byte of a `messages` field.
 const MESSAGE_KEY: u8 = 0x0a;
 

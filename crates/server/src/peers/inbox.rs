@@ -9,8 +9,9 @@ use belfry_proto::v1::NoticeKind;
 use smallvec::SmallVec;
 
 use crate::grpc::notice;
+use crate::keys::Store;
 
-pub(super) struct Inbox(pub Arc<Broker>);
+pub(super) struct Inbox(pub Arc<Broker>, pub Arc<Store>);
 
 impl Sink for Inbox {
     fn deliver(
@@ -69,8 +70,9 @@ impl Sink for Inbox {
         ));
     }
 
-    fn marker(&self, _index: u64) -> Wait {
-        Box::pin(std::future::ready(()))
+    fn marker(&self, index: u64) -> Wait {
+        let store = Arc::clone(&self.1);
+        Box::pin(async move { store.reach(index).await })
     }
 }
 

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 pub(crate) use queries::Queries;
 
 use crate::grpc;
+use crate::keys::Store;
 use crate::node::Node;
 
 struct BusDialer(PeerDialer);
@@ -35,6 +36,7 @@ pub(crate) fn start_bus(
     node_id: u64,
     dialer: PeerDialer,
     broker: Arc<Broker>,
+    store: Arc<Store>,
 ) -> Bus {
     let config = Config {
         ring_bytes: settings.replay_bytes,
@@ -42,7 +44,7 @@ pub(crate) fn start_bus(
         max_message_bytes: settings.max_payload,
         ..Config::new(node_id)
     };
-    Bus::start(config, BusDialer(dialer), inbox::Inbox(broker))
+    Bus::start(config, BusDialer(dialer), inbox::Inbox(broker, store))
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {

@@ -58,3 +58,21 @@ impl From<AuthError> for Failure {
         Self::new(error.to_string())
     }
 }
+
+impl From<belfry_keyspace::Error> for Failure {
+    fn from(error: belfry_keyspace::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+impl From<belfry_raft::Error> for Failure {
+    fn from(error: belfry_raft::Error) -> Self {
+        use belfry_raft::Error::{OutcomeUnknown, Storage, TooLarge};
+        let code = match error {
+            OutcomeUnknown => "UNKNOWN",
+            Storage(_) | TooLarge => "ERR",
+            _ => "CLUSTERDOWN",
+        };
+        Self::new(format!("{code} {error}"))
+    }
+}

@@ -13,12 +13,13 @@ use belfry_resp::{Limits, Parsed, Parser, Protocol, ProtocolError, Replies, spli
 use tokio::time::{Sleep, sleep};
 
 use super::clients::Client;
-use super::commands::pubsub;
+use super::commands::{keys, pubsub};
 use super::error::{Failure, Outcome};
 use super::table::{self, Arguments, Command, Handler};
-use super::transaction::Transaction;
+use super::transaction::{self, Transaction, Watches};
 use crate::access::{self, Denied};
 use crate::input::Holding;
+use crate::keys::Reads;
 use crate::node::Node;
 
 /// Redis's own limits before authentication: enough for `HELLO`, and nothing else.
@@ -28,7 +29,7 @@ const STRANGER_LIMITS: Limits = Limits {
     command_bytes: 17 * 1024,
 };
 /// Replies are handed to the outbox at this size, without waiting for the end of the input.
-const FLUSH_BYTES: usize = 64 * 1024;
+pub(super) const FLUSH_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReplyMode {
@@ -51,17 +52,22 @@ pub(super) struct Session {
     pub replies: Replies,
     pub reply_mode: ReplyMode,
     pub db: u8,
+    pub reads: Reads,
+    /// It has published since its publishes were last known to have reached every peer.
+    pub has_published: bool,
     pub transaction: Option<Box<Transaction>>,
+    pub watches: Option<Box<Watches>>,
     identity: Identity,
     parser: Parser,
     unfinished_input: Option<Box<Holding>>,
     last_command: &'static str,
 }
 
-/// Consecutive commands that run together, for the price of one.
+/// Consecutive commands that run together, for the price of one. They are of one kind.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
     pub publishes: Vec<Message<'a>>,
+    keys: keys::Run<'a>,
 }
 
 impl Session {
@@ -75,7 +81,10 @@ impl Session {
             replies: Replies::default(),
             reply_mode: ReplyMode::On,
             db: 0,
+            reads: Reads::default(),
+            has_published: false,
             transaction: None,
+            watches: None,
             identity,
             parser: Parser::default(),
             unfinished_input: None,
@@ -134,12 +143,13 @@ impl Session {
             let parsed = self.gather(&mut rest, &mut arguments, &mut batch);
             self.run_batch(&mut batch).await?;
             match parsed {
-                Ok(Parsed::Incomplete) => break,
-                Ok(Parsed::Command { length }) => {
+                Ok(None) => {}
+                Ok(Some(Parsed::Incomplete)) => break,
+                Ok(Some(Parsed::Command { length })) => {
                     self.execute(&arguments, &rest[..length]).await?;
                     rest = &rest[length..];
                 }
-                Ok(Parsed::Inline { length, command }) => {
+                Ok(Some(Parsed::Inline { length, command })) => {
                     let mut arguments = Vec::new();
                     split_command(&command, &mut arguments);
                     if is_http(&arguments) {
@@ -159,25 +169,25 @@ impl Session {
         if rest.len() < input.len() {
             *input = rest.to_vec();
         }
-        let queued = self
-            .transaction
-            .as_ref()
-            .map_or(0, |transaction| transaction.bytes());
-        self.note_unfinished_input(input.len() + queued);
+        self.note_unfinished_input(input.len() + transaction::pending_bytes(self));
         self.show_state();
         self.flush();
         self.wait_for_room().await
     }
 
-    /// The hot loop: parses and batches up to the first command that has to run by itself.
+    /// The hot loop: parses and batches up to the first command that has to run by itself, or
+    /// that has to start the next batch (`None`).
     fn gather<'a>(
         &mut self,
         rest: &mut &'a [u8],
         arguments: &mut Vec<&'a [u8]>,
         batch: &mut Batch<'a>,
-    ) -> Result<Parsed, ProtocolError> {
+    ) -> Result<Option<Parsed>, ProtocolError> {
         let Identity::User(user) = &self.identity else {
-            return self.parser.parse(rest, &STRANGER_LIMITS, arguments);
+            return self
+                .parser
+                .parse(rest, &STRANGER_LIMITS, arguments)
+                .map(Some);
         };
         let settings = &self.node.settings;
         let limits = Limits {
@@ -194,22 +204,30 @@ impl Session {
             let (&Parsed::Command { length }, Some(&name), true) =
                 (&parsed, arguments.first(), may_batch)
             else {
-                return Ok(parsed);
+                return Ok(Some(parsed));
             };
             let command = match previous {
                 Some((previous_name, command)) if previous_name == name => Some(command),
                 _ => table::named(name),
             };
             let Some(command) = command.filter(|command| command.takes(arguments.len())) else {
-                return Ok(parsed);
+                return Ok(Some(parsed));
             };
             match command.handler {
                 Handler::Publish { shard }
                     if let Ok(message) = pubsub::message(&self.node, user, shard, arguments) =>
                 {
+                    if !batch.keys.is_empty() {
+                        return Ok(None);
+                    }
                     batch.publishes.push(message);
                 }
-                _ => return Ok(parsed),
+                Handler::Key(command) if access::keys(user, command, arguments).is_ok() => {
+                    if !batch.publishes.is_empty() || !batch.keys.try_add(command, rest, length) {
+                        return Ok(None);
+                    }
+                }
+                _ => return Ok(Some(parsed)),
             }
             previous = Some((name, command));
             self.last_command = command.name;
@@ -218,11 +236,15 @@ impl Session {
     }
 
     pub(super) async fn run_batch(&mut self, batch: &mut Batch<'_>) -> Outcome {
-        if batch.publishes.is_empty() {
-            return Ok(());
-        }
         let start = self.replies.bytes.len();
-        let outcome = pubsub::publish(self, &batch.publishes).await;
+        let outcome = if !batch.publishes.is_empty() {
+            pubsub::publish(self, &batch.publishes).await
+        } else if !batch.keys.is_empty() {
+            // Boxed, so that publishers do not pay for its state.
+            Box::pin(keys::run(self, std::mem::take(&mut batch.keys))).await
+        } else {
+            return Ok(());
+        };
         batch.publishes.clear();
         if self.reply_mode == ReplyMode::Off {
             self.replies.bytes.truncate(start);
@@ -248,16 +270,16 @@ impl Session {
                 }
                 Err(refusal)
             }
-            (Ok(command), Some(transaction)) if !command.has(table::NEVER_QUEUED) => transaction
-                .queue(raw, self.node.settings.max_command)
-                .map(|()| self.replies.simple("QUEUED")),
+            (Ok(command), Some(_)) if !command.has(table::NEVER_QUEUED) => {
+                transaction::queue(self, command, raw)
+            }
             (Ok(command), _) => {
                 keeps_place = command.has(table::SUBSCRIBES)
                     || (command.has(table::EMITS) && self.subscriber.count() > 0);
                 if keeps_place {
                     self.outbox().keep_place();
                 }
-                let outcome = self.call(command, arguments).await;
+                let outcome = self.call(command, arguments, raw).await;
                 confirms = command.has(table::CONFIRMS) && outcome.is_ok();
                 outcome
             }
@@ -280,8 +302,12 @@ impl Session {
         if !command.has(table::NO_AUTH) {
             let user = self.user()?;
             permit(user, command)?;
-            if let Handler::Publish { shard } = command.handler {
-                pubsub::message(&self.node, user, shard, arguments)?;
+            match command.handler {
+                Handler::Publish { shard } => {
+                    _ = pubsub::message(&self.node, user, shard, arguments)?
+                }
+                Handler::Key(command) => access::keys(user, command, arguments)?,
+                _ => {}
             }
         }
         if self.is_in_subscriber_mode() && !command.has(table::WHILE_SUBSCRIBED) {
@@ -293,13 +319,23 @@ impl Session {
         Ok(command)
     }
 
-    pub(super) async fn call(&mut self, command: &Command, arguments: Arguments<'_>) -> Outcome {
+    pub(super) async fn call(
+        &mut self,
+        command: &Command,
+        arguments: Arguments<'_>,
+        raw: &[u8],
+    ) -> Outcome {
         match command.handler {
             Handler::Now(handler) => handler(self, arguments),
             Handler::Later(handler) => handler(self, arguments).await,
             Handler::Publish { shard } => {
                 let message = pubsub::message(&self.node, self.user()?, shard, arguments)?;
                 pubsub::publish(self, &[message]).await
+            }
+            Handler::Key(command) => {
+                let mut run = keys::Run::default();
+                run.try_add(command, raw, raw.len());
+                Box::pin(keys::run(self, run)).await
             }
             Handler::Group => Err(Failure::arity(command.name)),
         }
@@ -344,7 +380,7 @@ impl Session {
     }
 
     /// Hands the replies so far to the outbox, in the kept place if there is one.
-    fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         let bytes = std::mem::take(&mut self.replies.bytes);
         self.outbox().reply(bytes);
         self.node.broker.enforce_total_backlog();
@@ -352,7 +388,7 @@ impl Session {
 
     /// A client that does not read its replies is not read either. No waker is needed: this task
     /// does the writing too, and polls here after each write.
-    async fn wait_for_room(&mut self) -> Outcome {
+    pub(super) async fn wait_for_room(&mut self) -> Outcome {
         let room = if self.user().is_ok() {
             self.node.settings.max_backlog
         } else {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 
-use super::commands::{client, connection, describe, info, introspect, pubsub, settings};
+use super::commands::{client, connection, describe, info, introspect, keys, pubsub, settings};
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::session::Session;
 use super::transaction;
@@ -23,6 +23,8 @@ pub(super) enum Handler {
     Publish {
         shard: bool,
     },
+    /// Consecutive key commands are, too.
+    Key(&'static belfry_keyspace::Command),
     /// The second word picks one of the rows named `this|word`.
     Group,
 }
@@ -43,6 +45,10 @@ pub(super) const SUBSCRIBES: Flags = 1 << 5;
 /// May send messages to this very connection, which must follow the reply.
 pub(super) const EMITS: Flags = 1 << 6;
 pub(super) const PUBSUB: Flags = 1 << 7;
+pub(super) const READS: Flags = 1 << 8;
+pub(super) const WRITES: Flags = 1 << 9;
+/// Refused when the keyspace is full.
+pub(super) const GROWS: Flags = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Command {
@@ -84,6 +90,20 @@ const fn row(name: &'static str, arity: i32, flags: Flags, handler: Handler) -> 
     }
 }
 
+fn key_row(command: &'static belfry_keyspace::Command) -> Command {
+    let access = match (command.writes(), command.grows()) {
+        (false, _) => READS,
+        (true, false) => WRITES,
+        (true, true) => WRITES | GROWS,
+    };
+    row(
+        command.name,
+        command.arity,
+        EMITS | access,
+        Handler::Key(command),
+    )
+}
+
 macro_rules! later {
     ($handler:path) => {
         Handler::Later(|session, arguments| Box::pin($handler(session, arguments)))
@@ -117,6 +137,10 @@ const ROWS: &[Command] = {
         row("multi", 1, NEVER_QUEUED, Now(transaction::multi)),
         row("exec", 1, NEVER_QUEUED | SUBSCRIBES, later!(transaction::exec)),
         row("discard", 1, NEVER_QUEUED, Now(transaction::discard)),
+        row("watch", -2, NEVER_QUEUED, later!(transaction::watch)),
+        row("unwatch", 1, 0, Now(transaction::unwatch)),
+        row("readonly", 1, 0, Now(keys::readonly)),
+        row("readwrite", 1, 0, Now(keys::readwrite)),
 
         row("hello", -1, NO_AUTH, Now(connection::hello)),
         row("auth", -2, NO_AUTH, Now(connection::auth)),
@@ -143,8 +167,8 @@ const ROWS: &[Command] = {
         row("command|list", 2, 0, Now(describe::list)),
         row("command|help", 2, 0, Now(describe::help)),
         row("config", -2, 0, Group),
-        row("config|get", -3, 0, Now(settings::get)),
-        row("config|set", -4, ADMIN, Now(settings::set)),
+        row("config|get", -3, 0, later!(settings::get)),
+        row("config|set", -4, ADMIN, later!(settings::set)),
         row("config|help", 2, 0, Now(describe::help)),
         row("info", -1, 0, Now(info::info)),
         row("time", 1, 0, Now(info::time)),
@@ -169,6 +193,7 @@ static BY_NAME: LazyLock<HashMap<&'static [u8], Entry>> = LazyLock::new(|| {
     };
     ROWS.iter()
         .copied()
+        .chain(belfry_keyspace::COMMANDS.iter().map(key_row))
         .map(|command| (command.name.as_bytes(), entry(command)))
         .collect()
 });

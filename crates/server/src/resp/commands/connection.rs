@@ -1,8 +1,10 @@
 //! The handshake, and commands about the connection itself.
 
+use belfry_keyspace::parse_database;
 use belfry_resp::{Protocol, parse_integer};
 
-use super::{DATABASES, REDIS_VERSION, client};
+use super::{REDIS_VERSION, client};
+use crate::keys::Reads;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
 use crate::resp::table::Arguments;
@@ -92,11 +94,7 @@ pub fn auth(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
 }
 
 pub fn select(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
-    match parse_integer(arguments[1]).filter(|db| i32::try_from(*db).is_ok()) {
-        Some(db @ 0..DATABASES) => session.db = db as u8,
-        Some(_) => return Err(Failure::new("ERR DB index is out of range")),
-        None => return Err(Failure::new("ERR value is not an integer or out of range")),
-    }
+    session.db = parse_database(arguments[1])?;
     session.replies.ok();
     Ok(())
 }
@@ -128,6 +126,8 @@ pub fn quit(session: &mut Session, _: Arguments<'_>) -> Outcome {
 pub fn reset(session: &mut Session, _: Arguments<'_>) -> Outcome {
     session.subscriber.unsubscribe_all();
     session.transaction = None;
+    session.watches = None;
+    session.reads = Reads::default();
     session.db = 0;
     session.reply_mode = ReplyMode::On;
     session.set_protocol(Protocol::Resp2);

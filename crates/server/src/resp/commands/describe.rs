@@ -4,13 +4,16 @@ use belfry_resp::Replies;
 
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::{self, Arguments, Command};
+use crate::resp::table::{self, Arguments, Command, Handler};
 
 /// The table's flags that Redis has a name for, and the ACL category of each.
 const NAMED_FLAGS: &[(table::Flags, &str, &str)] = &[
     (table::ADMIN, "admin", "@admin"),
     (table::PUBSUB, "pubsub", "@pubsub"),
     (table::NO_AUTH, "no_auth", "@connection"),
+    (table::READS, "readonly", "@read"),
+    (table::WRITES, "write", "@write"),
+    (table::GROWS, "denyoom", "@keyspace"),
 ];
 
 pub fn all(session: &mut Session, _: Arguments<'_>) -> Outcome {
@@ -84,7 +87,11 @@ fn describe(replies: &mut Replies, command: &Command) {
     replies.set(flags.len());
     flags.iter().for_each(|(_, name, _)| replies.simple(name));
     // The first key, the last, and the step between them.
-    [0, 0, 0]
+    let positions = match command.handler {
+        Handler::Key(command) => command.positions.range(),
+        _ => [0, 0, 0],
+    };
+    positions
         .into_iter()
         .for_each(|position| replies.integer(position));
     replies.set(flags.len());

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use belfry_broker::{CloseReason, Stats};
+use belfry_keyspace::DatabaseStats;
 
 use super::REDIS_VERSION;
 use crate::node::Node;
@@ -24,6 +25,7 @@ const SECTIONS: &[(&str, Section)] = &[
         "role:master\r\nconnected_slaves:0\r\n".to_owned()
     }),
     ("Cluster", |_| "cluster_enabled:0\r\n".to_owned()),
+    ("Keyspace", keyspace),
 ];
 
 macro_rules! fields {
@@ -76,6 +78,7 @@ fn clients(node: &Node) -> String {
 
 fn memory(node: &Node) -> String {
     fields! {
+        used_memory_dataset: node.keys.store.size(),
         maxmemory: node.settings.max_keyspace,
         maxmemory_policy: "noeviction",
         mem_clients_normal: node.broker.stats().backlog_bytes + node.input.used(),
@@ -101,6 +104,25 @@ fn stats(node: &Node) -> String {
         pubsubshard_channels: shard_channels,
         client_output_buffer_limit_disconnections: too_slow.map(|(_, count)| count).sum::<u64>(),
     }
+}
+
+fn keyspace(node: &Node) -> String {
+    let line = |(db, stats): (usize, DatabaseStats)| {
+        let DatabaseStats {
+            keys,
+            expiring_keys,
+            average_ttl_ms,
+            hashes_with_expiring_fields: hashes,
+        } = stats;
+        (keys > 0).then(|| format!("db{db}:keys={keys},expires={expiring_keys},avg_ttl={average_ttl_ms},subexpiry={hashes}\r\n"))
+    };
+    node.keys
+        .store
+        .stats()
+        .into_iter()
+        .enumerate()
+        .filter_map(line)
+        .collect()
 }
 
 pub fn time(session: &mut Session, _: Arguments<'_>) -> Outcome {

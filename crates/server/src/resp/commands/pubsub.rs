@@ -29,6 +29,7 @@ pub fn message<'a>(
 }
 
 pub async fn publish(session: &mut Session, messages: &[Message<'_>]) -> Outcome {
+    session.has_published = true;
     let replies = &mut session.replies;
     replies.bytes.reserve(messages.len() * ":0\r\n".len());
     let ack = session.node.settings.publish_ack;

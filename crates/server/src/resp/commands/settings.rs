@@ -1,12 +1,15 @@
 //! `CONFIG`: the few Redis parameters that clients ask for.
 
 use belfry_config::PublishAck;
+use belfry_keyspace::{DATABASES, NotifyFlags};
 
-use super::DATABASES;
 use crate::node::Node;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
 use crate::resp::table::Arguments;
+
+/// The one parameter that can be set. It belongs to the cluster.
+const NOTIFY: &str = "notify-keyspace-events";
 
 fn parameters(node: &Node) -> Vec<(&'static str, String)> {
     let settings = &node.settings;
@@ -19,6 +22,7 @@ fn parameters(node: &Node) -> Vec<(&'static str, String)> {
         ("maxclients", node.admission.limit.to_string()),
         ("maxmemory", settings.max_keyspace.to_string()),
         ("maxmemory-policy", "noeviction".to_owned()),
+        (NOTIFY, String::new()),
         ("port", node.addresses.resp.port().to_string()),
         ("proto-max-bulk-len", settings.max_payload.to_string()),
         ("publish-ack", publish_ack.to_owned()),
@@ -29,13 +33,16 @@ fn parameters(node: &Node) -> Vec<(&'static str, String)> {
     ]
 }
 
-pub fn get(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub async fn get(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     let limits = session.node.broker.limits();
     let mut unasked = parameters(&session.node);
     let mut asked = Vec::new();
     for pattern in &arguments[2..] {
         let glob = limits.compile(&pattern.to_ascii_lowercase())?;
         asked.extend(unasked.extract_if(.., |(name, _)| glob.matches(name.as_bytes())));
+    }
+    if let Some((_, value)) = asked.iter_mut().find(|(name, _)| *name == NOTIFY) {
+        *value = session.node.keys.notify_flags().await.to_string();
     }
     session.replies.map(asked.len());
     for (name, value) in asked {
@@ -45,22 +52,32 @@ pub fn get(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn set(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
-    let name = arguments[2];
-    let is_known = parameters(&session.node)
-        .iter()
-        .any(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));
-    Err(if is_known {
-        Failure::quoting(
-            "ERR CONFIG SET failed (possibly related to argument ",
-            name,
-            ") - can't set immutable config",
-        )
-    } else {
-        Failure::quoting(
-            "ERR Unknown option or number of arguments for CONFIG SET - ",
-            name,
-            "",
-        )
-    })
+pub async fn set(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+    let (pairs, []) = arguments[2..].as_chunks() else {
+        return Err(Failure::syntax());
+    };
+    let mut flags = None;
+    for [name, value] in pairs {
+        let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        let failed = |cause: &str| {
+            let lead = "ERR CONFIG SET failed (possibly related to argument ";
+            Failure::quoting(lead, name, &format!(") - {cause}"))
+        };
+        if !parameters(&session.node).iter().any(|(known, _)| is(known)) {
+            let lead = "ERR Unknown option or number of arguments for CONFIG SET - ";
+            return Err(Failure::quoting(lead, name, ""));
+        } else if !is(NOTIFY) {
+            return Err(failed("can't set immutable config"));
+        } else if flags.is_some() {
+            return Err(failed("duplicate parameter"));
+        }
+        flags = Some(NotifyFlags::parse(value).map_err(|error| failed(&error.to_string()))?);
+    }
+    session
+        .node
+        .keys
+        .set_notify_flags(flags.unwrap_or_default())
+        .await?;
+    session.replies.ok();
+    Ok(())
 }

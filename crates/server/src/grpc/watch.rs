@@ -1,0 +1,306 @@
+//! `Keyspace.Watch`: a snapshot if asked for, and then changes, cut into responses that fit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_config::User;
+use belfry_keyspace::{Change, Changed, Entry, Field, FieldsChanged, Table, Value};
+use belfry_proto::v1::watch_request::Start;
+use belfry_proto::v1::{Event, EventKind, FieldChange, WatchRequest, WatchResponse};
+use bytes::Bytes;
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::keyspace::{check_name, expires_at, unavailable};
+use super::responses::{BATCH_BYTES, USUAL_RESPONSE_BYTES};
+use crate::access;
+use crate::keys::{Reads, Scope, TooOld, Watcher};
+use crate::node::{Node, Phase};
+use crate::publish::ShuttingDown;
+
+const MIN_RESPONSE_BYTES: usize = 64 * 1024;
+/// Room for the tags, lengths and flags around an event or a field.
+const FRAMING: usize = 32;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) type Responses = ReceiverStream<Result<WatchResponse, Status>>;
+
+pub(super) async fn open(
+    node: &Arc<Node>,
+    user: Arc<User>,
+    db: u8,
+    request: WatchRequest,
+) -> Result<Responses, Status> {
+    check_name(node, &request.key)?;
+    if !request.prefix {
+        access::read(&user, &request.key)?;
+    }
+    let limit = match request.max_response_bytes as usize {
+        0 => USUAL_RESPONSE_BYTES,
+        limit @ MIN_RESPONSE_BYTES.. => limit,
+        _ => {
+            return Err(Status::invalid_argument(format!(
+                "max_response_bytes is below {MIN_RESPONSE_BYTES}"
+            )));
+        }
+    };
+    let (start, snapshot) = starting_point(node, db, request.start).await?;
+    let scope = Scope {
+        db,
+        key: request.key[..].into(),
+        is_prefix: request.prefix,
+    };
+    let watcher = node.keys.store.watch(scope.clone(), start)?;
+
+    let (sender, receiver) = mpsc::channel(1);
+    let node = Arc::clone(node);
+    let mut feed = Feed {
+        sender: sender.clone(),
+        user,
+        limit,
+        response: WatchResponse::default(),
+        size: 0,
+        patience: node.settings.keepalive,
+    };
+    tokio::spawn(async move {
+        let follow = async move {
+            if let Some(entries) = snapshot {
+                feed.send_snapshot(entries, &scope, start).await?;
+            }
+            feed.follow(&watcher, start).await
+        };
+        let outcome = tokio::select! {
+            outcome = follow => outcome,
+            () = node.reached(Phase::Draining) => Err(ShuttingDown.into()),
+            () = sender.closed() => return,
+        };
+        if let Err(status) = outcome {
+            let _ = sender.send(Err(status)).await;
+        }
+    });
+    Ok(ReceiverStream::new(receiver))
+}
+
+/// The revision after which changes are sent, and the snapshot at it if one is wanted.
+async fn starting_point(
+    node: &Node,
+    db: u8,
+    start: Option<Start>,
+) -> Result<(u64, Option<Table<Entry>>), Status> {
+    if let Some(Start::AfterRevision(after)) = start
+        && after <= node.keys.store.revision()
+    {
+        return Ok((after, None));
+    }
+    let view = node
+        .keys
+        .view(Reads::Linearizable)
+        .await
+        .map_err(unavailable)?;
+    let latest = view.revision();
+    match start {
+        Some(Start::AfterRevision(after)) if after > latest => Err(Status::out_of_range(format!(
+            "revision {after} is yet to come: the keyspace is at {latest}"
+        ))),
+        Some(Start::AfterRevision(after)) => Ok((after, None)),
+        Some(Start::Snapshot(true)) => Ok((latest, Some(view.entries(db).clone()))),
+        Some(Start::Snapshot(false)) | None => Ok((latest, None)),
+    }
+}
+
+impl From<TooOld> for Status {
+    fn from(error: TooOld) -> Self {
+        Self::out_of_range(error.to_string())
+    }
+}
+
+/// Fills responses and sends them.
+struct Feed {
+    sender: mpsc::Sender<Result<WatchResponse, Status>>,
+    user: Arc<User>,
+    limit: usize,
+    response: WatchResponse,
+    size: usize,
+    /// How long a client may leave its snapshot unread, which keeps old data alive.
+    patience: Duration,
+}
+
+impl Feed {
+    async fn send_snapshot(
+        &mut self,
+        entries: Table<Entry>,
+        scope: &Scope,
+        revision: u64,
+    ) -> Result<(), Status> {
+        self.flush().await?;
+        let all = scope
+            .is_prefix
+            .then(|| entries.iter())
+            .into_iter()
+            .flatten();
+        for entry in all.chain(entries.get(&scope.key).filter(|_| !scope.is_prefix)) {
+            if scope.covers(&entry.key) && self.user.may_read(&entry.key) {
+                let event = event(revision, &entry.key, "", entry.deadline);
+                self.add_value(event, &entry.value).await?;
+            }
+            tokio::task::consume_budget().await;
+        }
+        if !self.response.events.is_empty() {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&mut self, watcher: &Watcher, start: u64) -> Result<(), Status> {
+        self.response.revision = Some(start);
+        self.flush().await?;
+        let (mut sent, mut next_mark) = (start, Instant::now() + PROGRESS_INTERVAL);
+        loop {
+            let _ = timeout_at(next_mark, watcher.news()).await;
+            let (changes, revision) = watcher.read()?;
+            for change in changes {
+                self.add_change(&change).await?;
+                self.response.revision = Some(change.revision);
+            }
+            self.response.revision = Some(revision);
+            let is_mark_due = Instant::now() >= next_mark;
+            if !self.response.events.is_empty() || is_mark_due && revision > sent {
+                self.flush().await?;
+                sent = revision;
+            }
+            if is_mark_due {
+                next_mark = Instant::now() + PROGRESS_INTERVAL;
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    async fn add_change(&mut self, change: &Change) -> Result<(), Status> {
+        let mut event = event(change.revision, &change.key, change.name, change.deadline);
+        let (kind, fields) = match &change.what {
+            Changed::Flushed => (EventKind::Flushed, &[][..]),
+            Changed::Swapped => {
+                self.flush().await?;
+                return Err(Status::out_of_range(
+                    "SWAPDB replaced the database: start again with a snapshot",
+                ));
+            }
+            _ if !self.user.may_read(&change.key) => return Ok(()),
+            Changed::Set(value) => return self.add_value(event, value).await,
+            Changed::Deleted => (EventKind::Deleted, &[][..]),
+            Changed::Expired(_) => (EventKind::Expired, &[][..]),
+            Changed::Deadline => (EventKind::TtlChanged, &[][..]),
+            Changed::Fields(FieldsChanged::Set, fields) => (EventKind::FieldsSet, &fields[..]),
+            Changed::Fields(FieldsChanged::Deleted, fields) => {
+                (EventKind::FieldsDeleted, &fields[..])
+            }
+            Changed::Fields(FieldsChanged::Expired, fields) => {
+                (EventKind::FieldsExpired, &fields[..])
+            }
+            Changed::Fields(FieldsChanged::Deadline, fields) => {
+                (EventKind::FieldsTtlChanged, &fields[..])
+            }
+        };
+        event.set_kind(kind);
+        self.add_fields(event, fields.iter()).await
+    }
+
+    async fn add_value(&mut self, mut event: Event, value: &Value) -> Result<(), Status> {
+        match value {
+            Value::Hash(hash) => {
+                event.set_kind(EventKind::HashReplaced);
+                self.add_fields(event, hash.fields().iter()).await
+            }
+            Value::Text(text) => {
+                event.set_kind(EventKind::Set);
+                event.value_omitted = event.encoded_len() + text.len() + FRAMING > self.limit;
+                if !event.value_omitted {
+                    event.value = text.bytes().into_owned().into();
+                }
+                self.add(event).await
+            }
+        }
+    }
+
+    /// Adds `head` with `fields`, in as many parts as it takes.
+    async fn add_fields(
+        &mut self,
+        head: Event,
+        fields: impl Iterator<Item = &Field>,
+    ) -> Result<(), Status> {
+        let are_gone = matches!(
+            head.kind(),
+            EventKind::FieldsDeleted | EventKind::FieldsExpired
+        );
+        let room = self.limit.saturating_sub(head.encoded_len() + FRAMING);
+        let (mut part, mut size) = (head.clone(), 0);
+        for field in fields {
+            let value_omitted = !are_gone && field.name.len() + field.value.len() + FRAMING > room;
+            let value = if are_gone || value_omitted {
+                &[]
+            } else {
+                &field.value[..]
+            };
+            let field_size = field.name.len() + value.len() + FRAMING;
+            if size > 0 && size + field_size > room {
+                part.continued = true;
+                self.add(std::mem::replace(&mut part, head.clone())).await?;
+                self.flush().await?;
+                size = 0;
+            }
+            size += field_size;
+            part.fields.push(FieldChange {
+                name: Bytes::copy_from_slice(&field.name),
+                value: Bytes::copy_from_slice(value),
+                value_omitted,
+                expires_at_ms: expires_at(field.deadline).filter(|_| !are_gone),
+            });
+        }
+        self.add(part).await
+    }
+
+    async fn add(&mut self, event: Event) -> Result<(), Status> {
+        let size = event.encoded_len() + FRAMING;
+        if self.size > 0 && self.size + size > self.limit.min(BATCH_BYTES) {
+            self.flush().await?;
+        }
+        self.size += size;
+        self.response.events.push(event);
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<(), Status> {
+        let events = std::mem::take(&mut self.response.events);
+        let revision = self.response.revision;
+        self.size = 0;
+        let patience = if revision.is_none() {
+            self.patience
+        } else {
+            Duration::MAX
+        };
+        match timeout(
+            patience,
+            self.sender.send(Ok(WatchResponse { events, revision })),
+        )
+        .await
+        {
+            Ok(sent) => sent.map_err(|_| Status::cancelled("the client has gone")),
+            Err(_) => Err(Status::resource_exhausted(
+                "the snapshot was left unread for longer than keepalive",
+            )),
+        }
+    }
+}
+
+fn event(revision: u64, key: &[u8], name: &str, deadline: u64) -> Event {
+    Event {
+        revision,
+        key: Bytes::copy_from_slice(key),
+        name: name.to_owned(),
+        expires_at_ms: expires_at(deadline),
+        ..Event::default()
+    }
+}

@@ -1,0 +1,47 @@
+"""A RESP client that keeps every distinction that the protocol makes."""
+
+import socket
+
+
+class Connection:
+    def __init__(self, address, protocol=2):
+        if isinstance(address, str):
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(address)
+        else:
+            self.socket = socket.create_connection(address)
+        self.socket.settimeout(60)
+        self.input = self.socket.makefile("rb")
+        self.hello = self.call("HELLO", protocol)
+
+    def close(self):
+        self.input.close()
+        self.socket.close()
+
+    def send(self, commands):
+        parts = []
+        for command in commands:
+            words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
+            parts.append(b"*%d\r\n" % len(words))
+            parts += [b"$%d\r\n%s\r\n" % (len(word), word) for word in words]
+        self.socket.sendall(b"".join(parts))
+
+    def read(self):
+        """A frame, as its type and its content."""
+        line = self.input.readline()
+        assert line, "the server closed the connection"
+        kind, text = chr(line[0]), line[1:-2]
+        if kind == ":":
+            return kind, int(text)
+        if kind in "+-_" or text == b"-1":
+            return kind, text
+        if kind in "$=":
+            return kind, self.input.read(int(text) + 2)[:-2]
+        return kind, [self.read() for _ in range(int(text) * (2 if kind == "%" else 1))]
+
+    def pipeline(self, commands):
+        self.send(commands)
+        return [self.read() for _ in commands]
+
+    def call(self, *command):
+        return self.pipeline([command])[0]

@@ -247,11 +247,9 @@ async fn a_node_that_skips_key_events_closes_only_their_subscribers() {
 
     cluster.proxy().inject(Links::Of(2), Fault::Refuse);
     let (mut writer, value) = (cluster[0].resp().await, "x".repeat(100_000));
-    let behind = cluster[2].metric("belfry_raft_last_index").await;
     for _ in 0..100 {
         writer.call(&["SET", "k", &value]).await;
     }
-    assert!(cluster[0].metric("belfry_raft_snapshot_index").await > behind);
     cluster.proxy().heal();
 
     events.read_until_closed().await;

@@ -280,13 +280,14 @@ impl Session {
                     self.outbox().keep_place();
                 }
                 let outcome = self.call(command, arguments, raw).await;
-                confirms = command.has(table::CONFIRMS) && outcome.is_ok();
+                let is_on_again =
+                    command.name == "client|reply" && self.reply_mode == ReplyMode::On;
+                confirms = (command.has(table::CONFIRMS) || is_on_again) && outcome.is_ok();
                 outcome
             }
         };
         self.reply_to_failure(outcome)?;
-        let is_on_again = self.last_command == "client|reply" && self.reply_mode == ReplyMode::On;
-        if !confirms && !is_on_again && (is_skipped || self.reply_mode == ReplyMode::Off) {
+        if !confirms && (is_skipped || self.reply_mode == ReplyMode::Off) {
             self.replies.bytes.truncate(start);
         }
         if keeps_place || self.subscriber.count() > 0 {

@@ -232,10 +232,11 @@ def latency() -> Iterator[Row]:
 def suites(seed: int) -> dict[str, list[Row]]:
     about = "3 nodes, all protocols, writes, churn and link resets; every delivery checked"
     job = Job(soak, Setup(nodes=3, proxied=True), fresh=True)
+    limits = {"failed_writes": 0, "memory_growth": 1.1}
     return {
         "core": [*core()],
         "more": [*more()],
         "wide": [*interfaces(), *key_traffic(), *sizes(), *topologies(), *random_shapes(seed)],
         "latency": [*latency()],
-        "soak": [Row("soak", about, job, None, None, {"memory_growth": 1.1}, (), rounds=1)],
+        "soak": [Row("soak", about, job, None, None, limits, (), rounds=1)],
     }

@@ -1,7 +1,7 @@
 """Taking the systems through the rows, in turns."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from load import Load, Sample
@@ -80,19 +80,21 @@ class Runner:
         return outcomes
 
     def _sample(self, system: str, job: Job, seconds: float) -> Sample:
-        if job.fresh:
-            with closing(Servers(self.machine, system, job.setup)) as servers:
-                servers.settle()
-                return job.measure(servers, seconds)
         key = (system, job.setup)
-        if key not in self._running:
-            self._running[key] = Servers(self.machine, system, job.setup)
-        try:
-            sample = job.measure(self._running[key], seconds)
-            self._running[key].settle()
-        except (Failure, OSError):
-            self._running.pop(key).close()
-            raise
+        servers = None if job.fresh else self._running.pop(key, None)
+        servers = servers or Servers(self.machine, system, job.setup)
+        with ExitStack() as cleanup:
+            cleanup.callback(servers.close)
+            try:
+                servers.settle()
+                sample = job.measure(servers, seconds)
+            except (Failure, OSError):
+                (self.machine.scratch / f"bench-failure-{system}.log").write_text(servers.log())
+                raise
+            if not job.fresh:
+                servers.settle()
+                self._running[key] = servers
+                cleanup.pop_all()
         return sample
 
 

@@ -22,7 +22,7 @@ pub enum Error {
     Refused(String),
     #[error("the server sent something unexpected: {0}")]
     Unexpected(String),
-    #[error("void run: {0}")]
+    #[error("void run")]
     Void(#[from] Violation),
     #[error("void run: the server closed a connection")]
     Closed,

@@ -67,7 +67,7 @@ services:
     <<: *service
     profiles: [balancer]
     image: haproxy:3.2-alpine
-    ports: ["127.0.0.1:6378:6379", "127.0.0.1:7378:7379"]
+    ports: ["127.0.0.1:${RESP0:-6378}:6379", "127.0.0.1:${GRPC0:-7378}:7379"]
     volumes: ["./deploy/compose/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
 
   prometheus:
@@ -76,7 +76,7 @@ services:
     image: prom/prometheus:v3.5.0
     depends_on:
       secrets: {condition: service_completed_successfully}
-    ports: ["127.0.0.1:9090:9090"]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
       - ./deploy/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/monitoring/alerts.yml:/etc/prometheus/alerts.yml:ro
@@ -93,7 +93,7 @@ services:
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/belfry.json
-    ports: ["127.0.0.1:3000:3000"]
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./deploy/compose/grafana-datasource.yml:/etc/grafana/provisioning/datasources/prometheus.yml:ro
       - ./deploy/monitoring/dashboard.json:/etc/grafana/dashboards/belfry.json:ro

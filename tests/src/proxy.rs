@@ -80,6 +80,7 @@ struct Shared {
     rules: watch::Sender<Rules>,
     /// The advertised address of each node.
     fronts: Mutex<Vec<String>>,
+    connections: AtomicU64,
     bytes_dropped: AtomicU64,
 }
 
@@ -116,6 +117,7 @@ impl Proxy {
         self.runtime.as_ref().expect("a runtime").spawn(async move {
             let listener = TcpListener::from_std(listener).expect("a listener");
             while let Ok((dialer, _)) = listener.accept().await {
+                shared.connections.fetch_add(1, Relaxed);
                 tokio::spawn(relay(shared.clone(), dialer, to, peer_port));
             }
         });
@@ -149,6 +151,11 @@ impl Proxy {
             rules.resets.push(links);
             rules.faults.clear();
         });
+    }
+
+    /// How many connections the nodes have tried so far.
+    pub fn connections(&self) -> u64 {
+        self.shared.connections.load(Relaxed)
     }
 
     /// What black holes have swallowed so far.

@@ -3,6 +3,7 @@
 use belfry_tests::{Cluster, HttpResponse, Node, http_exchange, within};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
+use tokio::task::JoinSet;
 
 /// The user `admin` may subscribe to `open.*` only. Each password is `x`.
 pub const USERS: &str = r#"
@@ -89,11 +90,14 @@ async fn only_the_nodes_own_names_and_pages_are_served() {
 #[tokio::test]
 async fn idle_connections_are_bounded_and_shut_out_no_probe() {
     let cluster = Cluster::of(1).args(["--auth-timeout=1h"]).start().await;
-    let mut idle = Vec::new();
-    for _ in 0..200 {
-        idle.push(TcpStream::connect(cluster[0].http_address).await.unwrap());
+    let mut idle = JoinSet::new();
+    for _ in 0..100 {
+        let mut connection = TcpStream::connect(cluster[0].http_address).await.unwrap();
+        idle.spawn(async move { connection.read_u8().await });
+    }
+    while idle.len() > 64 {
+        let read = within("a connection to be closed", idle.join_next()).await;
+        assert!(read.unwrap().unwrap().is_err());
     }
     assert_eq!(cluster[0].get("/readyz").await.status, 200);
-    let oldest = within("the oldest to be closed", idle[0].read_u8()).await;
-    assert!(oldest.is_err());
 }

@@ -2,5 +2,6 @@
 
 mod access;
 mod commands;
+mod logs;
 mod metrics;
 mod status;

@@ -1,6 +1,6 @@
 //! Metrics follow what happens.
 
-use belfry_tests::{Api, Cluster, Fault, Links, Publisher, Subscriber, eventually};
+use belfry_tests::{Api, Cluster, Fault, Links, Publisher, Subscriber, eventually, ok};
 
 #[tokio::test]
 async fn traffic_is_counted_without_naming_a_channel() {
@@ -57,4 +57,31 @@ async fn a_broken_link_shows_as_lag_and_then_as_a_replay() {
     assert!(figure("belfry_peer_replays_total").await >= 1.0);
     assert_eq!(figure("belfry_peer_sent_messages_total").await, 10.0);
     assert_eq!(figure("belfry_peer_sent_gaps_total").await, 0.0);
+}
+
+#[tokio::test]
+async fn raft_and_keys_are_described_and_only_the_quorum_probe_needs_a_majority() {
+    let cluster = Cluster::of(3).start_with_quorum().await;
+    let node = &cluster[0];
+    let mut client = node.resp().await;
+    assert_eq!(client.call(&["SET", "lasting", "x"]).await, ok());
+    assert_eq!(client.call(&["SET", "brief", "x", "PX", "1"]).await, ok());
+    for (name, value) in [
+        ("belfry_expiry_delay_seconds_count", 1.0),
+        ("belfry_keys", 1.0),
+        ("belfry_raft_voters", 3.0),
+        ("belfry_raft_role", 1.0),
+        ("belfry_raft_has_leader", 1.0),
+    ] {
+        eventually(name, async || node.metric(name).await == value).await;
+    }
+
+    cluster[1].kill();
+    cluster[2].kill();
+    eventually("the quorum probe to fail", async || {
+        node.get("/readyz/quorum").await.status == 503
+    })
+    .await;
+    assert_eq!(node.metric("belfry_raft_has_leader").await, 0.0);
+    assert_eq!(node.get("/readyz").await.status, 200);
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use axum::extract::State;
 use axum::response::IntoResponse;
 use belfry_bus::PeerStatus;
+use belfry_raft::Role;
 use http::header::CONTENT_TYPE;
 use nix::time::ClockId;
 use nix::unistd::{SysconfVar, sysconf};
@@ -19,10 +20,16 @@ use crate::node::Node;
 
 pub(super) async fn get(State(node): State<Arc<Node>>) -> impl IntoResponse {
     let mut scrape = Scrape::default();
-    for add in [clients, limits, bus, process] {
+    for add in [clients, limits, bus, raft, keys, process] {
         add(&mut scrape, &node);
     }
-    let text = scrape.into_text(Registry::default());
+    let mut histograms = Registry::default();
+    histograms.register(
+        "belfry_expiry_delay_seconds",
+        "The time from a deadline to its expiry on this node",
+        node.keys.store.expiry_delay.clone(),
+    );
+    let text = scrape.into_text(histograms);
     ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
 }
 
@@ -168,6 +175,53 @@ fn bus(out: &mut Scrape, node: &Node) {
     );
     out.gauge("belfry_replay_ring_bytes", "The memory kept for resending.")
         .is(bus.ring_bytes as f64);
+}
+
+fn raft(out: &mut Scrape, node: &Node) {
+    let (status, progress) = (node.raft.status().borrow().clone(), node.raft.progress());
+    let roles = [
+        ("joining", Role::Joining),
+        ("learner", Role::Learner),
+        ("follower", Role::Follower),
+        ("candidate", Role::Candidate),
+        ("leader", Role::Leader),
+    ];
+    out.gauge("belfry_raft_role", "1 for this node's role.").by(
+        "role",
+        roles.map(|(name, role)| (name, (status.role == role).into())),
+    );
+    out.gauge("belfry_raft_has_leader", "Whether a leader is in touch.")
+        .is(status.leader.is_some().into());
+    out.gauge("belfry_raft_term", "The election term.")
+        .is(status.term as f64);
+    out.gauge("belfry_raft_members", "Nodes in the cluster.")
+        .is(status.members.len() as f64);
+    let voters = status.members.iter().filter(|member| member.voter);
+    out.gauge("belfry_raft_voters", "Members that vote.")
+        .is(voters.count() as f64);
+    out.gauge("belfry_raft_last_index", "The last entry in the log.")
+        .is(progress.last_index as f64);
+    out.gauge("belfry_raft_applied_index", "The last entry applied.")
+        .is(progress.applied_index as f64);
+    out.gauge(
+        "belfry_raft_snapshot_index",
+        "The last entry in the snapshot.",
+    )
+    .is(progress.snapshot_index as f64);
+    out.gauge("belfry_raft_log_bytes", "The log's size.")
+        .is(progress.log_bytes as f64);
+    out.gauge("belfry_raft_snapshot_bytes", "The snapshot's size.")
+        .is(progress.snapshot_bytes as f64);
+    out.gauge("belfry_storage_failed", "Whether writing to disk fails.")
+        .is(status.storage_error.is_some().into());
+}
+
+fn keys(out: &mut Scrape, node: &Node) {
+    let store = &node.keys.store;
+    out.gauge("belfry_keys", "Keys in all databases.")
+        .is(store.key_count() as f64);
+    out.gauge("belfry_keyspace_bytes", "What counts towards max-keyspace.")
+        .is(store.size() as f64);
 }
 
 fn process(out: &mut Scrape, node: &Node) {

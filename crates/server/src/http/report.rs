@@ -26,6 +26,8 @@ pub(crate) fn of(node: &Node) -> ReportResponse {
         "subscribers": broker.subscribers,
         "backlog_bytes": broker.backlog_bytes,
         "max_backlog": node.settings.max_backlog,
+        "keys": node.keys.store.key_count(),
+        "storage_error": node.raft.status().borrow().storage_error,
         "links": Vec::from_iter(node.bus.status().peers.iter().filter_map(link)),
         "slowest": Vec::from_iter(behind.take(SLOW_SUBSCRIBERS).map(slow_subscriber)),
     });

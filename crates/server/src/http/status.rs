@@ -27,16 +27,31 @@ pub(super) async fn get(
     let peers = node.bus.status().peers.into_iter();
     let mut addresses: BTreeSet<_> = peers.filter_map(|peer| peer.address).collect();
     addresses.insert(own_address.clone());
+    let raft = node.raft.status().borrow().clone();
+    addresses.extend(raft.members.iter().map(|member| member.address.clone()));
     let describe = |address: &String| {
+        let member = raft
+            .members
+            .iter()
+            .find(|member| member.address == *address);
+        let role = match member {
+            None => "joining",
+            Some(member) if raft.leader == Some(member.id) => "leader",
+            Some(member) if member.voter => "follower",
+            Some(_) => "learner",
+        };
         let report = reports.get(address);
         json!({
             "address": address,
+            "id": member.map(|member| member.id.to_string()),
+            "role": role,
             "report": report.and_then(|report| report.json.parse::<Value>().ok()),
         })
     };
     Json(json!({
         "address": own_address,
         "version": env!("CARGO_PKG_VERSION"),
+        "term": raft.term,
         "nodes": Vec::from_iter(addresses.iter().map(describe)),
         "channels": busiest_channels(&node, &user, reports.values()).await,
     }))

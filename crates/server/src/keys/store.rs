@@ -52,6 +52,10 @@ impl Store {
         self.keyspace().stats(now_ms())
     }
 
+    pub(crate) fn key_count(&self) -> usize {
+        self.stats().iter().map(|database| database.keys).sum()
+    }
+
     /// The bytes that count towards `max-keyspace`.
     pub(crate) fn size(&self) -> u64 {
         self.keyspace().size()

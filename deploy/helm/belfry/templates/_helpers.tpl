@@ -34,13 +34,3 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "belfry.users" -}}
 {{- merge (deepCopy .Values.users) (dict "metrics" (dict "password-file" "/secrets/metrics-password")) | toToml -}}
 {{- end -}}
-
-{{/* The kubelet has no client certificate, so it can then only see whether the port is open. */}}
-{{- define "belfry.probe" -}}
-{{- if and .tls.secret .tls.verifyClients -}}
-tcpSocket: {port: resp}
-{{- else -}}
-httpGet: {port: http, path: {{ .path }}, scheme: {{ if .tls.secret }}HTTPS{{ else }}HTTP{{ end }}}
-{{- end }}
-timeoutSeconds: 3
-{{- end -}}

@@ -1,5 +1,6 @@
 {{- $name := include "belfry.name" . }}
 {{- $tls := .Values.tls }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty $tls.secret) }}
 {{- $settings := dict
   "peer" "0.0.0.0:9379"
   "advertise" (printf "$(POD_NAME).%s:9379" (include "belfry.domain" .))
@@ -70,13 +71,16 @@ spec:
             - {name: http, containerPort: 8379}
             - {name: peer, containerPort: 9379}
           startupProbe:
-            {{- include "belfry.probe" (dict "tls" $tls "path" "/healthz") | nindent 12 }}
+            httpGet: {port: http, path: /healthz, scheme: {{ $scheme }}}
+            timeoutSeconds: 3
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            {{- include "belfry.probe" (dict "tls" $tls "path" "/healthz") | nindent 12 }}
+            httpGet: {port: http, path: /healthz, scheme: {{ $scheme }}}
+            timeoutSeconds: 3
           readinessProbe:
-            {{- include "belfry.probe" (dict "tls" $tls "path" "/readyz") | nindent 12 }}
+            httpGet: {port: http, path: /readyz, scheme: {{ $scheme }}}
+            timeoutSeconds: 3
             periodSeconds: 2
           lifecycle:
             # Lets the Service stop sending new connections first.

@@ -14,8 +14,17 @@ async fn ten_resets_of_every_link_lose_and_repeat_nothing() {
     let subscribers = subscribers_on(cluster.iter(), "news").await;
     let load = Load::on(cluster.iter(), "news").await;
     for _ in 0..10 {
+        // A message from each node reaches everyone, so every link is up again.
+        for node in cluster.iter() {
+            let mut probe = Publisher::connect(node, Api::Resp, "news").await;
+            probe.publish(1).await;
+            assert_all_complete(&subscribers, &[probe]).await;
+        }
         load.advanced().await;
-        cluster.proxy().reset_losing(Links::All, 50_000).await;
+        cluster
+            .proxy()
+            .reset_losing(Links::All, sized(20_000, MB))
+            .await;
     }
     load.advanced().await;
     assert_all_complete(&subscribers, &load.stop().await).await;

@@ -34,7 +34,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         )
     };
     [
-        "PublishStreamRequest",
         "SubscribeRequest",
         "ListenRequest",
         "NumSubRequest",
@@ -48,6 +47,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     .build_client(false)
     .out_dir(encoded_out)
     .extern_path(".belfry.v1", "crate::v1")
+    .extern_path(
+        ".belfry.v1.PublishStreamRequest",
+        "crate::encoded::Undecoded",
+    )
     .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
     .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
     .compile_fds(served)?;

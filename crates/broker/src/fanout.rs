@@ -1,24 +1,19 @@
-//! The publish path: from a batch of messages to the outboxes.
+//! The publish path: cuts a batch into runs of one channel, and finds each run's patterns.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashSet;
 use smallvec::SmallVec;
 
-use crate::audience::{Audience, Member};
-use crate::broker::Common;
-use crate::chunk::Chunk;
-use crate::format::Run;
-use crate::outbox::State;
+use crate::delivery::Delivery;
 use crate::patterns::Pattern;
-use crate::pressure::Need;
-use crate::{Broker, Format, Pressure, run_long};
+use crate::{Broker, Pressure, run_long};
 
-/// From this size a run is shared between outboxes; below it, copying is cheaper.
-const SHARE_FROM: usize = 2 * 1024;
-/// A subscriber this far behind shares even small runs, so that many stalled ones hold one copy.
-const COPY_BACKLOG: usize = 128 * 1024;
+/// Runs whose patterns are looked up together, so that their cache misses overlap.
+const GROUP_RUNS: usize = 16;
+/// A group ends early at this many patterns, to keep the index locked only briefly.
+const GROUP_PATTERNS: usize = 256;
 /// Pattern matching in one batch, in bytes compared, from which it may take milliseconds.
 const LONG_MATCHING: usize = 4 * 1024 * 1024;
 /// What trying a pattern costs before it compares anything, on the same scale.
@@ -51,248 +46,88 @@ impl Broker {
         mut counted: impl FnMut(u64),
     ) -> Pressure {
         let mut fanout = Fanout::new(self, origin);
-        let mut runs = messages.chunk_by(|a, b| a.channel == b.channel && a.shard == b.shard);
-        let mut deliver = |fanout: &mut Fanout<'_>, run: &[Message<'_>]| {
-            let deliveries = fanout.deliver(run);
-            run.iter().for_each(|_| counted(deliveries));
-        };
-        while let Some(run) = runs.next() {
-            fanout.find_patterns(&run[0]);
+        let mut runs = messages.chunk_by(|a, b| {
+            // Front-ends hand over one slice for a repeated channel.
+            a.shard == b.shard && (std::ptr::eq(a.channel, b.channel) || a.channel == b.channel)
+        });
+        while fanout.look_up(&mut runs) {
             if fanout.matching_work > LONG_MATCHING {
                 run_long(true, || {
-                    deliver(&mut fanout, run);
-                    for run in runs {
-                        fanout.find_patterns(&run[0]);
-                        deliver(&mut fanout, run);
+                    fanout.deliver_group(&mut counted);
+                    while fanout.look_up(&mut runs) {
+                        fanout.deliver_group(&mut counted);
                     }
                 });
                 break;
             }
-            deliver(&mut fanout, run);
+            fanout.deliver_group(&mut counted);
         }
-        self.common
-            .counters
-            .count_deliveries(fanout.delivery.messages, fanout.delivery.bytes);
-        fanout.delivery.pressure
+        fanout.delivery.finish()
     }
 }
 
 /// Finds who gets each run of a batch.
 struct Fanout<'a> {
     broker: &'a Broker,
-    /// The patterns that may match the current run.
-    patterns: Vec<Arc<Pattern>>,
+    /// The runs in hand, each with where its patterns are in `candidates`.
+    group: SmallVec<[(&'a [Message<'a>], Range<usize>); GROUP_RUNS]>,
+    candidates: Vec<Arc<Pattern>>,
     matching_work: usize,
     delivery: Delivery<'a>,
 }
 
 impl<'a> Fanout<'a> {
     fn new(broker: &'a Broker, origin: Origin<'a>) -> Self {
-        let delivery = Delivery {
-            common: &broker.common,
-            origin,
-            encodings: Default::default(),
-            pressure: Pressure::default(),
-            messages: 0,
-            bytes: 0,
-        };
+        let delivery = Delivery::new(&broker.common, origin);
         Self {
             broker,
-            patterns: Vec::new(),
+            group: SmallVec::new(),
+            candidates: Vec::new(),
             matching_work: 0,
             delivery,
         }
     }
 
-    #[inline]
-    fn find_patterns(&mut self, message: &Message<'_>) {
-        self.patterns.clear();
-        if !message.shard && self.broker.pattern_count() > 0 {
-            self.broker
-                .patterns
-                .read()
-                .candidates(message.channel, &mut self.patterns);
-            self.matching_work +=
-                (self.patterns.len() + 1) * (message.channel.len() + MATCH_OVERHEAD);
+    /// Takes the next group of runs and finds the patterns that may match them. False at the end.
+    fn look_up(&mut self, runs: &mut impl Iterator<Item = &'a [Message<'a>]>) -> bool {
+        self.group.clear();
+        self.candidates.clear();
+        if self.broker.pattern_count() == 0 {
+            self.group
+                .extend(runs.take(GROUP_RUNS).map(|run| (run, 0..0)));
+            return !self.group.is_empty();
         }
-    }
-
-    /// Returns the deliveries per message.
-    ///
-    /// Audiences stay locked while they are served, so nothing follows an unsubscribe confirmation.
-    fn deliver(&mut self, messages: &[Message<'_>]) -> u64 {
-        let Message { shard, channel, .. } = messages[0];
-        self.patterns.retain(|pattern| pattern.confirms(channel));
-        let by_name = self.broker.channels(shard).get(channel);
-        let deliveries = match (by_name.as_deref(), self.patterns.as_slice()) {
-            (None, []) => 0,
-            (Some(audience), []) => self.delivery.serve(
-                audience,
-                Run {
-                    messages,
-                    pattern: None,
-                },
-            ),
-            (None, [pattern]) => self.delivery.serve(
-                &pattern.audience.read(),
-                Run {
-                    messages,
-                    pattern: Some(&pattern.name),
-                },
-            ),
-            (by_name, patterns) => self.delivery.serve_several(by_name, patterns, messages),
-        };
-        drop(by_name);
-        self.broker.enforce_total_backlog();
-        deliveries
-    }
-}
-
-/// Puts runs into outboxes.
-struct Delivery<'a> {
-    common: &'a Common,
-    origin: Origin<'a>,
-    /// The current run in each format, made when first needed.
-    encodings: [Encoding; 3],
-    pressure: Pressure,
-    messages: u64,
-    bytes: u64,
-}
-
-impl Delivery<'_> {
-    fn serve_several(
-        &mut self,
-        by_name: Option<&Audience>,
-        patterns: &[Arc<Pattern>],
-        messages: &[Message<'_>],
-    ) -> u64 {
-        // Holding several cannot deadlock: the index lock admits one writer at a time.
-        let guards: SmallVec<[_; 4]> = patterns
-            .iter()
-            .map(|pattern| pattern.audience.read())
-            .collect();
-        let by_pattern = guards
-            .iter()
-            .zip(patterns)
-            .map(|(audience, pattern)| (&**audience, Some(&*pattern.name)));
-        let audiences: SmallVec<[_; 4]> = by_name
-            .map(|audience| (audience, None))
-            .into_iter()
-            .chain(by_pattern)
-            .collect();
-        // A connection in two audiences must get both copies of a message before the next message.
-        let must_interleave =
-            messages.len() > 1 && overlap(audiences.iter().map(|(audience, _)| *audience));
-        let mut deliveries = 0;
-        for messages in messages.chunks(if must_interleave { 1 } else { messages.len() }) {
-            deliveries = audiences
+        let index = self.broker.patterns.read();
+        let mut found = SmallVec::<[_; 2 * GROUP_RUNS]>::new();
+        while self.group.len() < GROUP_RUNS
+            && found.len() < GROUP_PATTERNS
+            && let Some(run) = runs.next()
+        {
+            let start = found.len();
+            if !run[0].shard {
+                index.candidates(run[0].channel, &mut found);
+            }
+            self.group.push((run, start..found.len()));
+        }
+        // Plain reads, which bring the patterns into the cache side by side. The atomic operations
+        // of cloning would wait for each in turn.
+        for (run, range) in &self.group {
+            let to_try = found[range.clone()]
                 .iter()
-                .map(|&(audience, pattern)| self.serve(audience, Run { messages, pattern }))
-                .sum();
+                .filter(|pattern| !pattern.is_exactly_indexed)
+                .count();
+            self.matching_work += (to_try + 1) * (run[0].channel.len() + MATCH_OVERHEAD);
         }
-        deliveries
+        self.candidates.extend(found.into_iter().cloned());
+        !self.group.is_empty()
     }
 
-    #[inline]
-    fn serve(&mut self, audience: &Audience, run: Run<'_>) -> u64 {
-        let memory = &self.common.memory;
-        let size = run.estimated_size();
-        let mut served = 0;
-        if let Audience::One(member) = audience {
-            served += self.give(member, |state, _| {
-                let format = state.format;
-                state
-                    .queue
-                    .write(size, memory, |out| run.encode(format, out))
-            });
-        } else {
-            let may_copy =
-                size < SHARE_FROM && memory.used() < self.common.limits.total_backlog / 4;
-            for member in audience.members() {
-                served += self.give(member, |state, encodings| {
-                    let encoding = &mut encodings[state.format as usize];
-                    if may_copy && state.backlog < COPY_BACKLOG {
-                        let bytes = encoding.bytes(run, state.format, size);
-                        state
-                            .queue
-                            .write(bytes.len(), memory, |out| out.extend_from_slice(bytes))
-                    } else {
-                        let chunk = encoding.shared.get_or_insert_with(|| {
-                            let mut bytes = Vec::with_capacity(size);
-                            run.encode(state.format, &mut bytes);
-                            Arc::new(Chunk::new(bytes, memory))
-                        });
-                        state.queue.share(Arc::clone(chunk), memory);
-                        chunk.len()
-                    }
-                });
-            }
-            self.encodings.iter_mut().for_each(Encoding::clear);
+    fn deliver_group(&mut self, counted: &mut impl FnMut(u64)) {
+        for (run, range) in &self.group {
+            let deliveries =
+                self.delivery
+                    .deliver(self.broker, run, &self.candidates[range.clone()]);
+            run.iter().for_each(|_| counted(deliveries));
         }
-        self.messages += served * run.messages.len() as u64;
-        served
     }
-
-    /// Lets `enqueue` add to the member's queue and say how many bytes that took. Returns 1 if it did.
-    #[inline(always)]
-    fn give(
-        &mut self,
-        member: &Member,
-        enqueue: impl FnOnce(&mut State, &mut [Encoding; 3]) -> usize,
-    ) -> u64 {
-        if !member.was_there(self.origin.published_at) {
-            return 0;
-        }
-        let mut given = 0;
-        member.outbox.push(|state| {
-            if let (Some(key), Some(may_read)) = (self.origin.key, &state.key_filter)
-                && !may_read(key)
-            {
-                return;
-            }
-            let bytes = enqueue(state, &mut self.encodings);
-            state.backlog += bytes;
-            self.bytes += bytes as u64;
-            if state.need(self.common) != Need::None {
-                self.pressure.add(&member.outbox);
-            }
-            given = 1;
-        });
-        given
-    }
-}
-
-#[derive(Default)]
-struct Encoding {
-    /// To copy from. The buffer serves the whole batch.
-    scratch: Vec<u8>,
-    shared: Option<Arc<Chunk>>,
-}
-
-impl Encoding {
-    #[inline]
-    fn bytes(&mut self, run: Run<'_>, format: Format, size: usize) -> &[u8] {
-        if self.scratch.is_empty() {
-            self.scratch.reserve(size);
-            run.encode(format, &mut self.scratch);
-        }
-        &self.scratch
-    }
-
-    fn clear(&mut self) {
-        self.scratch.clear();
-        self.shared = None;
-    }
-}
-
-/// Whether any connection is in two of the audiences. The largest is only probed, never walked.
-fn overlap<'a>(audiences: impl Iterator<Item = &'a Audience> + Clone) -> bool {
-    let Some(largest) = audiences.clone().max_by_key(|audience| audience.len()) else {
-        return false;
-    };
-    let mut seen = HashSet::default();
-    audiences
-        .filter(|audience| !std::ptr::eq(*audience, largest))
-        .flat_map(Audience::members)
-        .any(|member| largest.contains(member.outbox.id()) || !seen.insert(member.outbox.id()))
 }

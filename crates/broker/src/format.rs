@@ -93,17 +93,18 @@ impl Run<'_> {
     }
 }
 
+#[inline]
 fn field_size(data: &[u8]) -> usize {
     1 + encoded_len_varint(data.len() as u64) + data.len()
 }
 
-#[inline]
+#[inline(always)]
 fn put_field(out: &mut Vec<u8>, number: u8, data: &[u8]) {
     put_field_header(out, number, data.len());
     out.extend_from_slice(data);
 }
 
-#[inline]
+#[inline(always)]
 fn put_field_header(out: &mut Vec<u8>, number: u8, length: usize) {
     const LENGTH_DELIMITED: u8 = 2;
     let key = number << 3 | LENGTH_DELIMITED;

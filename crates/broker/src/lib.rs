@@ -6,6 +6,7 @@
 mod audience;
 mod broker;
 mod chunk;
+mod delivery;
 mod fanout;
 mod format;
 mod long_work;

@@ -53,7 +53,6 @@ impl Broker {
                     .map(|member| (member.outbox.id(), Arc::clone(&member.outbox))),
             );
         };
-        let mut patterns = Vec::new();
         match missed {
             Missed::Anything => {
                 self.channels(false)
@@ -71,9 +70,11 @@ impl Broker {
                         add(&audience);
                     }
                     if !shard {
-                        self.patterns.read().candidates(channel, &mut patterns);
-                        let matching = patterns
-                            .drain(..)
+                        let index = self.patterns.read();
+                        let mut candidates = Vec::<&Arc<_>>::new();
+                        index.candidates(channel, &mut candidates);
+                        let matching = candidates
+                            .into_iter()
                             .filter(|pattern| pattern.confirms(channel));
                         matching.for_each(|pattern| add(&pattern.audience.read()));
                     }
@@ -88,8 +89,7 @@ impl Broker {
                         add(&audience);
                     }
                 }
-                patterns.extend(self.patterns.read().all().cloned());
-                for pattern in patterns {
+                for pattern in self.patterns.read().all() {
                     let literal = pattern.glob.literal_prefix();
                     if prefixes
                         .iter()

@@ -20,12 +20,18 @@ const CROWD: usize = 4;
 /// Inner literals are cut to this, since each length costs a look-up per byte of the channel.
 const INNER_BYTES: usize = 8;
 
+/// Short ones are stored in place: with many patterns, each pointer followed is a cache miss.
+type Text = SmallVec<[u8; 24]>;
+
+/// What a delivery reads comes first, and together.
+#[repr(C)]
 pub(crate) struct Pattern {
-    pub name: Name,
-    pub glob: Glob,
     pub audience: RwLock<Audience>,
+    pub text: Text,
     /// Being found in the index is proof of a match.
-    is_exactly_indexed: bool,
+    pub is_exactly_indexed: bool,
+    pub name: Name,
+    pub glob: Box<Glob>,
 }
 
 impl Pattern {
@@ -47,7 +53,7 @@ type Bucket = SmallVec<[Arc<Pattern>; 1]>;
 
 #[derive(Default)]
 struct Shelf {
-    buckets: HashMap<Name, Bucket>,
+    buckets: HashMap<Text, Bucket>,
     /// How many literals there are of each length.
     length_counts: BTreeMap<usize, usize>,
     /// The keys of `length_counts`, in the form that is quickest to walk.
@@ -76,7 +82,7 @@ impl Shelf {
 
 struct Place {
     anchor: Anchor,
-    literal: Name,
+    literal: Text,
     position: usize,
 }
 
@@ -107,16 +113,20 @@ impl PatternIndex {
 
     /// Adds each pattern that may match `channel`, once.
     #[inline]
-    pub(crate) fn candidates(&self, channel: &[u8], found: &mut Vec<Arc<Pattern>>) {
+    pub(crate) fn candidates<'a>(
+        &'a self,
+        channel: &[u8],
+        found: &mut impl Extend<&'a Arc<Pattern>>,
+    ) {
         let [prefixes, suffixes, inners] = &self.shelves;
         for length in prefixes.lengths_within(channel) {
             if let Some(bucket) = prefixes.buckets.get(&channel[..length]) {
-                found.extend_from_slice(bucket);
+                found.extend(bucket);
             }
         }
         for length in suffixes.lengths_within(channel) {
             if let Some(bucket) = suffixes.buckets.get(&channel[channel.len() - length..]) {
-                found.extend_from_slice(bucket);
+                found.extend(bucket);
             }
         }
         if !inners.lengths.is_empty() {
@@ -128,9 +138,7 @@ impl PatternIndex {
                 .collect();
             buckets.sort_unstable_by_key(|bucket| std::ptr::from_ref(*bucket));
             buckets.dedup_by_key(|bucket| std::ptr::from_ref(*bucket));
-            buckets
-                .into_iter()
-                .for_each(|bucket| found.extend_from_slice(bucket));
+            buckets.into_iter().for_each(|bucket| found.extend(bucket));
         }
     }
 
@@ -155,17 +163,18 @@ impl PatternIndex {
 
     fn insert(&mut self, name: Name, glob: Glob) -> Arc<Pattern> {
         let (anchor, literal) = self.rarest_literal(&glob);
-        let literal = Name::from(literal);
+        let literal = Text::from_slice(literal);
         let is_exactly_indexed =
             anchor == Anchor::Prefix && glob.is_prefix_only() && !literal.is_empty();
         let pattern = Arc::new(Pattern {
+            text: Text::from_slice(&name),
             name: Arc::clone(&name),
-            glob,
+            glob: Box::new(glob),
             audience: RwLock::default(),
             is_exactly_indexed,
         });
         let shelf = &mut self.shelves[anchor as usize];
-        let bucket = shelf.buckets.entry(Arc::clone(&literal)).or_default();
+        let bucket = shelf.buckets.entry(literal.clone()).or_default();
         let position = bucket.len();
         bucket.push(Arc::clone(&pattern));
         shelf.count_length(literal.len(), 1);

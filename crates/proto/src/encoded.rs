@@ -3,7 +3,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::DecodeError;
-use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::encoding::{DecodeContext, WireType, encode_key, key_len, skip_field};
 
 include!(concat!(env!("OUT_DIR"), "/encoded/belfry.v1.rs"));
 
@@ -32,6 +32,43 @@ impl prost::Message for Encoded {
 
     fn clear(&mut self) {
         self.0.clear();
+    }
+}
+
+/// A request as it came, for a reader that borrows from it.
+#[derive(Debug, Default)]
+pub struct Undecoded {
+    /// The first field's number and type, which prost has read by the time it asks us.
+    pub first_key: Option<(u32, WireType)>,
+    pub rest: Bytes,
+}
+
+impl prost::Message for Undecoded {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        if let Some((tag, wire_type)) = self.first_key {
+            encode_key(tag, wire_type, out);
+        }
+        out.put_slice(&self.rest);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        input: &mut impl Buf,
+        _: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        self.first_key = Some((tag, wire_type));
+        self.rest = input.copy_to_bytes(input.remaining());
+        Ok(())
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.first_key.map_or(0, |(tag, _)| key_len(tag)) + self.rest.len()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
     }
 }
 

@@ -139,7 +139,7 @@ pub fn put_command(out: &mut Vec<u8>, arguments: &[impl AsRef<[u8]>]) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_bulk(out: &mut Vec<u8>, data: &[u8]) {
     put_number(out, b'$', data.len() as i64);
     // Reserved together, or the line end could double a buffer that the data has just filled.

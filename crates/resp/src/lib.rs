@@ -9,5 +9,5 @@ mod value;
 
 pub use encode::{Protocol, Replies, put_bulk, put_command};
 pub use number::parse_integer;
-pub use parser::{Limits, Parsed, Parser, ProtocolError, split_command};
+pub use parser::{Limits, Parsed, Parser, ProtocolError, Repeats, split_command};
 pub use value::{MalformedReply, Value};

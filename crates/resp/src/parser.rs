@@ -107,6 +107,19 @@ impl Parser {
         })
     }
 
+    /// After [`Parsed::Incomplete`] on `input`: where the argument that is arriving will end, or 0
+    /// if that is not yet known. It is within the limits.
+    #[inline]
+    pub fn awaited_length(&self, input: &[u8]) -> usize {
+        if self.arguments_left == 0 || self.checked >= input.len() {
+            return 0;
+        }
+        match length_line(input, self.checked + 1, ProtocolError::InvalidBulkLength) {
+            Ok(Some((length, start))) => start + length as usize + 2,
+            _ => 0,
+        }
+    }
+
     #[inline]
     fn parse_bulks<'a>(
         &mut self,
@@ -160,6 +173,39 @@ pub fn split_command<'a>(commands: &'a [u8], arguments: &mut Vec<&'a [u8]>) -> O
     match Parser::default().parse(commands, &Limits::NONE, arguments) {
         Ok(Parsed::Command { length }) => Some(&commands[length..]),
         _ => None,
+    }
+}
+
+/// Reads on through commands that differ from one already parsed only in their last argument, as
+/// in a pipeline of publishes to one channel, with a single comparison for all the rest.
+pub struct Repeats<'a> {
+    /// The encoded command, up to its last argument.
+    head: &'a [u8],
+    limits: Limits,
+}
+
+impl<'a> Repeats<'a> {
+    /// `command` is a whole encoded command, and `last` its last argument.
+    #[inline]
+    pub fn of(command: &'a [u8], last: &[u8], limits: Limits) -> Self {
+        let digits = last.len().checked_ilog10().unwrap_or(0) as usize + 1;
+        let bulk_length = "$\r\n\r\n".len() + digits + last.len();
+        Self {
+            head: &command[..command.len() - bulk_length],
+            limits,
+        }
+    }
+
+    /// Takes the next command off `input` and gives its last argument, if it is a whole, valid
+    /// repeat. Anything else is left for the [`Parser`].
+    #[inline]
+    pub fn take<'b>(&self, input: &mut &'b [u8]) -> Option<&'b [u8]> {
+        if !input.starts_with(self.head) {
+            return None;
+        }
+        let (last, length) = bulk(input, self.head.len(), &self.limits).ok()??;
+        *input = &input[length..];
+        Some(last)
     }
 }
 

@@ -1,5 +1,6 @@
 use belfry_resp::{
-    Limits, Parsed, Parser, Protocol, ProtocolError, Replies, Value, put_command, split_command,
+    Limits, Parsed, Parser, Protocol, ProtocolError, Repeats, Replies, Value, put_command,
+    split_command,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -79,6 +80,47 @@ fn bad_input_is_refused_before_its_bytes_arrive() {
             "{input:?}"
         );
     }
+}
+
+#[test]
+fn repeats_stop_at_anything_that_differs_or_is_unfinished() {
+    let encode = |channel: &str, size: usize| {
+        let mut command = Vec::new();
+        put_command(&mut command, &["PUBLISH", channel, &"x".repeat(size)]);
+        command
+    };
+    let sizes = [0, 9, 10, 999, 1000];
+    let unfinished = &encode("a", 1)[..25];
+    for first in sizes {
+        let command = encode("a", first);
+        let repeats = Repeats::of(&command, &vec![b'x'; first], LIMITS);
+        for stop in [&encode("b", 1), &encode("a", 2001), unfinished] {
+            let input = [&sizes.map(|size| encode("a", size)).concat(), stop].concat();
+            let mut rest = input.as_slice();
+            let taken: Vec<_> = std::iter::from_fn(|| repeats.take(&mut rest))
+                .map(<[u8]>::len)
+                .collect();
+            assert_eq!((taken.as_slice(), rest), (&sizes[..], stop));
+        }
+    }
+}
+
+#[test]
+fn the_awaited_length_is_known_once_it_is_declared() {
+    let input = b"*2\r\n$1\r\na\r\n$3\r\nabc\r\n";
+    let mut parser = Parser::default();
+    let awaited: Vec<_> = (0..=input.len())
+        .map(|arrived| {
+            parser
+                .parse(&input[..arrived], &LIMITS, &mut Vec::new())
+                .unwrap();
+            parser.awaited_length(&input[..arrived])
+        })
+        .collect();
+    assert_eq!(
+        awaited,
+        [&[0; 8][..], &[11; 3], &[0; 4], &[20; 5], &[0]].concat()
+    );
 }
 
 #[test]

@@ -22,6 +22,9 @@ use crate::{Addresses, StartError};
 /// A request with this many names takes milliseconds.
 pub(crate) const MANY_NAMES: usize = 2_000;
 
+/// After this much input from one client more is likely waiting, and others get their turn first.
+pub(crate) const BUSY_BYTES: usize = 16 * 1024;
+
 /// A node goes through these in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {

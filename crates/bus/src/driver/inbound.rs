@@ -16,6 +16,9 @@ use super::wire::Wire;
 use crate::Wait;
 use crate::protocol::{InboundLink, LinkError, NodeName, Receiver};
 
+/// After a read this large more is likely waiting, and subscribers get their turn first.
+const BUSY_BYTES: usize = 16 << 10;
+
 pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let opened = timeout(
         shared.config.silence,
@@ -88,7 +91,11 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
             if !ready {
                 return Poll::Pending;
             }
+            let is_busy = self.wire.input.len() >= BUSY_BYTES;
             self.receive()?;
+            if is_busy && self.wait.is_none() {
+                self.wait = Some(Box::pin(tokio::task::yield_now()));
+            }
         }
     }
 

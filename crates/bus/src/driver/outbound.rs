@@ -87,7 +87,18 @@ impl Dialer {
     async fn serve(&self, mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>, node: u64) {
         let (address, node) = (&self.address, NodeName(node));
         info!(%address, %node, "link to peer is up");
-        let Err(reason) = poll_fn(|context| self.poll_link(&mut wire, context)).await;
+        let mut has_waited = false;
+        let Err(reason) = poll_fn(|context| {
+            // Tokio runs a task straight after the one that woke it. Going behind the other ready
+            // publishers instead puts their messages in the same write.
+            if !std::mem::take(&mut has_waited) {
+                has_waited = true;
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.poll_link(&mut wire, context)
+        })
+        .await;
         let parted = self.shared.update(|sender, _| sender.unlinked(self.key));
         if parted || matches!(reason, LinkError::Removed) {
             info!(%address, %node, "link to peer is closed");

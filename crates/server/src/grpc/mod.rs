@@ -1,5 +1,6 @@
 //! The gRPC front-end: HTTP/2 connections, and what every call passes through.
 
+mod batch;
 mod input;
 mod keyspace;
 mod pubsub;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use belfry_broker::Refused;
 use belfry_config::User;
 use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
+use belfry_proto::encoded::MAX_ELEMENTS;
 use belfry_proto::encoded::keyspace_server::KeyspaceServer;
 use belfry_proto::encoded::pub_sub_server::PubSubServer;
 use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER};
@@ -197,6 +199,10 @@ pub(crate) fn refusal(refused: Refused) -> Status {
         Refused::TooManySubscriptions(_) => Status::resource_exhausted(refused.to_string()),
         _ => Status::invalid_argument(refused.to_string()),
     }
+}
+
+fn too_many_elements() -> Status {
+    Status::invalid_argument(format!("a request may have {MAX_ELEMENTS} elements"))
 }
 
 impl From<Denied> for Status {

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use belfry_broker::{Message, Namespace};
 use belfry_config::{PublishAck, User};
 use belfry_proto::encoded::pub_sub_server::PubSub;
-use belfry_proto::encoded::{Bounded, MAX_ELEMENTS};
+use belfry_proto::encoded::{Bounded, Undecoded};
 use belfry_proto::v1::{
     Ack, ChannelsRequest, ChannelsResponse, ListenRequest, NumSubRequest, NumSubResponse,
-    Publication, PublishRequest, PublishResponse, PublishStreamRequest, PublishStreamResponse,
-    Refusal, SubscribeRequest,
+    PublishRequest, PublishResponse, PublishStreamResponse, Refusal, SubscribeRequest,
 };
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::batch::Batch;
 use super::responses::Responses;
-use super::{Caller, refusal, subscription};
+use super::{Caller, refusal, subscription, too_many_elements};
 use crate::access;
-use crate::node::{Node, Phase};
+use crate::node::{BUSY_BYTES, Node, Phase};
 use crate::publish::ShuttingDown;
 
 pub(super) struct Service(pub Arc<Node>);
@@ -52,7 +52,7 @@ impl PubSub for Service {
 
     async fn publish_stream(
         &self,
-        request: Request<Streaming<Bounded<PublishStreamRequest>>>,
+        request: Request<Streaming<Undecoded>>,
     ) -> Reply<Self::PublishStreamStream> {
         if self.0.is_draining() {
             return Err(ShuttingDown.into());
@@ -68,10 +68,13 @@ impl PubSub for Service {
                 request = requests.message() => request?,
                 () = node.reached(Phase::Closing) => return Err(ShuttingDown.into()),
             };
-            let Some(request) = request.map(within_bounds).transpose()? else {
+            let Some(request) = request else {
                 return Ok(None);
             };
-            let response = publish_batch(&node, &user, &request).await?;
+            let response = publish_batch(&node, &user, Batch::read(&request)?).await?;
+            if request.rest.len() >= BUSY_BYTES {
+                tokio::task::yield_now().await;
+            }
             Ok(Some((response, (node, user, requests))))
         });
         Ok(Response::new(responses.boxed()))
@@ -130,29 +133,25 @@ impl PubSub for Service {
 async fn publish_batch(
     node: &Node,
     user: &User,
-    request: &PublishStreamRequest,
+    mut batch: Batch<'_>,
 ) -> Result<PublishStreamResponse, Status> {
-    let mut messages = Vec::with_capacity(request.messages.len());
-    let mut refusals = Vec::new();
-    for (index, Publication { channel, payload }) in (0..).zip(&request.messages) {
-        let message = Message {
-            shard: false,
-            channel,
-            payload,
-        };
-        match check(node, user, &message) {
-            Ok(()) => messages.push(message),
-            Err(status) if request.skip_refused => {
-                refusals.push(Refusal {
-                    index,
-                    code: status.code().into(),
-                    reason: status.message().to_owned(),
-                });
-            }
-            Err(status) => return Err(status),
-        }
+    let total = batch.messages.len();
+    let (mut index, mut refusals) = (0, Vec::new());
+    batch.messages.retain(|message| {
+        let checked = check(node, user, message).map_err(|status| {
+            refusals.push(Refusal {
+                index,
+                code: status.code().into(),
+                reason: status.message().to_owned(),
+            });
+        });
+        index += 1;
+        checked.is_ok()
+    });
+    if let Some(first) = refusals.first().filter(|_| !batch.skip_refused) {
+        return Err(Status::new(first.code.into(), &first.reason));
     }
-    let mut receivers = Vec::with_capacity(request.messages.len());
+    let mut receivers = Vec::with_capacity(total);
     let mut refused = refusals.as_slice();
     let counted = |count| {
         while let [next, rest @ ..] = refused
@@ -163,9 +162,9 @@ async fn publish_batch(
         }
         receivers.push(count);
     };
-    node.publish(&messages, when(node, request.ack)?, counted)
+    node.publish(&batch.messages, when(node, batch.ack)?, counted)
         .await?;
-    receivers.resize(request.messages.len(), 0);
+    receivers.resize(total, 0);
     Ok(PublishStreamResponse {
         receivers,
         refusals,
@@ -191,7 +190,5 @@ fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {
 }
 
 pub(super) fn within_bounds<T>(request: Bounded<T>) -> Result<T, Status> {
-    request.into_inner().ok_or_else(|| {
-        Status::invalid_argument(format!("a request may have {MAX_ELEMENTS} elements"))
-    })
+    request.into_inner().ok_or_else(too_many_elements)
 }

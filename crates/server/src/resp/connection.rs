@@ -12,18 +12,23 @@ use std::time::Duration;
 
 use belfry_broker::{CloseReason, Outbox, Taken};
 use belfry_net::Stream;
+use bytes::BufMut;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
+use tokio_util::io::poll_read_buf;
 
 use super::session::Session;
 use crate::admission::Seat;
+use crate::node::BUSY_BYTES;
 
 /// The most that one read takes, and so the largest batch.
 const READ_BYTES: usize = 256 * 1024;
-/// After a read this large more is likely waiting, and other connections get their turn first.
-const BUSY_READ_BYTES: usize = 16 * 1024;
+/// Enough to hold the start of a command, up to its last argument.
+const HEADER_BYTES: usize = 1024;
+/// How many times what has arrived of a large argument is set aside for the rest.
+const LARGE_GROWTH: usize = 16;
 /// A closing connection's input is discarded until it pauses this long.
 const LINGER_PAUSE: Duration = Duration::from_millis(100);
 
@@ -40,11 +45,19 @@ pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Fut
         let mut taken = Taken::default();
         let reason = {
             let mut reading = pin!(read_commands(&stream, &mut session));
+            let mut has_waited = false;
             // Writing comes first. Replies then go out on the next turn, behind the subscribers that
             // this one woke, and a session that waits for room sees each write.
             poll_fn(|context| {
                 if let Poll::Ready(reason) = outbox.poll_closed(context) {
                     return Poll::Ready(reason);
+                }
+                // Tokio runs a task straight after the one that woke it. Going behind the other
+                // ready publishers instead gave 13% more on cluster-chat, by fuller writes.
+                if !std::mem::take(&mut has_waited) && (1..BUSY_BYTES).contains(&outbox.backlog()) {
+                    has_waited = true;
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
                 }
                 if poll_write(&mut stream.lock(), &outbox, &mut taken, context).is_ready() {
                     return Poll::Ready(CloseReason::Ended);
@@ -74,16 +87,21 @@ async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
             if session.poll_auth_deadline(context).is_ready() {
                 return Poll::Ready(0);
             }
-            poll_read(&mut stream.lock(), context, |bytes| {
-                input.extend_from_slice(bytes)
-            })
+            match session.awaited_length(&input) {
+                length @ READ_BYTES.. => {
+                    poll_read_large(&mut stream.lock(), context, &mut input, length)
+                }
+                _ => poll_read(&mut stream.lock(), context, |bytes| {
+                    input.extend_from_slice(bytes)
+                }),
+            }
         })
         .await;
         // Boxed, so that only connections at work pay for the state of a running command.
         if read == 0 || Box::pin(session.run(&mut input)).await.is_err() {
             return;
         }
-        if read >= BUSY_READ_BYTES {
+        if read >= BUSY_BYTES {
             tokio::task::yield_now().await;
         }
     }
@@ -103,6 +121,23 @@ fn poll_read(
         take(buffer.filled());
         Poll::Ready(buffer.filled().len())
     })
+}
+
+/// Reads a large argument straight into `input`, which it will bring to `length`. The buffer grows
+/// with what has arrived, since the length is only the client's word.
+fn poll_read_large(
+    stream: &mut Stream,
+    context: &mut Context<'_>,
+    input: &mut Vec<u8>,
+    length: usize,
+) -> Poll<usize> {
+    // Going a little past the end shows whether the next command is large too.
+    let wanted = length + HEADER_BYTES - input.len();
+    if input.capacity() - input.len() < wanted.min(input.len()) {
+        input.reserve_exact(wanted.min(input.len() * LARGE_GROWTH));
+    }
+    poll_read_buf(Pin::new(stream), context, &mut input.limit(wanted))
+        .map(Result::unwrap_or_default)
 }
 
 /// Writes for as long as there is something to write. Ready once the outbox is closed and empty.

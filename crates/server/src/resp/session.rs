@@ -9,7 +9,9 @@ use std::task::{Context, Poll};
 use belfry_broker::{CloseReason, Format, Message, Outbox, Subscriber};
 use belfry_config::{AuthError, User};
 use belfry_proto::encoded::MAX_ELEMENTS;
-use belfry_resp::{Limits, Parsed, Parser, Protocol, ProtocolError, Replies, split_command};
+use belfry_resp::{
+    Limits, Parsed, Parser, Protocol, ProtocolError, Repeats, Replies, split_command,
+};
 use tokio::time::{Sleep, sleep};
 
 use super::clients::Client;
@@ -135,6 +137,12 @@ impl Session {
         self.replies.protocol == Protocol::Resp2 && self.subscriber.count() > 0
     }
 
+    /// How long the unfinished command in `input` has declared that it will be, at least.
+    #[inline]
+    pub(super) fn awaited_length(&self, input: &[u8]) -> usize {
+        self.parser.awaited_length(input)
+    }
+
     /// Runs every whole command in `input`, and leaves the unfinished rest there.
     pub(super) async fn run(&mut self, input: &mut Vec<u8>) -> Outcome {
         let mut rest = input.as_slice();
@@ -166,10 +174,14 @@ impl Session {
             }
             self.wait_for_room().await?;
         }
-        if rest.len() < input.len() {
+        let done = input.len() - rest.len();
+        // One large command after another uses the same buffer.
+        if self.awaited_length(rest) > input.capacity() / 2 {
+            input.drain(..done);
+        } else if done > 0 {
             *input = rest.to_vec();
         }
-        self.note_unfinished_input(input.len() + transaction::pending_bytes(self));
+        self.note_unfinished_input(input.capacity() + transaction::pending_bytes(self));
         self.show_state();
         self.flush();
         self.wait_for_room().await
@@ -231,7 +243,22 @@ impl Session {
             }
             previous = Some((name, command));
             self.last_command = command.name;
-            *rest = &rest[length..];
+            let encoded;
+            (encoded, *rest) = rest.split_at(length);
+            if let Some(&first) = batch.publishes.last() {
+                let argument_bytes = settings.max_payload;
+                let repeats = Repeats::of(
+                    encoded,
+                    first.payload,
+                    Limits {
+                        argument_bytes,
+                        ..limits
+                    },
+                );
+                while let Some(payload) = repeats.take(rest) {
+                    batch.publishes.push(Message { payload, ..first });
+                }
+            }
         }
     }
 

@@ -1,0 +1,226 @@
+//! Puts a run of messages into the outboxes of its subscribers.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use smallvec::SmallVec;
+
+use crate::audience::{Audience, Member};
+use crate::broker::Common;
+use crate::chunk::Chunk;
+use crate::format::Run;
+use crate::outbox::State;
+use crate::patterns::Pattern;
+use crate::pressure::Need;
+use crate::{Broker, Format, Message, Origin, Pressure};
+
+/// From this size a run is shared between outboxes; below it, copying is cheaper.
+const SHARE_FROM: usize = 2 * 1024;
+/// A subscriber this far behind shares even small runs, so that many stalled ones hold one copy.
+const COPY_BACKLOG: usize = 128 * 1024;
+
+/// The state of one batch's deliveries.
+pub(crate) struct Delivery<'a> {
+    common: &'a Common,
+    origin: Origin<'a>,
+    /// The current run in each format, made when first needed.
+    encodings: [Encoding; 3],
+    pressure: Pressure,
+    messages: u64,
+    bytes: u64,
+}
+
+impl<'a> Delivery<'a> {
+    pub(crate) fn new(common: &'a Common, origin: Origin<'a>) -> Self {
+        Self {
+            common,
+            origin,
+            encodings: Default::default(),
+            pressure: Pressure::default(),
+            messages: 0,
+            bytes: 0,
+        }
+    }
+
+    pub(crate) fn finish(self) -> Pressure {
+        self.common
+            .counters
+            .count_deliveries(self.messages, self.bytes);
+        self.pressure
+    }
+
+    /// Returns the deliveries per message.
+    ///
+    /// Audiences stay locked while they are served, so nothing follows an unsubscribe confirmation.
+    pub(crate) fn deliver(
+        &mut self,
+        broker: &Broker,
+        messages: &[Message<'_>],
+        candidates: &[Arc<Pattern>],
+    ) -> u64 {
+        let Message { shard, channel, .. } = messages[0];
+        let mut patterns = SmallVec::<[&Pattern; 4]>::new();
+        candidates
+            .iter()
+            .filter(|pattern| pattern.confirms(channel))
+            .for_each(|pattern| patterns.push(pattern));
+        let by_name = broker.channels(shard).get(channel);
+        let deliveries = match (by_name.as_deref(), patterns.as_slice()) {
+            (None, []) => 0,
+            (Some(audience), []) => self.serve(
+                audience,
+                Run {
+                    messages,
+                    pattern: None,
+                },
+            ),
+            (None, [pattern]) => self.serve(
+                &pattern.audience.read(),
+                Run {
+                    messages,
+                    pattern: Some(&pattern.text),
+                },
+            ),
+            (by_name, patterns) => self.serve_several(by_name, patterns, messages),
+        };
+        drop(by_name);
+        broker.enforce_total_backlog();
+        deliveries
+    }
+
+    fn serve_several(
+        &mut self,
+        by_name: Option<&Audience>,
+        patterns: &[&Pattern],
+        messages: &[Message<'_>],
+    ) -> u64 {
+        // Holding several cannot deadlock: the index lock admits one writer at a time.
+        let guards: SmallVec<[_; 4]> = patterns
+            .iter()
+            .map(|pattern| pattern.audience.read())
+            .collect();
+        let by_pattern = guards
+            .iter()
+            .zip(patterns)
+            .map(|(audience, pattern)| (&**audience, Some(&*pattern.text)));
+        let audiences: SmallVec<[_; 4]> = by_name
+            .map(|audience| (audience, None))
+            .into_iter()
+            .chain(by_pattern)
+            .collect();
+        // A connection in two audiences must get both copies of a message before the next message.
+        let must_interleave =
+            messages.len() > 1 && overlap(audiences.iter().map(|(audience, _)| *audience));
+        let mut deliveries = 0;
+        for messages in messages.chunks(if must_interleave { 1 } else { messages.len() }) {
+            deliveries = audiences
+                .iter()
+                .map(|&(audience, pattern)| self.serve(audience, Run { messages, pattern }))
+                .sum();
+        }
+        deliveries
+    }
+
+    #[inline]
+    fn serve(&mut self, audience: &Audience, run: Run<'_>) -> u64 {
+        let memory = &self.common.memory;
+        let size = run.estimated_size();
+        let mut served = 0;
+        if let Audience::One(member) = audience {
+            served += self.give(member, |state, _| {
+                let format = state.format;
+                state
+                    .queue
+                    .write(size, memory, |out| run.encode(format, out))
+            });
+        } else {
+            let may_copy =
+                size < SHARE_FROM && memory.used() < self.common.limits.total_backlog / 4;
+            for member in audience.members() {
+                served += self.give(member, |state, encodings| {
+                    let encoding = &mut encodings[state.format as usize];
+                    if may_copy && state.backlog < COPY_BACKLOG {
+                        let bytes = encoding.bytes(run, state.format, size);
+                        state
+                            .queue
+                            .write(bytes.len(), memory, |out| out.extend_from_slice(bytes))
+                    } else {
+                        let chunk = encoding.shared.get_or_insert_with(|| {
+                            let mut bytes = Vec::with_capacity(size);
+                            run.encode(state.format, &mut bytes);
+                            Arc::new(Chunk::new(bytes, memory))
+                        });
+                        state.queue.share(Arc::clone(chunk), memory);
+                        chunk.len()
+                    }
+                });
+            }
+            self.encodings.iter_mut().for_each(Encoding::clear);
+        }
+        self.messages += served * run.messages.len() as u64;
+        served
+    }
+
+    /// Lets `enqueue` add to the member's queue and say how many bytes that took. Returns 1 if it did.
+    #[inline(always)]
+    fn give(
+        &mut self,
+        member: &Member,
+        enqueue: impl FnOnce(&mut State, &mut [Encoding; 3]) -> usize,
+    ) -> u64 {
+        if !member.was_there(self.origin.published_at) {
+            return 0;
+        }
+        let mut given = 0;
+        member.outbox.push(|state| {
+            if let (Some(key), Some(may_read)) = (self.origin.key, &state.key_filter)
+                && !may_read(key)
+            {
+                return;
+            }
+            let bytes = enqueue(state, &mut self.encodings);
+            state.backlog += bytes;
+            self.bytes += bytes as u64;
+            if state.need(self.common) != Need::None {
+                self.pressure.add(&member.outbox);
+            }
+            given = 1;
+        });
+        given
+    }
+}
+
+#[derive(Default)]
+struct Encoding {
+    /// To copy from. The buffer serves the whole batch.
+    scratch: Vec<u8>,
+    shared: Option<Arc<Chunk>>,
+}
+
+impl Encoding {
+    #[inline]
+    fn bytes(&mut self, run: Run<'_>, format: Format, size: usize) -> &[u8] {
+        if self.scratch.is_empty() {
+            self.scratch.reserve(size);
+            run.encode(format, &mut self.scratch);
+        }
+        &self.scratch
+    }
+
+    fn clear(&mut self) {
+        self.scratch.clear();
+        self.shared = None;
+    }
+}
+
+/// Whether any connection is in two of the audiences. The largest is only probed, never walked.
+fn overlap<'a>(audiences: impl Iterator<Item = &'a Audience> + Clone) -> bool {
+    let Some(largest) = audiences.clone().max_by_key(|audience| audience.len()) else {
+        return false;
+    };
+    let mut seen = HashSet::default();
+    audiences
+        .filter(|audience| !std::ptr::eq(*audience, largest))
+        .flat_map(Audience::members)
+        .any(|member| largest.contains(member.outbox.id()) || !seen.insert(member.outbox.id()))
+}

@@ -1,5 +1,7 @@
 //! The incremental command parser.
 
+use std::ops::Range;
+
 use crate::{inline, parse_integer};
 
 /// Redis's limit on an inline command.
@@ -107,16 +109,16 @@ impl Parser {
         })
     }
 
-    /// After [`Parsed::Incomplete`] on `input`: where the argument that is arriving will end, or 0
-    /// if that is not yet known. It is within the limits.
+    /// After [`Parsed::Incomplete`] on `input`: where the argument that is arriving will lie, with
+    /// its line end. It is empty if that is not yet known, and always within the limits.
     #[inline]
-    pub fn awaited_length(&self, input: &[u8]) -> usize {
+    pub fn awaited(&self, input: &[u8]) -> Range<usize> {
         if self.arguments_left == 0 || self.checked >= input.len() {
-            return 0;
+            return 0..0;
         }
         match length_line(input, self.checked + 1, ProtocolError::InvalidBulkLength) {
-            Ok(Some((length, start))) => start + length as usize + 2,
-            _ => 0,
+            Ok(Some((length, start))) => start..start + length as usize + 2,
+            _ => 0..0,
         }
     }
 

@@ -114,7 +114,7 @@ fn the_awaited_length_is_known_once_it_is_declared() {
             parser
                 .parse(&input[..arrived], &LIMITS, &mut Vec::new())
                 .unwrap();
-            parser.awaited_length(&input[..arrived])
+            parser.awaited(&input[..arrived]).end
         })
         .collect();
     assert_eq!(

@@ -87,9 +87,9 @@ async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
             if session.poll_auth_deadline(context).is_ready() {
                 return Poll::Ready(0);
             }
-            match session.awaited_length(&input) {
-                length @ READ_BYTES.. => {
-                    poll_read_large(&mut stream.lock(), context, &mut input, length)
+            match session.parser.awaited(&input) {
+                argument if argument.len() >= READ_BYTES => {
+                    poll_read_large(&mut stream.lock(), context, &mut input, argument.end)
                 }
                 _ => poll_read(&mut stream.lock(), context, |bytes| {
                     input.extend_from_slice(bytes)
@@ -134,7 +134,7 @@ fn poll_read_large(
     // Going a little past the end shows whether the next command is large too.
     let wanted = length + HEADER_BYTES - input.len();
     if input.capacity() - input.len() < wanted.min(input.len()) {
-        input.reserve_exact(wanted.min(input.len() * LARGE_GROWTH));
+        input.reserve(wanted.min(input.len() * LARGE_GROWTH));
     }
     poll_read_buf(Pin::new(stream), context, &mut input.limit(wanted))
         .map(Result::unwrap_or_default)

@@ -60,7 +60,7 @@ pub(super) struct Session {
     pub transaction: Option<Box<Transaction>>,
     pub watches: Option<Box<Watches>>,
     identity: Identity,
-    parser: Parser,
+    pub parser: Parser,
     unfinished_input: Option<Box<Holding>>,
     last_command: &'static str,
 }
@@ -137,12 +137,6 @@ impl Session {
         self.replies.protocol == Protocol::Resp2 && self.subscriber.count() > 0
     }
 
-    /// How long the unfinished command in `input` has declared that it will be, at least.
-    #[inline]
-    pub(super) fn awaited_length(&self, input: &[u8]) -> usize {
-        self.parser.awaited_length(input)
-    }
-
     /// Runs every whole command in `input`, and leaves the unfinished rest there.
     pub(super) async fn run(&mut self, input: &mut Vec<u8>) -> Outcome {
         let mut rest = input.as_slice();
@@ -176,7 +170,7 @@ impl Session {
         }
         let done = input.len() - rest.len();
         // One large command after another uses the same buffer.
-        if self.awaited_length(rest) > input.capacity() / 2 {
+        if self.parser.awaited(rest).end > input.capacity() / 2 {
             input.drain(..done);
         } else if done > 0 {
             *input = rest.to_vec();

@@ -84,6 +84,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     fn poll_link(&mut self, context: &mut Context<'_>) -> Poll<Result<Infallible, LinkError>> {
         loop {
             self.acknowledge(context)?;
+            let unread = self.wire.input.len();
             let ready = match &mut self.wait {
                 Some(wait) => wait.as_mut().poll(context).is_ready(),
                 None => self.wire.poll_read(context)?.is_ready(),
@@ -91,7 +92,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
             if !ready {
                 return Poll::Pending;
             }
-            let is_busy = self.wire.input.len() >= BUSY_BYTES;
+            let is_busy = self.wire.input.len() >= unread + BUSY_BYTES;
             self.receive()?;
             if is_busy && self.wait.is_none() {
                 self.wait = Some(Box::pin(tokio::task::yield_now()));

@@ -9,6 +9,7 @@ use std::thread;
 
 use belfry_proto::v1::pub_sub_client::PubSubClient;
 use nix::sys::signal::{self, Signal};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -160,8 +161,12 @@ impl Node {
         eventually_some("the node to exit", async || self.exit_status()).await
     }
 
+    /// SIGSTOP. Returns once every thread has stopped, which takes a while on a busy machine.
     pub fn freeze(&self) {
+        let process = Id::Pid(Pid::from_raw(self.pid() as i32));
         self.signal(Signal::SIGSTOP);
+        let until = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(process, until).expect("waiting for the node to stop");
     }
 
     pub fn thaw(&self) {

@@ -1,0 +1,105 @@
+use belfry_client::{Client, Error, Notice, Tls};
+use belfry_tests::{Authority, Cluster};
+
+use crate::cli::{command, run};
+use crate::{builder, delivery, text};
+
+const USERS: &str = "
+[users.app]
+password = 'pä:ss'
+publish = ['app.*']
+subscribe = ['app.*']
+";
+
+#[tokio::test]
+async fn a_user_needs_the_password_and_is_refused_only_what_is_forbidden() {
+    let mut cluster = Cluster::of(1).config(USERS).start().await;
+    let app = builder(&*cluster).user("app");
+    for stranger in [builder(&*cluster), app.clone().password("wrong")] {
+        let refusal = stranger.connect().await;
+        assert!(
+            matches!(refusal, Err(Error::Unauthenticated(_))),
+            "{refusal:?}"
+        );
+    }
+
+    let client = app.password("pä:ss").connect().await.unwrap();
+    let mut subscription = client.subscribe("app.1").await.unwrap();
+    let answers = tokio::join!(
+        client.publish("other", "no"),
+        client.publish("app.1", "yes"),
+        client.subscribe("other"),
+    );
+    use Error::PermissionDenied as Denied;
+    assert!(
+        matches!(answers, (Err(Denied(_)), Ok(1), Err(Denied(_)))),
+        "{answers:?}"
+    );
+    assert_eq!(text(&mut subscription).await, "yes");
+
+    cluster[0].settings.config = Some(USERS.replace("app.*", "none"));
+    cluster[0].restart().await;
+    let last = delivery(&mut subscription).await;
+    assert!(matches!(last, Err(Notice::Ended(Denied(_)))), "{last:?}");
+    assert_eq!(subscription.next().await, None);
+}
+
+#[tokio::test]
+async fn tls_checks_both_ends() {
+    let authority = Authority::generate();
+    let (server, own) = (authority.issue_for("belfry.test"), authority.issue());
+    let cluster = Cluster::of(1).args(server.server_flags());
+    let cluster = cluster
+        .args([server.flag("tls-client-ca", "ca")])
+        .build()
+        .await;
+    cluster[0].spawn();
+    cluster[0].listening().await;
+
+    // As saved on Windows.
+    let pem = |part| format!("\u{feff}{}", own.pem(part).replace('\n', "\r\n"));
+    let with_identity = |tls: Tls| tls.identity(pem("cert"), pem("key"));
+    let named = |ca| Tls::with_ca(ca).unwrap().server_name("belfry.test");
+    let connect = |tls| builder(&*cluster).tls(tls).connect();
+    let client: Client = connect(with_identity(named(pem("ca")))).await.unwrap();
+    assert_eq!(client.publish("c", vec![0; 1 << 20]).await, Ok(0));
+
+    let no_identity = named(pem("ca"));
+    let wrong_name = with_identity(Tls::with_ca(pem("ca")).unwrap());
+    let wrong_authority = with_identity(named(Authority::generate().pem()));
+    for tls in [no_identity, wrong_name, wrong_authority] {
+        let refusal = connect(tls).await;
+        assert!(matches!(refusal, Err(Error::Unavailable(_))), "{refusal:?}");
+    }
+    assert!(matches!(Tls::with_ca("not PEM"), Err(Error::Settings(_))));
+
+    let publish = || {
+        let mut publish = command(&cluster[0], &["pub", "c", "m", "--tls-name=belfry.test"]);
+        publish.args([own.flag("tls-cert", "cert"), own.flag("tls-key", "key")]);
+        publish
+    };
+    assert_eq!(
+        run(publish().arg(own.flag("tls-ca", "ca")), b"").await.out,
+        b"0\n"
+    );
+    // The system's roots, as OpenSSL's variable names them.
+    let trusted = run(publish().env("SSL_CERT_FILE", own.path("ca")), b"").await;
+    assert_eq!(trusted.out, b"0\n");
+    assert_eq!(run(&mut publish(), b"").await.code, 1);
+}
+
+#[tokio::test]
+async fn the_command_line_takes_a_password_from_a_file_or_a_variable() {
+    let cluster = Cluster::of(1).config(USERS).start().await;
+    let publish = || command(&cluster[0], &["pub", "app.1", "m", "--user", "app"]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}pä:ss\r\n").unwrap();
+
+    let by_file = run(publish().arg("--password-file").arg(file.path()), b"").await;
+    let by_variable = run(publish().env("BELFRY_CLIENT_PASSWORD", "pä:ss"), b"").await;
+    assert_eq!([by_file.out, by_variable.out], [b"0\n"; 2]);
+
+    let refused = run(&mut publish(), b"").await;
+    assert_eq!(refused.code, 1);
+    assert!(refused.err.contains("--password-file"), "{}", refused.err);
+}

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -65,11 +66,6 @@ impl Raft {
         if identity.removed {
             return Err(DirectoryError::Removed(path));
         }
-        let last = store
-            .log
-            .bounds()
-            .map_err(DirectoryError::at(&path))?
-            .last_log_id;
         let roster = Roster::new(identity.node, &options.address);
         roster.update(&store.membership);
         let status = Status {
@@ -89,12 +85,14 @@ impl Raft {
             options,
             connect,
             directory: store.directory,
-            replica: Arc::new(Replica::new(machine, store.snapshots, last)),
+            replica: Arc::new(Replica::new(machine, store.snapshots)),
             roster,
             reads: Default::default(),
             status: watch::Sender::new(status),
             running: Default::default(),
             changing: Default::default(),
+            hand_over_failed: Default::default(),
+            is_retiring: Default::default(),
             stopping: CancellationToken::new(),
         });
         let (runtime, stopped) =
@@ -168,6 +166,7 @@ impl Raft {
     pub async fn step_aside(&self) {
         if let Ok(core) = self.node.core() {
             core.runtime_config().elect(false);
+            self.node.is_retiring.store(true, Relaxed);
             membership::hand_over(&self.node, &core).await;
         }
     }

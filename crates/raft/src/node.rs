@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use belfry_proto::peer::RaftEnvelope;
 use parking_lot::RwLock;
 use prost::Message;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 
@@ -39,6 +40,10 @@ pub struct Node {
     pub running: RwLock<Option<Running>>,
     /// Held by the leader through each change of membership.
     pub changing: tokio::sync::Mutex<()>,
+    /// The successor that this leader chose is gone, or is stopping too.
+    pub hand_over_failed: Notify,
+    /// This node is about to stop, and must not be made leader.
+    pub is_retiring: AtomicBool,
     pub stopping: CancellationToken,
 }
 
@@ -61,15 +66,17 @@ impl Node {
         self.options.leader_timeout.mul_f64(0.95)
     }
 
-    /// Waits until this node is in touch with a leader, and gives its id and term.
+    /// Waits until this node is a member in touch with a leader, and gives its id and term.
     pub async fn leader(&self) -> (u64, u64) {
         let mut status = self.status.subscribe();
         loop {
             if let Status {
                 leader: Some(leader),
                 term,
+                role,
                 ..
             } = *status.borrow_and_update()
+                && role != Role::Joining
             {
                 return (leader.0, term);
             }
@@ -91,7 +98,15 @@ impl Node {
 
     /// Why a request found no leader in time.
     pub fn unavailable(&self) -> Error {
-        let loading = self.running.read().is_none();
+        let is_copying = matches!(
+            *self.status.borrow(),
+            Status {
+                role: Role::Joining,
+                leader: Some(_),
+                ..
+            }
+        );
+        let loading = is_copying || self.running.read().is_none();
         self.failure().unwrap_or(if loading {
             Error::CatchingUp
         } else {

@@ -22,6 +22,7 @@ pub fn recover(data_dir: &Path) -> Result<(), DirectoryError> {
         return Err(empty());
     }
     let store = Store::open(data_dir, CHUNK_BYTES)?;
+    let log = store.log.map_err(DirectoryError::at(data_dir))?;
     if store.membership.nodes().next().is_none() {
         return Err(empty());
     }
@@ -30,7 +31,7 @@ pub fn recover(data_dir: &Path) -> Result<(), DirectoryError> {
     }
     // The id changes first: as sole voter under the old one, the node could overrule old members.
     rename_cluster(&store.directory)
-        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &store.log))
+        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &log))
         .map_err(DirectoryError::at(data_dir))
 }
 

@@ -1,11 +1,13 @@
 //! Raft's thread: it runs openraft's core and the tasks around it, and after a disk failure starts
 //! them again once the disk takes writes.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 use tokio::runtime;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +23,10 @@ use crate::{compaction, membership, monitor, proposals, reads};
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// Starts the thread. The token is cancelled when it has ended.
-pub fn spawn(node: Arc<Node>, log: Log) -> io::Result<(runtime::Handle, CancellationToken)> {
+pub fn spawn(
+    node: Arc<Node>,
+    log: io::Result<Log>,
+) -> io::Result<(runtime::Handle, CancellationToken)> {
     let runtime = runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("belfry-store")
@@ -41,71 +46,61 @@ pub fn spawn(node: Arc<Node>, log: Log) -> io::Result<(runtime::Handle, Cancella
     Ok((handle, stopped))
 }
 
-async fn serve(node: &Arc<Node>, mut log: Log) {
+async fn serve(node: &Arc<Node>, mut log: io::Result<Log>) {
     let mut status = node.status.subscribe();
-    let removed = async {
-        status
-            .wait_for(|now| now.role == Role::Removed)
-            .await
-            .map(drop)
-    };
     tokio::select! {
         () = supervise(node, &mut log) => {}
         () = proposals::expire_late(node) => {}
         () = node.stopping.cancelled() => {}
-        _ = removed => {}
+        _ = status.wait_for(|now| now.role == Role::Removed) => {}
     }
     halt(node, &log, node.unavailable()).await;
     node.stopping.cancelled().await;
 }
 
-async fn supervise(node: &Arc<Node>, log: &mut Log) {
+async fn supervise(node: &Arc<Node>, log: &mut io::Result<Log>) {
     loop {
-        let fault = run(node, log).await;
-        let cause = log.failure().unwrap_or(fault);
-        tracing::error!(%cause, "storage failed: writes to keys fail on this node until it recovers");
+        let cause = match log {
+            Ok(log) => {
+                let Err(fault) = run(node, log).await;
+                log.failure().unwrap_or_else(|| fault.to_string())
+            }
+            Err(error) => error.to_string(),
+        };
         node.status.send_modify(|status| {
-            status.storage_error = Some(cause.clone());
+            if status.storage_error.replace(cause.clone()).as_ref() != Some(&cause) {
+                tracing::error!(%cause, "storage failed: this node refuses writes until it recovers");
+            }
             status.leader = None;
             if status.role == Role::Leader {
                 status.role = Role::Follower;
             }
         });
         halt(node, log, Error::Storage(cause)).await;
-        *log = loop {
-            sleep(DISK_RETRY).await;
-            let (directory, chunk_bytes) = (node.directory.clone(), node.options.chunk_bytes());
-            let reopen = move || {
-                directory
-                    .probe()
-                    .and_then(|()| Log::open(&directory.log_path(), chunk_bytes))
-            };
-            if let Ok(log) = blocking(reopen).await {
-                break log;
-            }
-        };
+        sleep(DISK_RETRY).await;
+        let (directory, chunk_bytes) = (node.directory.clone(), node.options.chunk_bytes());
+        *log = blocking(move || {
+            directory.probe()?;
+            Log::open(&directory.log_path(), chunk_bytes)
+        })
+        .await;
     }
 }
 
-/// Runs one core until it fails, and says why.
-async fn run(node: &Arc<Node>, log: &Log) -> String {
-    let machine = match StateMachine::load(node.replica.clone()).await {
-        Ok(machine) => machine,
-        Err(error) => return error.to_string(),
-    };
+/// Runs one core until it fails.
+async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
+    node.replica.meet_log(log.bounds()?.last_log_id);
+    let machine = StateMachine::load(node.replica.clone()).await?;
     let (config, network) = (Arc::new(types::config()), Network(node.clone()));
-    let core = match Core::new(
+    let core = Core::new(
         node.id,
         config,
         network,
         LogStore::new(log.clone()),
         machine,
     )
-    .await
-    {
-        Ok(core) => core,
-        Err(error) => return error.to_string(),
-    };
+    .await;
+    let core = core.map_err(io::Error::other)?;
     *node.running.write() = Some(Running {
         core: core.clone(),
         log: log.clone(),
@@ -135,17 +130,17 @@ async fn run(node: &Arc<Node>, log: &Log) -> String {
     );
     monitor::run(node, &core).await;
     tasks.shutdown().await;
-    match &core.metrics().borrow_watched().running_state {
-        Err(fatal) => fatal.to_string(),
-        Ok(()) => "Raft stopped".to_owned(),
-    }
+    let fatal = core.metrics().borrow_watched().running_state.clone().err();
+    Err(io::Error::other(fatal.unwrap_or(Fatal::Stopped)))
 }
 
-async fn halt(node: &Node, log: &Log, error: Error) {
+async fn halt(node: &Node, log: &io::Result<Log>, error: Error) {
     node.replica.proposals.close(error);
     let running = node.running.write().take();
     if let Some(Running { core, .. }) = running {
         let _ = core.shutdown().await;
     }
-    log.close();
+    if let Ok(log) = log {
+        log.close();
+    }
 }

@@ -1,5 +1,6 @@
 //! The changes of membership, which only the leader makes, one at a time.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -165,18 +166,26 @@ pub async fn expel(node: Arc<Node>, id: u64) -> Result<()> {
     Ok(())
 }
 
-/// If this node leads, makes the voter that is furthest along the leader, and waits for that.
+/// If this node leads, makes another voter the leader, trying the furthest along first.
 pub async fn hand_over(node: &Node, core: &Core) {
     let metrics = metrics(core);
+    if metrics.state != ServerState::Leader {
+        return;
+    }
     let voters = metrics.membership_config.voter_ids();
-    let successor = voters
+    let mut successors: Vec<_> = voters
         .filter(|id| *id != node.id && is_live(&metrics, *id))
-        .max_by_key(|id| matched(&metrics, *id));
-    if let (ServerState::Leader, Some(successor)) = (metrics.state, successor)
-        && core.trigger().transfer_leader(successor).await.is_ok()
-    {
-        let is_other = |now: &Metrics| now.current_leader.is_some_and(|leader| leader != node.id);
-        let _ = core.wait(Some(LEASE)).metrics(is_other, "hand-over").await;
+        .collect();
+    successors.sort_by_key(|id| Reverse(matched(&metrics, *id)));
+    let wait = core.wait(Some(LEASE));
+    let is_other = |now: &Metrics| now.current_leader.is_some_and(|leader| leader != node.id);
+    for successor in successors {
+        let failed = node.hand_over_failed.notified();
+        let _ = core.trigger().transfer_leader(successor).await;
+        tokio::select! {
+            _ = wait.metrics(is_other, "hand-over") => return,
+            () = failed => {}
+        }
     }
 }
 

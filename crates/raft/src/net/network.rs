@@ -206,13 +206,18 @@ impl NetTransferLeader<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let successor = *request.to_node_id();
         let request = self.request(peer::HandOverRequest {
             vote: Some(request.from_leader().to_wire()),
-            successor: *request.to_node_id(),
+            successor,
             last: request.last_log_id().map(Wire::to_wire),
         });
         let call = async { self.link.client(&self.node)?.hand_over(request).await };
-        promptly(call).await.map_err(|status| self.failed(status))?;
+        let outcome = promptly(call).await;
+        if outcome.is_err() && successor == self.link.target {
+            self.node.hand_over_failed.notify_waiters();
+        }
+        outcome.map_err(|status| self.failed(status))?;
         Ok(Ok(()))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use belfry_proto::peer::raft_server::{Raft, RaftServer};
 use belfry_proto::peer::{self, RaftEnvelope};
@@ -127,6 +128,9 @@ impl Raft for Service {
     ) -> Result<Response<peer::HandOverResponse>> {
         let (_, core) = self.admit(&request)?;
         let message = request.into_inner();
+        if message.successor == self.0.id && self.0.is_retiring.load(Relaxed) {
+            return Err(unavailable("this node is stopping too"));
+        }
         let (vote, last) = (
             Vote::from_field(message.vote),
             message.last.map(Wire::from_wire),

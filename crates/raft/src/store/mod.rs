@@ -24,12 +24,15 @@ pub use self::state_machine::StateMachine;
 use crate::error::DirectoryError;
 use crate::types::Membership;
 
+const NO_IDENTITY: &str = "the identity file is missing";
+
 /// A data directory that has been locked and checked.
 pub struct Store {
     pub directory: Arc<Directory>,
     pub snapshots: Arc<Snapshots>,
-    pub log: Log,
-    /// The newest membership on disk, committed or not.
+    /// An error if the disk is too full to open it, which must not keep pub/sub from starting.
+    pub log: io::Result<Log>,
+    /// The newest membership that could be read, committed or not.
     pub membership: Membership,
 }
 
@@ -37,36 +40,34 @@ impl Store {
     /// Opens the directory, or sets up a new one.
     pub fn open(path: &Path, chunk_bytes: u64) -> Result<Self, DirectoryError> {
         let directory = Arc::new(Directory::lock(path)?);
+        let damaged = |reason| Err(DirectoryError::damaged(path, reason));
+        let log_path = directory.log_path();
         if directory.is_new() && directory.snapshot_path().exists() {
-            return Err(DirectoryError::damaged(
-                path,
-                "the identity file is missing",
-            ));
+            return damaged(NO_IDENTITY);
+        }
+        if !directory.is_new() && !Log::exists(&log_path) {
+            return damaged("the log is missing");
         }
         let snapshots = Arc::new(Snapshots::open(directory.clone())?);
-        let log_path = directory.log_path();
-        if !directory.is_new() && !Log::exists(&log_path) {
-            return Err(DirectoryError::damaged(path, "the log is missing"));
-        }
-        let log = Log::open(&log_path, chunk_bytes).map_err(DirectoryError::at(&log_path))?;
-        let bounds = log.bounds().map_err(DirectoryError::at(&log_path))?;
-        if directory.is_new() && bounds.last_log_id.is_some() {
-            return Err(DirectoryError::damaged(
-                path,
-                "the identity file is missing",
-            ));
-        }
         let snapshot = snapshots.meta();
-        if snapshot.last_log_id < bounds.last_purged_log_id {
-            return Err(DirectoryError::damaged(
-                path,
-                "the snapshot is missing or out of date",
-            ));
+        let mut membership = snapshot.last_membership.membership().clone();
+        let log = match Log::open(&log_path, chunk_bytes) {
+            Err(error) if is_full(&error) && !directory.is_new() => Err(error),
+            log => Ok(log.map_err(DirectoryError::at(&log_path))?),
+        };
+        if let Ok(log) = &log {
+            let bounds = log.bounds().map_err(DirectoryError::at(&log_path))?;
+            if directory.is_new() && bounds.last_log_id.is_some() {
+                return damaged(NO_IDENTITY);
+            }
+            if snapshot.last_log_id < bounds.last_purged_log_id {
+                return damaged("the snapshot is missing or out of date");
+            }
+            let newer = log.last_membership(snapshot.last_log_id.next_index());
+            membership = newer
+                .map_err(DirectoryError::at(&log_path))?
+                .unwrap_or(membership);
         }
-        let membership = log
-            .last_membership(snapshot.last_log_id.next_index())
-            .map_err(DirectoryError::at(&log_path))?
-            .unwrap_or_else(|| snapshot.last_membership.membership().clone());
         directory.accept().map_err(DirectoryError::at(path))?;
         Ok(Self {
             directory,
@@ -75,6 +76,11 @@ impl Store {
             membership,
         })
     }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 fn invalid(reason: &str) -> io::Error {

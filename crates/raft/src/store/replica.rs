@@ -41,16 +41,12 @@ pub struct Replica {
     /// A copy of the ledger's, to be read without waiting for an apply.
     removed: parking_lot::Mutex<BTreeSet<u64>>,
     started: Instant,
-    last_at_start: Option<LogId>,
+    last_at_start: OnceLock<Option<LogId>>,
     birth: OnceLock<Birth>,
 }
 
 impl Replica {
-    pub fn new(
-        machine: Box<dyn Machine>,
-        snapshots: Arc<Snapshots>,
-        last_at_start: Option<LogId>,
-    ) -> Self {
+    pub fn new(machine: Box<dyn Machine>, snapshots: Arc<Snapshots>) -> Self {
         let ledger = Ledger::default();
         Self {
             state: Mutex::new(State { machine, ledger }),
@@ -60,7 +56,7 @@ impl Replica {
             backlog: AtomicU64::new(0),
             removed: parking_lot::Mutex::default(),
             started: Instant::now(),
-            last_at_start,
+            last_at_start: OnceLock::new(),
             birth: OnceLock::new(),
         }
     }
@@ -72,6 +68,11 @@ impl Replica {
 
     pub fn was_removed(&self, node: u64) -> bool {
         self.removed.lock().contains(&node)
+    }
+
+    /// Takes note of where the log on disk ends. Only the first call counts.
+    pub fn meet_log(&self, last: Option<LogId>) {
+        self.last_at_start.get_or_init(|| last);
     }
 
     /// Takes note of a leader's clock and the end of its log. Only the first call counts.
@@ -86,7 +87,10 @@ impl Replica {
     fn is_old(&self, log_id: LogId, time_ms: u64) -> bool {
         let on_disk = |last: LogId| log_id.index <= last.index && log_id <= last;
         let missed = |birth: &Birth| log_id.index <= birth.last_index && time_ms < birth.time_ms;
-        self.last_at_start.is_some_and(on_disk) || self.birth.get().is_some_and(missed)
+        self.last_at_start
+            .get()
+            .is_some_and(|last| last.is_some_and(on_disk))
+            || self.birth.get().is_some_and(missed)
     }
 
     pub fn apply(&self, entries: Vec<Entry>) -> io::Result<()> {

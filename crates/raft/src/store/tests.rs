@@ -43,9 +43,9 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let store = open(folder.path()).unwrap();
-        let replica = Replica::new(Box::new(Stateless), store.snapshots, None);
+        let replica = Replica::new(Box::new(Stateless), store.snapshots);
         let machine = StateMachine::load(Arc::new(replica)).await.unwrap();
-        Ok((folder, LogStore::new(store.log), machine))
+        Ok((folder, LogStore::new(store.log.unwrap()), machine))
     }
 }
 
@@ -64,7 +64,7 @@ fn log_id(index: u64) -> LogId {
 
 /// Writes three entries, and returns the log's only file with what it holds.
 async fn short_log(path: &Path) -> (std::path::PathBuf, Vec<u8>) {
-    let log = open(path).unwrap().log;
+    let log = open(path).unwrap().log.unwrap();
     let entries = (0..3).map(|index| Entry {
         log_id: log_id(index),
         payload: Payload::Blank,
@@ -107,7 +107,7 @@ async fn a_tail_torn_anywhere_keeps_the_whole_records() {
         let folder = TempDir::new().unwrap();
         let (file, whole) = short_log(folder.path()).await;
         fs::write(&file, &whole[..whole.len() - cut]).unwrap();
-        let bounds = open(folder.path()).unwrap().log.bounds().unwrap();
+        let bounds = open(folder.path()).unwrap().log.unwrap().bounds().unwrap();
         kept.push(bounds.last_log_id.map(|last| last.index));
     }
     kept.dedup();

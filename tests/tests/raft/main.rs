@@ -1,0 +1,10 @@
+//! Raft under faults: elections, crashes, changes of membership, and the data directory.
+
+mod catch_up;
+mod directory;
+mod durability;
+mod linearizable;
+mod membership;
+mod operator;
+mod quorum;
+mod support;

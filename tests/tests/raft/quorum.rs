@@ -1,0 +1,127 @@
+//! Raft and pub/sub do not depend on each other.
+
+use std::time::{Duration, Instant};
+
+use belfry_tests::*;
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_saturated_bus_causes_no_election_and_fails_no_write() {
+    let cluster = Cluster::of(3).alone().start_with_quorum().await;
+    let term = status(&cluster[0]).await.term;
+    let (mut floods, mut counters) = (Vec::new(), Vec::new());
+    for (index, node) in cluster.iter().enumerate() {
+        for (burst, bytes) in [(2000, 64), (100, 32 << 10)] {
+            let publisher = Publisher::connect(node, Api::Resp, "flood").await;
+            floods.push(publisher.payload_size(bytes).flood(burst, Duration::ZERO));
+        }
+        counters.push(Counter::start(node, &format!("count:{index}")).await);
+    }
+
+    let (began, mut slowest) = (Instant::now(), Duration::ZERO);
+    let mut client = cluster[0].resp().await;
+    while began.elapsed() < Duration::from_secs(if full_size() { 60 } else { 4 }) {
+        let sent = Instant::now();
+        assert_eq!(client.call(&["SET", "key", "value"]).await, ok());
+        slowest = slowest.max(sent.elapsed());
+    }
+    for counter in counters {
+        counter.stop().await;
+    }
+    let mut published = 0;
+    for flood in floods {
+        published += flood.stop().await.acknowledged;
+    }
+    for node in cluster.iter() {
+        assert_eq!(status(node).await.term, term);
+    }
+    let carried = cluster.metric("belfry_peer_received_bytes_total").await;
+    assert!(carried > 1e6, "the bus carried only {carried} bytes");
+    println!("{published} publishes, {carried} bytes on the bus, slowest SET {slowest:?}");
+}
+
+#[tokio::test]
+async fn pubsub_needs_no_quorum_even_after_a_restart() {
+    let mut cluster = Cluster::of(4)
+        .args(["--leader-timeout", "1s"])
+        .start_with_quorum()
+        .await;
+    for node in cluster.iter() {
+        call(node, &["SET", "key", "value"]).await;
+    }
+    cluster[2].kill();
+    cluster[3].kill();
+    for node in cluster.running() {
+        eventually("the quorum to be missed", async || {
+            node.get("/readyz/quorum").await.status == 503
+        })
+        .await;
+    }
+    assert_pubsub_works(&cluster).await;
+
+    // With no list of peers, all it has is the membership on its disk.
+    cluster[1].settings.peers.clear();
+    cluster[1].restart().await;
+    assert_pubsub_works(&cluster).await;
+    let mut client = cluster[1].resp().await;
+    for command in [&["SET", "key", "other"][..], &["GET", "key"]] {
+        let error = error_of(client.call(command).await);
+        assert!(error.starts_with("CLUSTERDOWN no quorum"), "{error}");
+    }
+
+    cluster[2].start().await;
+    assert_eq!(call(&cluster[1], &["GET", "key"]).await, bulk("value"));
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_serves_nothing_stale() {
+    let cluster = Cluster::of(3).args(["--leader-timeout", "2s"]).proxied();
+    let cluster = cluster.start_with_quorum().await;
+    let old = leader(&cluster).await;
+    call(&cluster[old], &["SET", "key", "old"]).await;
+    let mut client = cluster[old].resp().await;
+
+    cluster.proxy().inject(Links::Of(old), Fault::BlackHole);
+    let error = error_of(client.call(&["SET", "lost", "write"]).await);
+    assert!(error.contains("no quorum"), "{error}");
+    call(&cluster[(old + 1) % 3], &["SET", "key", "new"]).await;
+    let error = error_of(client.call(&["GET", "key"]).await);
+    assert!(error.contains("no quorum"), "{error}");
+
+    cluster.proxy().heal();
+    assert_eq!(
+        call(&cluster[old], &["MGET", "key", "lost"]).await,
+        Value::Array(vec![bulk("new"), Value::Null])
+    );
+}
+
+#[tokio::test]
+async fn broken_connections_neither_fail_nor_repeat_a_write() {
+    let cluster = Cluster::of(3).args(["--leader-timeout", "30s"]).proxied();
+    let cluster = cluster.start_with_quorum().await;
+    let mut counters = Vec::new();
+    for (index, node) in cluster.iter().enumerate() {
+        counters.push(Counter::start(node, &format!("count:{index}")).await);
+    }
+    for round in 0..12 {
+        match round % 2 {
+            0 => cluster.proxy().reset(Links::All),
+            _ => {
+                cluster
+                    .proxy()
+                    .reset_losing(Links::To(round % 3), 100)
+                    .await
+            }
+        }
+        for counter in &counters {
+            counter.advanced().await;
+        }
+    }
+    for (index, counter) in counters.into_iter().enumerate() {
+        assert_eq!(
+            counter.stop().await,
+            call(&cluster[0], &["GET", &format!("count:{index}")]).await
+        );
+    }
+}

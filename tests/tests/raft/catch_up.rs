@@ -94,14 +94,14 @@ async fn a_leader_that_is_stopped_hands_over_and_no_write_fails() {
         let leader = leader(&cluster).await;
         let counter = Counter::start(&cluster[(leader + 1) % 3], &format!("count:{round}")).await;
         counter.advanced().await;
-        let elections = || {
+        let hand_overs = || {
             cluster[leader]
-                .log_lines(&["the cluster has a leader"])
+                .log_lines(&["handed over the leadership"])
                 .len()
         };
-        let before = elections();
+        let before = hand_overs();
         assert!(cluster[leader].terminate().await.success());
-        assert!(elections() > before, "it left before it had a successor");
+        assert!(hand_overs() > before, "it left before it had a successor");
         counter.stop().await;
         cluster[leader].start().await;
         cluster.has_quorum().await;

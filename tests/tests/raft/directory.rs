@@ -12,9 +12,9 @@ use crate::support::*;
 const KEYS: usize = 300;
 
 /// The files under a directory, by relative path.
-pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-pub fn read_files(root: &Path) -> Files {
+fn read_files(root: &Path) -> Files {
     let list = |folder| fs::read_dir(root.join(folder)).into_iter().flatten();
     let paths = list("")
         .chain(list("log"))
@@ -28,7 +28,7 @@ pub fn read_files(root: &Path) -> Files {
     paths.filter(|path| path.is_file()).map(read).collect()
 }
 
-pub fn write_files(root: &Path, files: &Files) {
+fn write_files(root: &Path, files: &Files) {
     if root.exists() {
         fs::remove_dir_all(root).unwrap();
     }
@@ -133,6 +133,43 @@ async fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
     write_files(&node.data_dir(), &whole);
     node.start().await;
     assert_filled(node, KEYS, 1024).await;
+}
+
+/// `format-1` was written by the first release. Never write it again: add a folder for a new format.
+#[tokio::test]
+async fn a_directory_of_format_1_opens_whole() {
+    let cluster = Cluster::of(1).build().await;
+    let node = &cluster[0];
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/raft/format-1");
+    write_files(&node.data_dir(), &read_files(&fixture));
+    node.start().await;
+    let deadline = Value::Integer(4_102_444_800_000);
+    // The same commands went into the snapshot and into the log after it.
+    for place in ["snapshot", "log"] {
+        let [text, lease, hash, count, gone] =
+            ["text", "lease", "hash", "count", "gone"].map(|key| format!("{place}:{key}"));
+        assert_eq!(call(node, &["GET", &text]).await, bulk("value"));
+        assert_eq!(call(node, &["PEXPIRETIME", &lease]).await, deadline);
+        assert_eq!(
+            call(node, &["HMGET", &hash, "a", "b"]).await,
+            array(&["1", "2"])
+        );
+        let fields = call(node, &["HPEXPIRETIME", &hash, "FIELDS", "2", "a", "b"]).await;
+        assert_eq!(
+            fields,
+            Value::Array(vec![Value::Integer(-1), deadline.clone()])
+        );
+        assert_eq!(call(node, &["GET", &gone]).await, Value::Null);
+        let in_database_3 = [["SELECT", "3"], ["GET", &count]];
+        assert_eq!(
+            node.resp().await.pipeline(&in_database_3).await,
+            [ok(), bulk("2")]
+        );
+    }
+    assert_eq!(call(node, &["DBSIZE"]).await, Value::Integer(6));
+    let flags = call(node, &["CONFIG", "GET", "notify-keyspace-events"]).await;
+    assert_eq!(flags, array(&["notify-keyspace-events", "xE"]));
+    assert_eq!(call(node, &["SET", "new", "value"]).await, ok());
 }
 
 #[tokio::test]

@@ -183,7 +183,12 @@ pub async fn hand_over(node: &Node, core: &Core) {
         let failed = node.hand_over_failed.notified();
         let _ = core.trigger().transfer_leader(successor).await;
         tokio::select! {
-            _ = wait.metrics(is_other, "hand-over") => return,
+            outcome = wait.metrics(is_other, "hand-over") => {
+                if outcome.is_ok() {
+                    tracing::info!(successor = %NodeId(successor), "handed over the leadership");
+                }
+                return;
+            }
             () = failed => {}
         }
     }

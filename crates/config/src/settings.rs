@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use belfry_keyspace::NotifyFlags;
+
 use crate::accounts::accounts;
 use crate::source::Source;
 use crate::value::{
@@ -107,7 +109,7 @@ settings! {
         /// When PUBLISH answers: local (at once) or cluster (once every live peer has the message)
         publish_ack: PublishAck = choice::<PublishAck>(WHEN, "local");
         /// Redis's key event flags, such as KEA, until CONFIG SET changes them
-        notify_keyspace_events: Option<String> = flags(FLAGS);
+        notify_keyspace_events: Option<NotifyFlags> = flags(FLAGS);
         /// How logs are written: text or json
         log_format: LogFormat = choice::<LogFormat>(FORMAT, "text");
         /// The least severe lines to log: error, warn, info, debug or trace

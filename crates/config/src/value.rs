@@ -4,6 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use belfry_keyspace::NotifyFlags;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 
@@ -61,8 +62,8 @@ pub(crate) fn level(text: &str) -> Parsed<tracing::Level> {
     level.map_err(|_| expected("error, warn, info, debug or trace", text))
 }
 
-pub(crate) fn flags(text: &str) -> Parsed<String> {
-    Ok(text.trim().to_owned())
+pub(crate) fn flags(text: &str) -> Parsed<NotifyFlags> {
+    NotifyFlags::parse(text.trim().as_bytes()).map_err(|error| error.to_string())
 }
 
 pub(crate) fn path(text: &str) -> Parsed<PathBuf> {

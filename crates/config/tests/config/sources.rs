@@ -99,6 +99,10 @@ fn a_mistake_is_named_by_key_and_line() {
         ("data-dir = { a = 1 }", "data-dir: unexpected table"),
         ("threads = 2", "threads: invalid TOML: duplicate key"),
         ("data-dir = ['a', 'b']", "data-dir: unexpected array"),
+        (
+            "notify-keyspace-events = 'K?'",
+            "notify-keyspace-events: Invalid event class",
+        ),
         ("[users]", "users: expected at least one user"),
         ("[[users]]", "users: expected a table"),
         ("[users.ann]", "ann: this user needs a password"),

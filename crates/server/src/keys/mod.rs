@@ -68,7 +68,6 @@ pub(crate) struct Job<'a> {
 impl Keys {
     pub(crate) fn new(settings: &Settings, store: Arc<Store>, raft: Raft) -> Self {
         let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
-        let flags = settings.notify_keyspace_events.as_deref();
         let secret = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         Self {
             store,
@@ -79,7 +78,7 @@ impl Keys {
                 name_bytes: narrow(settings.max_name),
             },
             seed: secret | 1,
-            untold_flags: Mutex::new(flags.and_then(|f| NotifyFlags::parse(f.as_bytes()).ok())),
+            untold_flags: Mutex::new(settings.notify_keyspace_events),
         }
     }
 

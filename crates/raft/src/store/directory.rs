@@ -1,7 +1,8 @@
 //! The data directory's lock, its layout, and the file that says whose it is.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -86,6 +87,11 @@ pub fn check_format(path: &Path, found: u32) -> Result<(), DirectoryError> {
     Ok(())
 }
 
+/// Makes a directory that the machine's other users cannot read, unless it exists.
+pub(super) fn create_private(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 pub struct Directory {
     path: PathBuf,
     /// The directory itself, which is what is locked: a refused one gains no lock file.
@@ -96,7 +102,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn lock(path: &Path) -> Result<Self, DirectoryError> {
-        let handle = fs::create_dir_all(path)
+        let handle = create_private(path)
             .and_then(|()| File::open(path))
             .map_err(DirectoryError::at(path))?;
         handle.try_lock().map_err(|error| match error {

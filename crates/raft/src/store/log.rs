@@ -64,7 +64,7 @@ impl Log {
 
     /// Reads and checks every record, and cuts off a torn tail.
     pub fn open(path: &Path, chunk_bytes: u64) -> io::Result<Self> {
-        fs::create_dir_all(path)?;
+        super::directory::create_private(path)?;
         let path = path
             .to_str()
             .ok_or_else(|| io::Error::other("the path is not UTF-8"))?;

@@ -329,6 +329,7 @@ impl Session {
                     _ = pubsub::message(&self.node, user, shard, arguments)?
                 }
                 Handler::Key(command) => access::keys(user, command, arguments)?,
+                _ if self.transaction.is_some() => pubsub::permit_queued(user, command, arguments)?,
                 _ => {}
             }
         }

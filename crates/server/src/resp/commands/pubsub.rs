@@ -8,7 +8,7 @@ use crate::node::{MANY_NAMES, Node};
 use crate::publish::ShuttingDown;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::Arguments;
+use crate::resp::table::{Arguments, Command};
 
 /// The message of a `PUBLISH` or `SPUBLISH`, if `user` may send it.
 #[inline]
@@ -38,6 +38,17 @@ pub async fn publish(session: &mut Session, messages: &[Message<'_>]) -> Outcome
         .publish(messages, ack, |receivers| replies.integer(receivers as i64))
         .await;
     published.map_err(|ShuttingDown| Failure::Stop)
+}
+
+/// Checks a subscription as it is queued, so that a refusal discards the whole transaction.
+pub fn permit_queued(user: &User, command: &Command, arguments: Arguments<'_>) -> Outcome {
+    let namespace = match command.name {
+        "subscribe" => Namespace::Channel,
+        "psubscribe" => Namespace::Pattern,
+        "ssubscribe" => Namespace::Shard,
+        _ => return Ok(()),
+    };
+    Ok(access::subscribe(user, namespace, &arguments[1..])?)
 }
 
 pub fn subscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {

@@ -1,0 +1,11 @@
+//! Who may do what, on real processes.
+
+mod commands;
+mod http;
+mod leaks;
+mod peers;
+mod rpcs;
+mod startup;
+mod strangers;
+mod tls;
+mod users;

@@ -27,7 +27,7 @@ def soak(servers: Servers, seconds: float) -> Sample:
     with ExitStack() as stack:
         generators = []
         for protocol, shape, rate in TRAFFIC:
-            flags = f"{shape} --rate {rate} --relaxed"
+            flags = f"{shape} --rate {rate} --relaxed --patience 30s"
             command = bench_command(servers, flags, protocol, seconds)
             generators.append(stack.enter_context(owned(spawn(command))))
         writer = Writer([stack.enter_context(Resp(node.port)) for node in servers.nodes])

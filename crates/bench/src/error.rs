@@ -28,6 +28,8 @@ pub enum Error {
     Closed,
     #[error("void run: a connection failed")]
     Connection(#[from] io::Error),
+    #[error("a subscriber who joined in mid-run")]
+    Guest(#[source] Box<Error>),
     #[error("cannot set up the generator")]
     Setup(#[source] io::Error),
     #[error("cannot write the results")]

@@ -203,7 +203,7 @@ async fn churn(
             _ = joins.tick() => drop(guests.spawn_local(visit(ledger.clone(), target.clone()))),
             Some(visit) = guests.join_next() => match joined(visit) {
                 Ok(()) => left.update(|count| count + 1),
-                Err(error) => return error,
+                Err(error) => return Error::Guest(error.into()),
             },
         }
     }

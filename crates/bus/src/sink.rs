@@ -27,10 +27,11 @@ pub type Wait = Pin<Box<dyn Future<Output = ()> + Send>>;
 ///
 /// An `age` is never too high, so a subscription younger than it was made after the publish.
 pub trait Sink: Send + Sync + 'static {
-    /// Hands messages to local subscribers. `counts`, if given, is empty and wants the number of
-    /// deliveries of each message.
+    /// Hands messages from `peer` to local subscribers. `counts`, if given, is empty and wants the
+    /// number of deliveries of each message.
     fn deliver(
         &self,
+        peer: u64,
         messages: &[Message<'_>],
         age: Duration,
         counts: Option<&mut Vec<u64>>,

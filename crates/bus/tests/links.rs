@@ -36,6 +36,7 @@ impl Recorder {
 impl Sink for Recorder {
     fn deliver(
         &self,
+        _: u64,
         messages: &[Message<'_>],
         _: Duration,
         counts: Option<&mut Vec<u64>>,

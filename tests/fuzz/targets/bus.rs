@@ -17,6 +17,7 @@ struct Recorder(Mutex<Vec<(bool, Vec<u8>, Vec<u8>)>>);
 impl Sink for Recorder {
     fn deliver(
         &self,
+        _: u64,
         messages: &[Message<'_>],
         _: Duration,
         counts: Option<&mut Vec<u64>>,

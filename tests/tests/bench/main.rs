@@ -75,6 +75,15 @@ async fn every_protocol_delivers_what_is_offered() {
     assert_fails(start_bench(&cluster, "--password wrong"), "WRONGPASS").await;
 }
 
+/// Frames that waited on the bus skip newer subscriptions, which must not leave those a hole.
+#[tokio::test]
+async fn subscribers_who_join_a_busy_cluster_see_no_hole() {
+    let cluster = Cluster::of(3).start().await;
+    let flags = "cluster-pipe --churn 500 --rate 5000 --relaxed --duration 2s --patience 60s";
+    let output = finished(start_bench(&cluster, flags)).await;
+    assert!(output.status.success(), "{output:?}");
+}
+
 #[tokio::test]
 async fn the_table_has_a_line_for_each_workload() {
     let cluster = Cluster::of(1).start().await;

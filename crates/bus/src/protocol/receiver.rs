@@ -185,7 +185,8 @@ impl Receiver {
 
     fn deliver(&mut self, batch: &mut Batch<'_>, sink: &dyn Sink) -> Option<Wait> {
         let mut counts = batch.counted.then(Vec::new);
-        let wait = sink.deliver(&batch.messages, least_age(batch.age), counts.as_mut());
+        let age = least_age(batch.age);
+        let wait = sink.deliver(self.node, &batch.messages, age, counts.as_mut());
         if let Some(counts) = counts {
             let run = BusCounts {
                 first: self.next,

@@ -94,6 +94,7 @@ impl Seen {
 impl Sink for Observer {
     fn deliver(
         &self,
+        _: u64,
         messages: &[Message<'_>],
         age: Duration,
         counts: Option<&mut Vec<u64>>,

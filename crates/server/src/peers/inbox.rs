@@ -6,16 +6,33 @@ use std::time::{Duration, Instant};
 use belfry_broker::{Broker, Message, Missed, Origin};
 use belfry_bus::{Gap, Sink, Wait};
 use belfry_proto::v1::NoticeKind;
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::grpc::notice;
 use crate::keys::Store;
 
-pub(super) struct Inbox(pub Arc<Broker>, pub Arc<Store>);
+pub(super) struct Inbox {
+    broker: Arc<Broker>,
+    store: Arc<Store>,
+    times: PublishTimes,
+}
+
+impl Inbox {
+    pub(super) fn new(broker: Arc<Broker>, store: Arc<Store>) -> Self {
+        Self {
+            broker,
+            store,
+            times: PublishTimes::default(),
+        }
+    }
+}
 
 impl Sink for Inbox {
     fn deliver(
         &self,
+        peer: u64,
         messages: &[belfry_bus::Message<'_>],
         age: Duration,
         mut counts: Option<&mut Vec<u64>>,
@@ -35,10 +52,10 @@ impl Sink for Inbox {
             )
             .collect();
         let origin = Origin {
-            published_at: published_at(age),
+            published_at: self.times.next(peer, age, Instant::now()),
             key: None,
         };
-        let pressure = self.0.publish(&messages, origin, |count| {
+        let pressure = self.broker.publish(&messages, origin, |count| {
             counts.iter_mut().for_each(|counts| counts.push(count))
         });
         (!pressure.is_none()).then(|| Box::pin(pressure.relieve()) as Wait)
@@ -60,27 +77,51 @@ impl Sink for Inbox {
             NoticeKind::Gap,
             format!("messages from node {peer:016x} were lost"),
         );
-        self.0.report_gap(missed, published_at(age), &notice);
+        let published_at = self.times.next(peer, age, Instant::now());
+        self.broker.report_gap(missed, published_at, &notice);
     }
 
     fn peer_lost(&self, peer: u64) {
-        self.0.notify_streams(&notice(
+        self.broker.notify_streams(&notice(
             NoticeKind::PeerLost,
             format!("node {peer:016x} was lost"),
         ));
     }
 
     fn marker(&self, index: u64) -> Wait {
-        let store = Arc::clone(&self.1);
+        let store = Arc::clone(&self.store);
         Box::pin(async move { store.reach(index).await })
     }
 }
 
-/// Fresh messages, which are nearly all, need no clock.
-fn published_at(age: Duration) -> Option<Instant> {
-    if age.is_zero() {
-        None
-    } else {
-        Instant::now().checked_sub(age)
+/// For each peer, the latest time at which its last messages can have been published.
+#[derive(Default)]
+struct PublishTimes(Mutex<HashMap<u64, Instant>>);
+
+impl PublishTimes {
+    /// Ages are too low by varying amounts, so `now - age` can go back. This never does, or a new
+    /// subscriber could get one message and then miss the next as older than its subscription.
+    fn next(&self, peer: u64, age: Duration, now: Instant) -> Option<Instant> {
+        let at = now.checked_sub(age)?;
+        let mut times = self.0.lock();
+        let latest = times.entry(peer).or_insert(at);
+        *latest = at.max(*latest);
+        Some(*latest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_peers_publish_times_never_go_back() {
+        let (times, start) = (PublishTimes::default(), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        let next = |peer, age, now| times.next(peer, Duration::from_millis(age), at(now));
+        assert_eq!(next(1, 0, 100), Some(at(100)));
+        assert_eq!(next(1, 30, 101), Some(at(100)));
+        assert_eq!(next(2, 30, 101), Some(at(71)));
+        assert_eq!(next(1, 30, 200), Some(at(170)));
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn start_bus(
         max_message_bytes: settings.max_payload,
         ..Config::new(node_id)
     };
-    Bus::start(config, BusDialer(dialer), inbox::Inbox(broker, store))
+    Bus::start(config, BusDialer(dialer), inbox::Inbox::new(broker, store))
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import random
+import re
 
 import pytest
-from commands import CHOICES, HASHES, KEYS, Commands
-from wire import Connection
+from differential.commands import CHOICES, HASHES, KEYS, Commands
+from differential.wire import Connection
 
 SEEDS = range(int(os.environ.get("BELFRY_SEEDS", "8")))
 ROUNDS = 150
@@ -39,6 +40,9 @@ def connect(cluster, spawn, eventually, tmp_path_factory):
 def comparable(command, reply):
     """The reply, with whatever Redis leaves unordered put in order."""
     kind, content = reply
+    if kind == "-":
+        # Errors that quote the client differ in how they show bytes that are not text.
+        return kind, re.match(rb"[ -~]*", content)[0]
     if not isinstance(content, list):
         return reply
     if command[0] in ("SCAN", "HSCAN"):

@@ -8,6 +8,8 @@ use crate::{Error, Text};
 
 /// What RESP adds to a value, at most.
 const FRAMING: usize = 16;
+/// What a discarded answer keeps of its buffer.
+const KEPT_BYTES: usize = 64 * 1024;
 
 /// The replies to a run of commands. It counts the stored data that they return, also on nodes
 /// where nobody waits for them, so that all nodes can agree on where to cut a run short.
@@ -33,6 +35,7 @@ impl Answer {
     /// Empties it, to take the replies of a run that nobody waits for.
     pub fn discard(&mut self) {
         self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
         (self.unheard, self.returned) = (true, 0);
     }
 

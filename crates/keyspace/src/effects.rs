@@ -6,6 +6,8 @@ use crate::{Blob, Field, Notification, Value};
 pub struct Effects {
     /// Every change, whatever the notification flags.
     pub changes: Vec<Change>,
+    /// The sum of their sizes.
+    pub size: usize,
     /// Those that the flags ask for.
     pub notifications: Vec<Notification>,
     /// Data that would take long to free, to be dropped where that stalls nobody.

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::Blob;
 
 const CHUNK: usize = 8 * 1024;
+static ZEROS: LazyLock<Blob> = LazyLock::new(|| [0; CHUNK].into());
 
 /// An immutable string. Snapshots and watchers keep old versions, so a large one that is changed in
 /// part is cut into chunks that its versions share; else each `APPEND` would copy all of it.
@@ -65,6 +66,9 @@ impl Text {
         let new_len = old_len.max(end);
         let piece = |index: usize| -> Blob {
             let (from, to) = (index * CHUNK, new_len.min((index + 1) * CHUNK));
+            if old_len <= from && from + CHUNK <= offset {
+                return ZEROS.clone();
+            }
             let mut piece = self.slice(from.min(old_len)..to.min(old_len)).into_owned();
             piece.resize(to - from, 0);
             let (start, stop) = (offset.max(from), end.min(to));

@@ -299,10 +299,12 @@ impl<'k> Writer<'k> {
         fresh: usize,
     ) {
         self.keyspace.header.revision += 1;
+        let size = size_of::<Change>() + key.len() + fresh;
+        self.effects.size += size;
         self.effects.changes.push(Change {
             revision: self.keyspace.revision(),
             db: self.call.db,
-            size: size_of::<Change>() + key.len() + fresh,
+            size,
             key,
             name,
             what,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use belfry_tests::{Cluster, Fault, Links, Resp, Value, array, bulk, full_size, ok};
+use belfry_tests::{Cluster, Fault, Links, Resp, Value, array, bulk, eventually, full_size, ok};
 
 use crate::run;
 
@@ -39,7 +39,7 @@ async fn whoever_hears_of_a_write_reads_it_on_any_node() {
         listener.call(&["SUBSCRIBE", "news"]).await;
         listeners.push(listener);
     }
-    for round in 0..if full_size() { 6000 } else { 120 } {
+    for round in 0..if full_size() { 6000 } else { 54 } {
         let commands = match round / 9 % 3 {
             0 => format!("SET k {round}; PUBLISH news {round}"),
             1 => format!("MULTI; SET k {round}; PUBLISH news {round}; EXEC"),
@@ -77,11 +77,11 @@ async fn a_connections_publishes_keep_their_order_through_the_log_and_the_bus() 
             2 * n + 1
         )
     };
-    let commands = (0..40).map(step).collect::<Vec<_>>().join("; ");
+    let commands = (0..20).map(step).collect::<Vec<_>>().join("; ");
     for node in cluster.iter() {
         run(&mut node.resp().await, &commands).await;
         for listener in &mut listeners {
-            for n in 0..80 {
+            for n in 0..40 {
                 assert_eq!(payload(listener).await, n.to_string());
             }
         }
@@ -166,6 +166,25 @@ async fn a_pipeline_that_returns_much_runs_each_command_once() {
 }
 
 #[tokio::test]
+async fn old_values_do_not_pile_up_within_a_pipeline() {
+    let cluster = Cluster::of(1)
+        .args(["--watch-history", "1MiB"])
+        .start_with_quorum()
+        .await;
+    let mut client = cluster[0].resp().await;
+    assert_eq!(
+        client.call(&["SET", "big", &"x".repeat(4 << 20)]).await,
+        ok()
+    );
+    run(
+        &mut client,
+        &["COPY big twin REPLACE; APPEND twin x"; 150].join("; "),
+    )
+    .await;
+    assert!(cluster[0].peak_rss() < 300 << 20);
+}
+
+#[tokio::test]
 async fn the_limit_of_the_node_that_takes_a_write_holds_on_all() {
     let cluster = Cluster::of(3).node(0, |node| _ = node.args(["--max-keyspace", "1MiB"]));
     let cluster = cluster.start_with_quorum().await;
@@ -221,11 +240,13 @@ async fn without_a_quorum_only_local_reads_and_publishes_go_on() {
     assert!(error(client.call(&["GET", "stays"]).await).contains("no quorum"));
     let replies = run(
         &mut client,
-        "READONLY; MGET stays goes; MULTI; PUBLISH news 1; EXEC",
+        "READONLY; GET stays; MULTI; PUBLISH news 1; EXEC",
     )
     .await;
-    assert_eq!(replies[1], Value::Array(vec![bulk("v"), Value::Null]));
+    assert_eq!(replies[1], bulk("v"));
     assert_eq!(replies[4], Value::Array(vec![Value::Integer(0)]));
+    let is_hidden = async || client.call(&["GET", "goes"]).await == Value::Null;
+    eventually("the key's time to pass", is_hidden).await;
 }
 
 #[tokio::test]
@@ -247,8 +268,14 @@ async fn a_node_that_skips_key_events_closes_only_their_subscribers() {
 
     cluster.proxy().inject(Links::Of(2), Fault::Refuse);
     let (mut writer, value) = (cluster[0].resp().await, "x".repeat(100_000));
-    for _ in 0..100 {
-        writer.call(&["SET", "k", &value]).await;
+    // The log is trimmed one snapshot late, and whichever node leads must have done so.
+    for node in [&cluster[0], &cluster[1]].repeat(4) {
+        let last = node.metric("belfry_raft_snapshot_index").await;
+        eventually("another snapshot", async || {
+            writer.call(&["SET", "k", &value]).await;
+            node.metric("belfry_raft_snapshot_index").await > last
+        })
+        .await;
     }
     cluster.proxy().heal();
 

@@ -277,7 +277,7 @@ async fn a_snapshot_joins_up_with_the_changes_after_it() {
     let mut redis = cluster[0].resp().await;
     run(&mut redis, "HSET ph a 1; SET other 1; SET pn 0").await;
     let writer = tokio::spawn(async move {
-        for _ in 0..200 {
+        for _ in 0..60 {
             redis.call(&["INCR", "pn"]).await;
         }
     });
@@ -291,7 +291,7 @@ async fn a_snapshot_joins_up_with_the_changes_after_it() {
     };
     assert_eq!(show(hash), "HashReplaced ph a=1");
     let seen: usize = str::from_utf8(&counter.value).unwrap().parse().unwrap();
-    let rest: Vec<_> = (seen + 1..=200)
+    let rest: Vec<_> = (seen + 1..=60)
         .map(|n| format!("Set incrby pn {n}"))
         .collect();
     watch

@@ -9,6 +9,8 @@ use crate::writer::{Put, Writer};
 use crate::{Answer, Changed, DATABASES, Entry, Error, NotifyFlags, Reader};
 
 const SAME_OBJECT: Error = Error::Refused("source and destination objects are the same");
+/// The next write to a hash that a change holds copies about this much of it.
+const UNSHARED_HASH_BYTES: usize = 4096;
 
 pub fn exists(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     out.count(args[1..].iter().filter_map(|key| db.entry(key)).count());
@@ -110,7 +112,7 @@ fn place(db: &mut Writer, source: &Entry, key: &[u8], event: &'static str) -> Op
     let put = Put {
         value: source.value.clone(),
         deadline: Some(source.deadline),
-        fresh: 0,
+        fresh: source.value.hash().map_or(0, |_| UNSHARED_HASH_BYTES),
     };
     // Redis deletes the target first, so that it counts as new.
     let old = db.put(key, put, event);

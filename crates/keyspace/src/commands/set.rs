@@ -238,7 +238,10 @@ pub fn getdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 pub fn delex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let goes_ahead = match *args {
         [_, _] => true,
-        [_, key, _, _] if db.entry(key).is_none() => false,
+        [_, key, _, _] if db.entry(key).is_none() => {
+            db.missed(key);
+            false
+        }
         [_, key, _, _] if db.text(key).is_err() => {
             let complaint = "Key should be of string type if conditions are specified";
             return Err(Error::Refused(complaint));

@@ -259,7 +259,11 @@ impl<'a> Client<'a> {
             reads: Reads::Linearizable,
             transaction: None,
         };
-        self.node.keys.run(job).await.map_err(unavailable)
+        self.node.keys.run(job).await.map_err(|error| match error {
+            // The disk may have failed after the write left this node.
+            belfry_raft::Error::Storage(_) => Status::unknown(error.to_string()),
+            _ => unavailable(error),
+        })
     }
 }
 

@@ -95,12 +95,15 @@ impl History {
         self.latest + 1 - self.changes.len() as u64
     }
 
-    /// Room is made first, so that the changes of one log entry are never lost before being seen.
+    /// Room is made first, so that no change is dropped in the call that brings it.
     pub(super) fn record(&mut self, changes: impl Iterator<Item = Change>) {
         while self.size > self.limit
             && let Some(oldest) = self.changes.pop_front()
         {
             self.size -= oldest.size;
+        }
+        if self.changes.len() < self.changes.capacity() / 4 {
+            self.changes.shrink_to(self.changes.len() * 2);
         }
         for change in changes {
             if !self.bookmarks.is_empty() {

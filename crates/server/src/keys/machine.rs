@@ -4,23 +4,22 @@
 use std::io::{self, BufRead, Write};
 use std::sync::Arc;
 
-use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
+use belfry_broker::{Broker, Message, Pressure};
 use belfry_config::User;
-use belfry_keyspace::{
-    Answer, Call, Changed, Effects, FieldsChanged, Keyspace, NotifyFlags, Watched,
-};
-use belfry_proto::v1::NoticeKind;
+use belfry_keyspace::{Answer, Call, Keyspace, NotifyFlags, Watched};
 use belfry_raft::{Batch, Machine, Snapshot};
 use prost::Message as _;
 
+use super::Store;
+use super::herald::{Herald, Told};
 use super::request::{Done, Request, Step, Steps, Verdict};
-use super::{Store, now_ms};
-use crate::grpc::notice;
 
 /// How many keys and fields one log entry expires at most. The leader proposes more as needed.
 const EXPIRIES_PER_ENTRY: usize = 4096;
 /// A transaction that has begun may pass the keyspace's limit by this much rather than fail halfway.
 const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
+/// Changes keep old values alive, and only the history bounds that, so they go there in good time.
+const UNRECORDED_BYTES: usize = 4 << 20;
 
 pub(super) struct KeyMachine {
     store: Arc<Store>,
@@ -29,31 +28,11 @@ pub(super) struct KeyMachine {
     unheard: Box<Done>,
 }
 
-/// Tells this node's subscribers.
-struct Herald {
-    broker: Arc<Broker>,
-    effects: Effects,
-    is_silent: bool,
-    told: Told,
-}
-
-/// Replicated counts, from which a node that skips entries knows what its subscribers missed.
-#[derive(Clone, Copy, Default)]
-struct Told {
-    notifications: u64,
-    publishes: u64,
-}
-
 impl Store {
     pub(crate) fn machine(self: &Arc<Self>, broker: Arc<Broker>) -> Box<dyn Machine> {
         Box::new(KeyMachine {
             store: Arc::clone(self),
-            herald: Herald {
-                broker,
-                effects: Effects::default(),
-                is_silent: true,
-                told: Told::default(),
-            },
+            herald: Herald::new(Arc::clone(self), broker),
             unheard: Done::new(Arc::new(User::unrestricted()), Answer::default()),
         })
     }
@@ -61,23 +40,6 @@ impl Store {
     fn announce_first_deadline(&self, deadline: u64) {
         (self.first_deadline)
             .send_if_modified(|known| deadline < std::mem::replace(known, deadline));
-    }
-
-    fn measure_expiries(&self, effects: &Effects) {
-        let mut now = None;
-        let mut observe = |deadline: u64| {
-            let late = now.get_or_insert_with(now_ms).saturating_sub(deadline);
-            self.expiry_delay.observe(late as f64 / 1000.0);
-        };
-        for change in &effects.changes {
-            match &change.what {
-                Changed::Expired(deadline) => observe(*deadline),
-                Changed::Fields(FieldsChanged::Expired, fields) => {
-                    fields.iter().for_each(|field| observe(field.deadline));
-                }
-                _ => {}
-            }
-        }
     }
 }
 
@@ -90,7 +52,7 @@ impl Machine for KeyMachine {
         } = self;
         // Held until all is told, so that whoever reads a value has been sent its events.
         let mut keyspace = store.keyspace.lock();
-        herald.is_silent = batch.replay;
+        herald.is_replay = batch.replay;
         keyspace.expire(batch.time_ms, EXPIRIES_PER_ENTRY, &mut herald.effects);
         drop(herald.notify());
 
@@ -108,7 +70,7 @@ impl Machine for KeyMachine {
                 .and_then(|local| local.downcast_mut());
             let done = waiting.unwrap_or_else(|| {
                 unheard.answer.discard();
-                unheard.reply_ends.clear();
+                unheard.reply_ends = Vec::new();
                 unheard.pressure = Pressure::default();
                 &mut **unheard
             });
@@ -124,20 +86,10 @@ impl Machine for KeyMachine {
                 (keyspace.revision(), batch.index, batch.time_ms);
         }
 
-        if !batch.replay {
-            store.measure_expiries(&herald.effects);
-        }
-        store
-            .history
-            .lock()
-            .record(herald.effects.changes.drain(..));
+        herald.record();
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);
         store.applied.send_replace(batch.index);
-        if !herald.effects.garbage.is_empty() {
-            let garbage = std::mem::take(&mut herald.effects.garbage);
-            tokio::task::spawn_blocking(move || drop(garbage));
-        }
     }
 
     fn snapshot(&mut self) -> Box<dyn Snapshot> {
@@ -165,20 +117,10 @@ impl Machine for KeyMachine {
             notifications,
             publishes,
         };
-        let before = std::mem::replace(&mut self.herald.told, told);
-        let missed = if publishes != before.publishes {
-            Some(Missed::Anything)
-        } else {
-            (notifications != before.notifications)
-                .then_some(Missed::Prefixed(&[b"__key", b"__subkey"]))
-        };
-        if let (true, Some(missed)) = (gap, missed) {
-            let notice = notice(
-                NoticeKind::Gap,
-                "this node caught up by snapshot, and skipped key events",
-            );
-            self.herald.broker.report_gap(missed, None, &notice);
+        if gap {
+            self.herald.report_gap(told);
         }
+        self.herald.told = told;
         Ok(())
     }
 }
@@ -238,6 +180,9 @@ fn run(
             Step::Select => continue,
         }
         done.finish_step(&steps);
+        if herald.effects.size > UNRECORDED_BYTES {
+            herald.record();
+        }
     }
     Verdict::Ran
 }
@@ -250,46 +195,6 @@ fn could_grow(request: &Request, mut call: Call) -> bool {
         }
     }
     false
-}
-
-impl Herald {
-    /// Publishes the notifications so far.
-    fn notify(&mut self) -> Pressure {
-        let mut pressure = Pressure::default();
-        let notifications = self.effects.notifications.drain(..);
-        self.told.notifications += notifications.len() as u64;
-        if notifications.len() == 0 || self.is_silent || self.broker.subscriptions() == 0 {
-            return pressure;
-        }
-        for notification in notifications {
-            let origin = Origin {
-                key: Some(&notification.key),
-                ..Origin::default()
-            };
-            notification.messages(|channel, payload| {
-                let message = Message {
-                    shard: false,
-                    channel,
-                    payload,
-                };
-                pressure.merge(self.broker.publish(&[message], origin, |_| ()));
-            });
-        }
-        pressure
-    }
-
-    /// Publishes a transaction's message, after the events of the commands before it.
-    fn publish(&mut self, message: Message<'_>) -> (u64, Pressure) {
-        let (mut receivers, mut pressure) = (0, self.notify());
-        self.told.publishes += 1;
-        if !self.is_silent {
-            pressure.merge(
-                self.broker
-                    .publish(&[message], Origin::default(), |count| receivers = count),
-            );
-        }
-        (receivers, pressure)
-    }
 }
 
 struct Frozen(Told, belfry_keyspace::Snapshot);

@@ -5,6 +5,7 @@
 //! with the leader, and then looks at a view of the store without holding a lock.
 
 mod expiry;
+mod herald;
 mod history;
 mod machine;
 mod request;
@@ -99,7 +100,7 @@ impl Keys {
     async fn catch_up(&self) -> Result<(), Error> {
         let is_untold = self.untold_flags.lock().is_some();
         match is_untold {
-            true => self.tick().await,
+            true => self.tick().await.map_err(of_a_read),
             false => self.raft.read_barrier().await,
         }
     }
@@ -127,7 +128,8 @@ impl Keys {
             .iter()
             .map(Into::into)
             .collect();
-        let local = self.propose(request, job.commands, done()).await?;
+        let local = self.propose(request, job.commands, done()).await;
+        let local = local.map_err(|error| if job.logged { error } else { of_a_read(error) })?;
         local.downcast().map_err(|_| Error::OutcomeUnknown)
     }
 
@@ -192,6 +194,14 @@ impl Keys {
             *self.untold_flags.lock() = None;
         }
         Ok(local)
+    }
+}
+
+/// A read that went through the log has no outcome to be unsure of.
+fn of_a_read(error: Error) -> Error {
+    match error {
+        Error::OutcomeUnknown => Error::NoQuorum,
+        other => other,
     }
 }
 

@@ -292,7 +292,7 @@ impl Session {
                 Err(refusal)
             }
             (Ok(command), Some(_)) if !command.has(table::NEVER_QUEUED) => {
-                transaction::queue(self, command, raw)
+                transaction::queue(self, command, arguments, raw)
             }
             (Ok(command), _) => {
                 keeps_place = command.has(table::SUBSCRIBES)

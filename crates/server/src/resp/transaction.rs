@@ -5,6 +5,7 @@
 //! along, so that they happen exactly when it commits.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use belfry_config::PublishAck;
 use belfry_keyspace::{Blob, Watched};
@@ -28,7 +29,8 @@ pub(super) struct Transaction {
     commands: usize,
     has_keys: bool,
     writes: bool,
-    publishes: bool,
+    /// How many messages it publishes, and their payloads' bytes.
+    publishes: (u64, u64),
     /// A command was refused, so `EXEC` will run nothing.
     is_spoiled: bool,
 }
@@ -83,7 +85,12 @@ fn check_room(session: &Session, more: usize) -> Outcome {
 }
 
 /// Adds a command, whose encoded form is `raw`, to the open transaction.
-pub(super) fn queue(session: &mut Session, command: &Command, raw: &[u8]) -> Outcome {
+pub(super) fn queue(
+    session: &mut Session,
+    command: &Command,
+    arguments: Arguments<'_>,
+    raw: &[u8],
+) -> Outcome {
     let room = check_room(session, raw.len());
     let transaction = session.transaction.get_or_insert_default();
     room.inspect_err(|_| transaction.spoil())?;
@@ -96,7 +103,10 @@ pub(super) fn queue(session: &mut Session, command: &Command, raw: &[u8]) -> Out
             transaction.has_keys = true;
             transaction.writes |= command.writes();
         }
-        Handler::Publish { .. } => transaction.publishes = true,
+        Handler::Publish { .. } => {
+            let (messages, bytes) = transaction.publishes;
+            transaction.publishes = (messages + 1, bytes + arguments[2].len() as u64);
+        }
         _ => {}
     }
     session.replies.simple("QUEUED");
@@ -181,9 +191,9 @@ pub(super) async fn exec(session: &mut Session, _: Arguments<'_>) -> Outcome {
         reads: session.reads,
         transaction: Some(&watched),
     };
-    let done = match logged && transaction.publishes {
-        true => run_among_publishes(session, job).await?,
-        false => session.node.keys.run(job).await?,
+    let done = match transaction.publishes {
+        counts @ (1.., _) if logged => run_among_publishes(session, job, counts).await?,
+        _ => session.node.keys.run(job).await?,
     };
     match done.verdict {
         Verdict::Conflict => session.replies.null_array(),
@@ -208,13 +218,19 @@ pub(super) async fn exec(session: &mut Session, _: Arguments<'_>) -> Outcome {
 
 /// Runs a job whose publishes reach the peers through the log, and keeps them in order with those
 /// that the connection sends over the bus.
-async fn run_among_publishes(session: &mut Session, job: Job<'_>) -> Outcome<Box<Done>> {
+async fn run_among_publishes(
+    session: &mut Session,
+    job: Job<'_>,
+    (messages, bytes): (u64, u64),
+) -> Outcome<Box<Done>> {
     let node = &session.node;
     if std::mem::take(&mut session.has_published) {
         node.bus.flush().await;
     }
     let done = node.keys.run(job).await?;
     if done.verdict == Verdict::Ran {
+        node.intake.messages.fetch_add(messages, Relaxed);
+        node.intake.bytes.fetch_add(bytes, Relaxed);
         node.bus.send_marker(done.index);
         if node.settings.publish_ack == PublishAck::Cluster {
             node.bus.flush().await;

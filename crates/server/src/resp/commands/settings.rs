@@ -18,6 +18,8 @@ fn parameters(node: &Node) -> Vec<(&'static str, String)> {
         PublishAck::Cluster => "cluster",
     };
     vec![
+        ("appendfsync", "always".to_owned()),
+        ("appendonly", "yes".to_owned()),
         ("databases", DATABASES.to_string()),
         ("maxclients", node.admission.limit.to_string()),
         ("maxmemory", settings.max_keyspace.to_string()),
@@ -27,6 +29,7 @@ fn parameters(node: &Node) -> Vec<(&'static str, String)> {
         ("proto-max-bulk-len", settings.max_payload.to_string()),
         ("publish-ack", publish_ack.to_owned()),
         ("replica-read-only", "yes".to_owned()),
+        ("save", String::new()),
         ("slave-read-only", "yes".to_owned()),
         ("tcp-keepalive", settings.keepalive.as_secs().to_string()),
         ("timeout", "0".to_owned()),

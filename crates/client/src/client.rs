@@ -88,6 +88,6 @@ impl fmt::Debug for Client {
     }
 }
 
-pub(crate) fn pub_sub(node: Transport) -> PubSubClient<Transport> {
+fn pub_sub(node: Transport) -> PubSubClient<Transport> {
     PubSubClient::new(node).max_decoding_message_size(MAX_RESPONSE_BYTES as usize)
 }

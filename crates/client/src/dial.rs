@@ -8,16 +8,14 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-use tonic::client::Grpc;
-use tonic::codegen::http::uri::{Authority, PathAndQuery};
+use tonic::Streaming;
+use tonic::codegen::http::uri::Authority;
 use tonic::transport::Endpoint;
-use tonic::{Request, Streaming};
-use tonic_prost::ProstCodec;
 
 use crate::error::root_cause;
-use crate::node::{CONNECTION_WINDOW, Credentials, Node, STREAM_WINDOW};
+use crate::node::{CONNECTION_WINDOW, Credentials, Node, STREAM_WINDOW, open_stream};
 use crate::queue::Requests;
-use crate::{Builder, Error, MAX_RESPONSE_BYTES};
+use crate::{Builder, Error};
 
 const DEFAULT_PORT: u16 = 7379;
 /// How long one address is tried alone before the next is tried beside it.
@@ -90,25 +88,17 @@ impl Dialer {
     }
 
     async fn open(&self, index: usize) -> Result<Dialed, Error> {
-        let unreachable = |error| Error::Unavailable(root_cause(&error));
         let (address, endpoint) = &self.endpoints[index];
         let node = Node::connect(address, endpoint, &self.credentials).await;
-        let node = Arc::new(node.map_err(unreachable)?);
-
-        // The generated client cannot send requests that are encoded already.
-        let mut grpc =
-            Grpc::new(node.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
-        grpc.ready().await.map_err(unreachable)?;
+        let node = node.map_err(|error| Error::Unavailable(root_cause(&error)))?;
         let (requests, if_chosen) = oneshot::channel();
         let body = if_chosen.map(|sent| stream::iter(sent).flatten());
-        let path = PathAndQuery::from_static("/belfry.v1.PubSub/PublishStream");
-        let request = Request::new(body.flatten_stream());
-        let response = grpc.streaming(request, path, ProstCodec::default()).await?;
+        let path = "/belfry.v1.PubSub/PublishStream";
         Ok(Dialed {
             index,
-            node,
             requests,
-            responses: response.into_inner(),
+            responses: open_stream(node.transport(), path, body.flatten_stream()).await?,
+            node: Arc::new(node),
         })
     }
 }

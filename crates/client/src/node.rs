@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::Stream;
 use parking_lot::Mutex;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status};
+use tonic::{Request, Status, Streaming};
+use tonic_prost::ProstCodec;
 
-use crate::Error;
+use crate::{Error, MAX_RESPONSE_BYTES};
 
 /// What an unread subscription or watch can hold in its connection.
 pub(crate) const STREAM_WINDOW: u32 = 1 << 20;
@@ -62,6 +66,24 @@ impl Node {
         }
         newest.clone()
     }
+}
+
+/// Starts a two-way call. Unlike the generated clients, this takes messages in any form.
+pub(crate) async fn open_stream<Out, In>(
+    transport: Transport,
+    path: &'static str,
+    requests: impl Stream<Item = Out> + Send + 'static,
+) -> Result<Streaming<In>, Status>
+where
+    Out: prost::Message + 'static,
+    In: prost::Message + Default + 'static,
+{
+    let mut grpc = Grpc::new(transport).max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
+    let ready = grpc.ready().await;
+    ready.map_err(|error| Status::from_error(error.into()))?;
+    let (request, path) = (Request::new(requests), PathAndQuery::from_static(path));
+    let response = grpc.streaming(request, path, ProstCodec::default()).await?;
+    Ok(response.into_inner())
 }
 
 /// Adds the client's user and password to each call of a [`Transport`].

@@ -1,4 +1,5 @@
 mod listener;
+mod response;
 
 use std::borrow::Cow;
 use std::future::poll_fn;

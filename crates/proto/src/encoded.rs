@@ -35,7 +35,7 @@ impl prost::Message for Encoded {
     }
 }
 
-/// A request as it came, for a reader that borrows from it.
+/// A request or response as it came, for a reader that borrows from it.
 #[derive(Debug, Default)]
 pub struct Undecoded {
     /// The first field's number and type, which prost has read by the time it asks us.

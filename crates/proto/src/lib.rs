@@ -1,6 +1,7 @@
 //! belfry's gRPC and peer protocol types, generated from `proto/`.
 
 pub mod encoded;
+pub mod fields;
 
 /// The public API, `belfry.v1`.
 pub mod v1 {

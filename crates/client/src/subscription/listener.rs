@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use belfry_proto::v1::{self, ListenRequest, ListenResponse, NoticeKind};
+use belfry_proto::encoded::Undecoded;
+use belfry_proto::v1::{ListenRequest, NoticeKind};
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
+use super::response::Response;
 use super::{Message, Notice, Topics};
 use crate::backoff::Backoff;
-use crate::client::pub_sub;
 use crate::error::ended_early;
 use crate::feed::{Batches, reopen};
 use crate::link::{Link, Repeat};
-use crate::node::Node;
+use crate::node::{Node, open_stream};
 use crate::{Error, MAX_RESPONSE_BYTES, Transport};
 
 type Out = Batches<Result<Message, Notice>>;
@@ -28,7 +29,7 @@ pub(super) struct Listener {
 /// A confirmed `Listen` call.
 struct Call {
     last_request: oneshot::Sender<ListenRequest>,
-    responses: Streaming<ListenResponse>,
+    responses: Streaming<Undecoded>,
     _seat: Arc<Transport>,
 }
 
@@ -94,8 +95,8 @@ impl Call {
         let (last_request, last) = oneshot::channel();
         let requests = stream::iter([first]).chain(last.map(stream::iter).flatten_stream());
         let seat = node.seat();
-        let mut service = pub_sub(Transport::clone(&seat));
-        let mut responses = service.listen(requests).await?.into_inner();
+        let path = "/belfry.v1.PubSub/Listen";
+        let mut responses = open_stream(Transport::clone(&seat), path, requests).await?;
         confirmation(&mut responses).await?;
         Ok(Self {
             last_request,
@@ -109,7 +110,7 @@ impl Call {
         let response = next_response(&mut self.responses).await;
         let response = response.map_err(|status| Error::from(status).reason())?;
         let Some(notice) = response.notice else {
-            return Ok(response.messages.into_iter().map(delivery).collect());
+            return Ok(response.deliveries);
         };
         match notice.kind() {
             NoticeKind::Draining => Err(notice.detail),
@@ -119,22 +120,13 @@ impl Call {
     }
 }
 
-async fn next_response(
-    responses: &mut Streaming<ListenResponse>,
-) -> Result<ListenResponse, Status> {
-    responses.message().await?.ok_or_else(ended_early)
+async fn next_response(responses: &mut Streaming<Undecoded>) -> Result<Response, Status> {
+    let wire = responses.message().await?.ok_or_else(ended_early)?;
+    Response::read(&wire).ok_or_else(|| Status::internal("the node sent a malformed response"))
 }
 
 /// Reads up to the next confirmation.
-async fn confirmation(responses: &mut Streaming<ListenResponse>) -> Result<(), Status> {
-    while next_response(responses).await?.confirmation.is_none() {}
+async fn confirmation(responses: &mut Streaming<Undecoded>) -> Result<(), Status> {
+    while !next_response(responses).await?.is_confirmation {}
     Ok(())
-}
-
-fn delivery(message: v1::Message) -> Result<Message, Notice> {
-    Ok(Message {
-        channel: message.channel,
-        pattern: message.pattern,
-        payload: message.payload,
-    })
 }

@@ -1,9 +1,8 @@
-//! Reads a `PublishStreamRequest` in place. prost would count a reference for each channel and each
-//! payload, which took more than half of the time of a pipelined publish.
+//! Reads a `PublishStreamRequest` in place.
 
 use belfry_broker::Message;
 use belfry_proto::encoded::{MAX_ELEMENTS, Undecoded};
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use belfry_proto::fields::{Field, read_fields};
 use tonic::Status;
 
 #[derive(Debug, Default, PartialEq)]
@@ -13,77 +12,48 @@ pub(super) struct Batch<'a> {
     pub skip_refused: bool,
 }
 
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-    Other,
-}
-
 impl<'a> Batch<'a> {
     pub(super) fn read(request: &'a Undecoded) -> Result<Self, Status> {
         let mut batch = Self::default();
-        let mut rest = request.rest.as_ref();
-        let mut key = request.first_key;
-        while let Some((number, wire_type)) = key {
-            match (
-                number,
-                field(number, wire_type, &mut rest).ok_or_else(malformed)?,
-            ) {
-                (1, _) if batch.messages.len() == MAX_ELEMENTS => {
-                    return Err(super::too_many_elements());
-                }
-                (1, Field::Bytes(fields)) => {
-                    batch.messages.push(message(fields).ok_or_else(malformed)?)
+        let read = request.read_fields(|number, field| {
+            match (number, field) {
+                (1, Field::Bytes(fields)) if batch.messages.len() < MAX_ELEMENTS => {
+                    batch.messages.push(message(fields)?);
                 }
                 (2, Field::Number(ack)) => batch.ack = ack as i32,
                 (3, Field::Number(skip)) => batch.skip_refused = skip != 0,
-                (1..=3, _) => return Err(malformed()),
+                (1..=3, _) => return None,
                 _ => {}
             }
-            key = (!rest.is_empty())
-                .then(|| decode_key(&mut rest))
-                .transpose()
-                .map_err(|_| malformed())?;
+            Some(())
+        });
+        match read {
+            Some(()) => Ok(batch),
+            None if batch.messages.len() == MAX_ELEMENTS => Err(super::too_many_elements()),
+            None => Err(Status::invalid_argument(
+                "the request is not a valid PublishStreamRequest",
+            )),
         }
-        Ok(batch)
     }
 }
 
 #[inline]
-fn message(mut fields: &[u8]) -> Option<Message<'_>> {
+fn message(fields: &[u8]) -> Option<Message<'_>> {
     let mut message = Message {
         shard: false,
         channel: &[],
         payload: &[],
     };
-    while !fields.is_empty() {
-        let (number, wire_type) = decode_key(&mut fields).ok()?;
-        match (number, field(number, wire_type, &mut fields)?) {
+    read_fields(fields, |number, field| {
+        match (number, field) {
             (1, Field::Bytes(channel)) => message.channel = channel,
             (2, Field::Bytes(payload)) => message.payload = payload,
             (1 | 2, _) => return None,
             _ => {}
         }
-    }
+        Some(())
+    })?;
     Some(message)
-}
-
-#[inline(always)]
-fn field<'a>(number: u32, wire_type: WireType, input: &mut &'a [u8]) -> Option<Field<'a>> {
-    Some(match wire_type {
-        WireType::Varint => Field::Number(decode_varint(input).ok()?),
-        WireType::LengthDelimited => {
-            let length = usize::try_from(decode_varint(input).ok()?).ok()?;
-            Field::Bytes(input.split_off(..length)?)
-        }
-        _ => skip_field(wire_type, number, input, DecodeContext::default())
-            .map(|()| Field::Other)
-            .ok()?,
-    })
-}
-
-fn malformed() -> Status {
-    Status::invalid_argument("the request is not a valid PublishStreamRequest")
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use belfry_client::{ChangeKind, Error, Update, Watch, WriteOptions};
-use belfry_tests::Cluster;
+use belfry_tests::{Cluster, ok, within};
 
 use crate::{change, connect, update};
 
@@ -73,7 +73,7 @@ async fn a_watch_starts_with_a_snapshot_or_after_a_revision() {
 }
 
 #[tokio::test]
-async fn a_watch_from_before_the_history_is_refused() {
+async fn a_watch_that_would_miss_something_fails() {
     let cluster = Cluster::of(1).args(["--watch-history", "64KiB"]);
     let cluster = cluster.start_with_quorum().await;
     let client = connect(&*cluster).await;
@@ -82,4 +82,11 @@ async fn a_watch_from_before_the_history_is_refused() {
     }
     let refusal = client.watch(Watch::key("k").after(1)).await;
     assert!(matches!(refusal, Err(Error::HistoryLost(_))), "{refusal:?}");
+
+    let mut watcher = client.watch(Watch::key("k")).await.unwrap();
+    let mut resp = cluster[0].resp().await;
+    assert_eq!(resp.call(&["SWAPDB", "0", "1"]).await, ok());
+    let last = within("the end", watcher.next()).await;
+    assert!(matches!(last, Some(Err(Error::HistoryLost(_)))), "{last:?}");
+    assert_eq!(watcher.next().await, None);
 }

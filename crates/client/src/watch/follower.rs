@@ -46,36 +46,48 @@ impl Follower {
     }
 
     pub(super) async fn run(mut self, out: Batches<Result<Update, Error>>) {
+        if let Err(error) = self.forward(&out).await {
+            drop(out.send(vec![Err(error)]).await);
+        }
+    }
+
+    /// Returns when the reader has left, or the watch cannot go on.
+    async fn forward(&mut self, out: &Batches<Result<Update, Error>>) -> Result<(), Error> {
         let mut backoff = Backoff::default();
         loop {
             let mut updates = self.position.start(mem::take(&mut self.call.confirmation));
             loop {
                 if !updates.is_empty() && out.send(updates).await.is_err() {
-                    return;
+                    return Ok(());
                 }
-                // Whatever ends the stream, the next answer decides whether the watch goes on.
-                let Ok(Some(response)) = self.call.responses.message().await else {
+                let Ok(Some(response)) = if_history_kept(self.call.responses.message().await)?
+                else {
                     break;
                 };
                 updates = self.position.advance(response);
             }
             let open = || Call::open(&self.link, &self.position.request);
-            match reopen(&mut backoff, open).await {
-                Ok(call) => self.call = call,
-                Err(error) => return drop(out.send(vec![Err(error)]).await),
-            }
+            self.call = reopen(&mut backoff, open).await?;
         }
+    }
+}
+
+/// Sets apart the one failure that resuming cannot mend.
+fn if_history_kept<T>(outcome: Result<T, Status>) -> Result<Result<T, Status>, Error> {
+    match outcome {
+        Err(status) if status.code() == Code::OutOfRange => {
+            Err(Error::HistoryLost(status.message().to_owned()))
+        }
+        outcome => Ok(outcome),
     }
 }
 
 impl Call {
     async fn open(link: &Link, request: &WatchRequest) -> Result<Self, Error> {
         let open = |node| async {
-            match Self::open_on(node, request.clone()).await {
-                Err(status) if status.code() == Code::OutOfRange => {
-                    Ok(Err(Error::HistoryLost(status.message().to_owned())))
-                }
-                outcome => outcome.map(Ok),
+            match if_history_kept(Self::open_on(node, request.clone()).await) {
+                Ok(outcome) => outcome.map(Ok),
+                Err(lost) => Ok(Err(lost)),
             }
         };
         link.on_a_node(Repeat::Harmless, open).await?

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use belfry_net::Preamble;
+use belfry_net::{Preamble, Purpose};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -80,7 +80,7 @@ struct Shared {
     rules: watch::Sender<Rules>,
     /// The advertised address of each node.
     fronts: Mutex<Vec<String>>,
-    connections: AtomicU64,
+    bus_dials: AtomicU64,
     bytes_dropped: AtomicU64,
 }
 
@@ -117,7 +117,6 @@ impl Proxy {
         self.runtime.as_ref().expect("a runtime").spawn(async move {
             let listener = TcpListener::from_std(listener).expect("a listener");
             while let Ok((dialer, _)) = listener.accept().await {
-                shared.connections.fetch_add(1, Relaxed);
                 tokio::spawn(relay(shared.clone(), dialer, to, peer_port));
             }
         });
@@ -153,9 +152,9 @@ impl Proxy {
         });
     }
 
-    /// How many connections the nodes have tried so far.
-    pub fn connections(&self) -> u64 {
-        self.shared.connections.load(Relaxed)
+    /// How many bus links the nodes have tried to open so far.
+    pub fn bus_dials(&self) -> u64 {
+        self.shared.bus_dials.load(Relaxed)
     }
 
     /// What black holes have swallowed so far.
@@ -229,7 +228,10 @@ async fn read_opening(
         }
         let from = match Preamble::parse(&opening) {
             Ok(None) => continue,
-            Ok(Some(Preamble { from, .. })) => {
+            Ok(Some(Preamble { from, purpose })) => {
+                shared
+                    .bus_dials
+                    .fetch_add((purpose == Purpose::Bus).into(), Relaxed);
                 shared.fronts.lock().iter().position(|front| *front == from)
             }
             Err(_) => None,

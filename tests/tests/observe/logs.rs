@@ -1,5 +1,7 @@
 //! The log says who and why, and says it once.
 
+use std::collections::HashSet;
+
 use belfry_tests::{Api, Cluster, Fault, Links, Node, Publisher, Subscriber, eventually};
 use serde_json::Value;
 
@@ -16,7 +18,7 @@ async fn json_lines_tell_of_elections_links_gaps_and_evictions() {
     let peer = receiver.advertised.to_string();
 
     let election = json_line(sender, &["has a leader"]).await;
-    assert!(election["term"].is_u64() && election["address"].is_string());
+    assert!(election["term"].is_u64() && election["leader"].is_string());
 
     let _subscriber = Subscriber::channel(receiver, Api::Resp, "a").await;
     cluster.proxy().inject(Links::FromTo(0, 1), Fault::Refuse);
@@ -50,13 +52,21 @@ async fn json_lines_tell_of_elections_links_gaps_and_evictions() {
 async fn a_peer_that_stays_down_is_no_flood() {
     let cluster = Cluster::of(2).proxied().start_with_quorum().await;
     let (node, proxy) = (&cluster[0], cluster.proxy());
-    let before = (node.log().lines().count(), proxy.connections());
+    let earlier_lines = node.log().lines().count();
     cluster[1].kill();
-    eventually("many attempts", async || {
-        proxy.connections() > before.1 + 25
-    })
-    .await;
+    // A refusal and a silence in turn, so that the reason keeps changing.
+    for fault in [Fault::Refuse, Fault::Stall, Fault::Refuse] {
+        proxy.inject(Links::All, fault);
+        let enough = proxy.bus_dials() + 2;
+        eventually("more attempts", async || proxy.bus_dials() >= enough).await;
+    }
     let log = node.log();
-    assert!(log.lines().count() - before.0 < 10, "{log}");
+    let mut messages = HashSet::new();
+    let later_lines = log.lines().skip(earlier_lines);
+    for line in later_lines.filter(|line| line.contains("link to peer")) {
+        let (_time, message) = line.split_once(' ').unwrap();
+        assert!(messages.insert(message), "repeated: {message}");
+    }
+    assert!(messages.iter().any(|line| line.contains("cannot link")));
     assert!(!log.contains('\x1b'), "colours in a file");
 }

@@ -18,6 +18,7 @@ use crate::protocol::{Answer, LinkError, NodeName, PeerKey};
 const MIN_BACKOFF: Duration = Duration::from_millis(5);
 /// How often an alias is dialled again, since a name can come to mean another node.
 const ALIAS_RECHECK: Duration = Duration::from_secs(5);
+const MAX_LOGGED_REASONS: usize = 32;
 
 pub(super) struct Dialer {
     pub shared: Arc<Shared>,
@@ -35,8 +36,8 @@ impl Dialer {
         } = &self;
         let is_alias = || shared.outbound.lock().sender.is_alias(*key);
         let mut backoff = MIN_BACKOFF;
-        // A failure is logged when its reason changes, not at each attempt.
-        let mut logged = String::new();
+        // Each reason is logged once per outage, even if attempts alternate between reasons.
+        let mut logged = Vec::new();
         while is_alias().is_ok() {
             let redial = shared.redial.notified();
             let dialled = timeout(shared.config.silence, self.dial(&*connector)).await;
@@ -57,9 +58,9 @@ impl Dialer {
                 Err(LinkError::Removed) => return,
                 Err(error) => {
                     let reason = error.to_string();
-                    if reason != logged {
+                    if logged.len() < MAX_LOGGED_REASONS && !logged.contains(&reason) {
                         warn!(%address, %reason, "cannot link to peer; still trying");
-                        logged = reason;
+                        logged.push(reason);
                     }
                 }
             }

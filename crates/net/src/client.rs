@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_config::Settings;
-use rustls::ServerConfig;
+use rustls::{InvalidMessage, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -76,7 +76,8 @@ impl ClientAcceptor {
         let acceptor = TlsAcceptor::from(tls.current().await);
         // Boxed, or the handshake's size would stay in every connection's task.
         let handshake = Box::pin(async move { acceptor.accept(tcp).await });
-        within(self.timeout, handshake).await.map(Stream::tls)
+        let outcome = within(self.timeout, handshake).await;
+        outcome.map(Stream::tls).map_err(name_plaintext)
     }
 
     /// The whole accept loop.
@@ -85,5 +86,15 @@ impl ClientAcceptor {
             let acceptor = self.clone();
             Box::pin(async move { acceptor.accept(tcp).await })
         })
+    }
+}
+
+/// rustls calls the commonest mistake a corrupt message.
+fn name_plaintext(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
+            io::Error::new(error.kind(), "this port wants TLS, but got plain text")
+        }
+        _ => error,
     }
 }

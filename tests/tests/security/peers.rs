@@ -123,7 +123,7 @@ async fn each_credential_is_checked_by_itself() {
     let other_name = [misnamed.peer_flags().to_vec(), secret.clone()].concat();
     let cases = [
         (tls, "secrets differ"),
-        (secret, "corrupt message"),
+        (secret, "this port wants TLS"),
         (other_name, "not valid for name"),
     ];
     let refused = cases.map(async |(wrong, complaint)| {

@@ -126,6 +126,25 @@ async fn a_replay_skips_subscriptions_made_since() {
 }
 
 #[tokio::test]
+async fn a_subscriber_that_joins_behind_a_lagging_link_sees_no_hole() {
+    let cluster = Cluster::of(2).proxied().start().await;
+    let mut publisher = bulk_publisher(&cluster[0], "news").await;
+    // What the sockets hold will seem fresh, and what waits in the ring will show its age.
+    cluster.proxy().inject(Links::FromTo(0, 1), Fault::Stall);
+    publisher.publish(12_000).await;
+    sleep(Duration::from_millis(500)).await;
+    let late = subscribers_on([&cluster[1]], "news").await;
+    publisher.publish(1).await;
+    cluster.proxy().heal();
+
+    for subscriber in &late {
+        let is_at_the_end = |seen: &Seen| seen.tally(&publisher).next == publisher.acknowledged;
+        let seen = subscriber.until("the last message", is_at_the_end).await;
+        assert_eq!(seen.tally(&publisher).skipped, 0);
+    }
+}
+
+#[tokio::test]
 async fn an_outage_longer_than_the_replay_age_is_a_gap_for_those_who_were_there() {
     let cluster = Cluster::of(2)
         .args(["--replay-age", "2s"])

@@ -1,18 +1,19 @@
 //! The flags by which every client command reaches a node.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use belfry_client::{Ack, Client, Error, Tls};
 use belfry_config::Secret;
+use clap::Arg;
 use clap::builder::FalseyValueParser;
 use futures_util::StreamExt;
 
 use crate::output::notice;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Connection")]
+#[command(next_help_heading = "Connection", mut_args = without_empty_variable)]
 pub struct Connection {
     /// The gRPC addresses of one or more nodes, with commas between them
     #[arg(short, long = "node", alias = "nodes", value_name = "HOST:PORT")]
@@ -45,6 +46,14 @@ pub struct Connection {
     /// Expect this name in the node's certificate, in place of its host
     #[arg(long, env = "BELFRY_CLIENT_TLS_NAME", value_name = "NAME")]
     tls_name: Option<String>,
+}
+
+/// An empty variable counts as unset, as it does for a node.
+fn without_empty_variable(flag: Arg) -> Arg {
+    match flag.get_env().and_then(env::var_os) {
+        Some(value) if value.is_empty() => flag.env(None),
+        _ => flag,
+    }
 }
 
 impl Connection {

@@ -95,7 +95,10 @@ async fn the_command_line_takes_a_password_from_a_file_or_a_variable() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}pä:ss\r\n").unwrap();
 
-    let by_file = run(publish().arg("--password-file").arg(file.path()), b"").await;
+    // An empty variable counts as unset, so it is in no conflict with the file.
+    let mut with_file = publish();
+    with_file.env("BELFRY_CLIENT_PASSWORD", "");
+    let by_file = run(with_file.arg("--password-file").arg(file.path()), b"").await;
     let by_variable = run(publish().env("BELFRY_CLIENT_PASSWORD", "pä:ss"), b"").await;
     assert_eq!([by_file.out, by_variable.out], [b"0\n"; 2]);
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
+
 /// The memory of all backlogs. A buffer that many outboxes share counts once.
 #[derive(Debug, Default)]
 pub(crate) struct Memory(AtomicUsize);
@@ -23,10 +25,12 @@ impl Memory {
     }
 }
 
-/// Whole messages or replies, never part of one.
+/// Bytes for one or more outboxes. In gRPC's format they are whole fields, never part of one.
 #[derive(Debug)]
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
+    /// In place of `bytes`: a payload still in its publisher's buffer, and the size of that buffer.
+    borrowed: Option<Box<(Bytes, usize)>>,
     memory: Arc<Memory>,
 }
 
@@ -38,8 +42,17 @@ impl Chunk {
         memory.charge(bytes.capacity() + OVERHEAD);
         Self {
             bytes,
+            borrowed: None,
             memory: Arc::clone(memory),
         }
+    }
+
+    /// `payload` must be a slice of `buffer`.
+    pub(crate) fn borrow(buffer: &Bytes, payload: &[u8], memory: &Arc<Memory>) -> Self {
+        memory.charge(buffer.len());
+        let mut chunk = Self::new(Vec::new(), memory);
+        chunk.borrowed = Some(Box::new((buffer.slice_ref(payload), buffer.len())));
+        chunk
     }
 
     /// Lets `write` append, and returns how much it did.
@@ -58,12 +71,16 @@ impl std::ops::Deref for Chunk {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes
+        self.borrowed
+            .as_ref()
+            .map_or(&self.bytes, |borrowed| &borrowed.0)
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.memory.refund(self.bytes.capacity() + OVERHEAD);
+        let borrowed = self.borrowed.as_ref().map_or(0, |borrowed| borrowed.1);
+        self.memory
+            .refund(self.bytes.capacity() + borrowed + OVERHEAD);
     }
 }

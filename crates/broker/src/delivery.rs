@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use belfry_resp::put_bulk_length;
 use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use crate::audience::{Audience, Member};
 use crate::broker::Common;
-use crate::chunk::Chunk;
+use crate::chunk::{Chunk, Memory};
 use crate::format::Run;
 use crate::outbox::State;
 use crate::patterns::Pattern;
@@ -16,6 +17,8 @@ use crate::{Broker, Format, Message, Origin, Pressure};
 
 /// From this size a run is shared between outboxes; below it, copying is cheaper.
 const SHARE_FROM: usize = 2 * 1024;
+/// From this size a payload is sent from its publisher's buffer, if it is most of that buffer.
+const BORROW_FROM: usize = 128 * 1024;
 /// A subscriber this far behind shares even small runs, so that many stalled ones hold one copy.
 const COPY_BACKLOG: usize = 128 * 1024;
 
@@ -126,7 +129,19 @@ impl<'a> Delivery<'a> {
         let memory = &self.common.memory;
         let size = run.estimated_size();
         let mut served = 0;
-        if let Audience::One(member) = audience {
+        if let ([message], Some(buffer)) = (run.messages, self.origin.buffer)
+            && message.payload.len() >= BORROW_FROM.max(buffer.len() / 2)
+        {
+            let payload = Arc::new(Chunk::borrow(buffer, message.payload, memory));
+            for member in audience.members() {
+                served += self.give(member, |state, encodings| match state.format {
+                    Format::Grpc => {
+                        encodings[Format::Grpc as usize].share(run, size, state, memory)
+                    }
+                    _ => frame_borrowed(run, &payload, state, memory),
+                });
+            }
+        } else if let Audience::One(member) = audience {
             served += self.give(member, |state, _| {
                 let format = state.format;
                 state
@@ -145,18 +160,12 @@ impl<'a> Delivery<'a> {
                             .queue
                             .write(bytes.len(), memory, |out| out.extend_from_slice(bytes))
                     } else {
-                        let chunk = encoding.shared.get_or_insert_with(|| {
-                            let mut bytes = Vec::with_capacity(size);
-                            run.encode(state.format, &mut bytes);
-                            Arc::new(Chunk::new(bytes, memory))
-                        });
-                        state.queue.share(Arc::clone(chunk), memory);
-                        chunk.len()
+                        encoding.share(run, size, state, memory)
                     }
                 });
             }
-            self.encodings.iter_mut().for_each(Encoding::clear);
         }
+        self.encodings.iter_mut().for_each(Encoding::clear);
         self.messages += served * run.messages.len() as u64;
         served
     }
@@ -207,10 +216,48 @@ impl Encoding {
         &self.scratch
     }
 
+    /// Queues the one shared copy of `run`, and returns its length.
+    fn share(
+        &mut self,
+        run: Run<'_>,
+        size: usize,
+        state: &mut State,
+        memory: &Arc<Memory>,
+    ) -> usize {
+        let chunk = self.shared.get_or_insert_with(|| {
+            let mut bytes = Vec::with_capacity(size);
+            run.encode(state.format, &mut bytes);
+            Arc::new(Chunk::new(bytes, memory))
+        });
+        state.queue.share(Arc::clone(chunk), memory);
+        chunk.len()
+    }
+
+    #[inline]
     fn clear(&mut self) {
         self.scratch.clear();
         self.shared = None;
     }
+}
+
+/// Queues a RESP message around its borrowed payload, and returns its length.
+fn frame_borrowed(
+    run: Run<'_>,
+    payload: &Arc<Chunk>,
+    state: &mut State,
+    memory: &Arc<Memory>,
+) -> usize {
+    let format = state.format;
+    let header = state.queue.write(0, memory, |out| {
+        run.put_resp_header(format, out);
+        put_bulk_length(out, payload.len());
+    });
+    state.queue.share(Arc::clone(payload), memory);
+    header
+        + payload.len()
+        + state
+            .queue
+            .write(0, memory, |out| out.extend_from_slice(b"\r\n"))
 }
 
 /// Whether any connection is in two of the audiences. The largest is only probed, never walked.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::delivery::Delivery;
@@ -27,13 +28,15 @@ pub struct Message<'a> {
     pub payload: &'a [u8],
 }
 
-/// What limits who gets a batch. The default is everyone.
+/// Where a batch comes from. The default is a fresh publish, for everyone.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Origin<'a> {
     /// For a replay: subscriptions made since are skipped.
     pub published_at: Option<Instant>,
     /// For a key's events: subscribers whose key filter refuses it are skipped.
     pub key: Option<&'a [u8]>,
+    /// What every payload is a slice of. A large one is then sent from there, without a copy.
+    pub buffer: Option<&'a Bytes>,
 }
 
 impl Broker {

@@ -45,18 +45,16 @@ impl Run<'_> {
     #[inline]
     pub(crate) fn encode(&self, format: Format, out: &mut Vec<u8>) {
         match format {
-            Format::Resp2 => self.encode_resp(b'*', out),
-            Format::Resp3 => self.encode_resp(b'>', out),
+            Format::Resp2 | Format::Resp3 => self.encode_resp(format, out),
             Format::Grpc => self.encode_grpc(out),
         }
     }
 
-    fn encode_resp(&self, kind: u8, out: &mut Vec<u8>) {
-        let [first, rest @ ..] = self.messages else {
-            return;
-        };
-        let start = out.len();
-        out.push(kind);
+    /// In RESP, what comes before the first payload's length.
+    #[inline]
+    pub(crate) fn put_resp_header(&self, format: Format, out: &mut Vec<u8>) {
+        let first = &self.messages[0];
+        out.push(if format == Format::Resp3 { b'>' } else { b'*' });
         match self.pattern {
             Some(pattern) => {
                 out.extend_from_slice(b"4\r\n$8\r\npmessage\r\n");
@@ -66,6 +64,14 @@ impl Run<'_> {
             None => out.extend_from_slice(b"3\r\n$7\r\nmessage\r\n"),
         }
         put_bulk(out, first.channel);
+    }
+
+    fn encode_resp(&self, format: Format, out: &mut Vec<u8>) {
+        let [first, rest @ ..] = self.messages else {
+            return;
+        };
+        let start = out.len();
+        self.put_resp_header(format, out);
         let header = start..out.len();
         put_bulk(out, first.payload);
         for message in rest {

@@ -146,7 +146,7 @@ impl Taken {
         self.remaining == 0
     }
 
-    /// What is left. Each slice ends where a message or reply ends.
+    /// What is left. In gRPC's format, each slice ends where a field ends.
     pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
         let mut offset = self.offset;
         let chunks = self.sealed.iter().map(Arc::as_ref).chain(&self.tail);

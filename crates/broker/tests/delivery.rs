@@ -143,32 +143,63 @@ fn replays_skip_newer_subscriptions_and_key_events_obey_the_filter() {
     assert_eq!(
         count(Origin {
             published_at,
-            key: None
+            ..Origin::default()
         }),
         0
     );
     assert_eq!(
         count(Origin {
             published_at: Some(Instant::now()),
-            key: None
+            ..Origin::default()
         }),
         1
     );
     assert_eq!(
         count(Origin {
-            published_at: None,
-            key: Some(b"secret")
+            key: Some(b"secret"),
+            ..Origin::default()
         }),
         0
     );
     assert_eq!(
         count(Origin {
-            published_at: None,
-            key: Some(b"open")
+            key: Some(b"open"),
+            ..Origin::default()
         }),
         1
     );
     assert_eq!(read(&subscriber).len(), 2);
+}
+
+#[test]
+fn a_large_payload_is_sent_from_its_buffer_and_counted_until_it_is_read() {
+    let broker = Broker::new(LIMITS);
+    let subscribers = [(); 2].map(|()| connect(&broker, &[(Namespace::Channel, "a")]));
+    let text = "x".repeat(MIB / 2);
+    let buffer = bytes::Bytes::from(format!("before{text}after"));
+    let large = Message {
+        payload: &buffer[6..][..text.len()],
+        ..message("a", "")
+    };
+    publish_from(
+        &broker,
+        Origin {
+            buffer: Some(&buffer),
+            ..Origin::default()
+        },
+        &[large],
+    );
+    publish(&broker, "a", "next");
+    assert!(!buffer.is_unique());
+    assert!((MIB / 2..MIB).contains(&broker.stats().backlog_bytes));
+    for subscriber in &subscribers {
+        assert_eq!(
+            read(subscriber),
+            [format!("message a {text}"), "message a next".into()]
+        );
+    }
+    assert!(buffer.is_unique());
+    assert_eq!(broker.stats().backlog_bytes, 0);
 }
 
 #[test]

@@ -141,11 +141,17 @@ pub fn put_command(out: &mut Vec<u8>, arguments: &[impl AsRef<[u8]>]) {
 
 #[inline(always)]
 pub fn put_bulk(out: &mut Vec<u8>, data: &[u8]) {
-    put_number(out, b'$', data.len() as i64);
+    put_bulk_length(out, data.len());
     // Reserved together, or the line end could double a buffer that the data has just filled.
     out.reserve(data.len() + 2);
     out.extend_from_slice(data);
     out.extend_from_slice(b"\r\n");
+}
+
+/// The line that starts a bulk string.
+#[inline(always)]
+pub fn put_bulk_length(out: &mut Vec<u8>, length: usize) {
+    put_number(out, b'$', length as i64);
 }
 
 #[inline(always)]

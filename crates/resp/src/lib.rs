@@ -7,7 +7,7 @@ mod number;
 mod parser;
 mod value;
 
-pub use encode::{Protocol, Replies, put_bulk, put_command};
+pub use encode::{Protocol, Replies, put_bulk, put_bulk_length, put_command};
 pub use number::parse_integer;
 pub use parser::{Limits, Parsed, Parser, ProtocolError, Repeats, split_command};
 pub use value::{MalformedReply, Value};

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use belfry_broker::{Message, Origin, Pressure};
 use belfry_bus::Sent;
 use belfry_config::PublishAck;
+use bytes::Bytes;
 use parking_lot::RwLock;
 
 use crate::node::Node;
@@ -31,17 +32,18 @@ impl Intake {
 
 impl Node {
     /// Sends checked messages to every peer and to this node's subscribers, and calls `counted` with
-    /// each one's receivers. Returns when the publisher may go on.
+    /// each one's receivers. Returns when the publisher may go on. `buffer` is [`Origin::buffer`].
     pub(crate) async fn publish(
         &self,
         messages: &[Message<'_>],
+        buffer: Option<&Bytes>,
         ack: PublishAck,
         mut counted: impl FnMut(u64),
     ) -> Result<(), ShuttingDown> {
         let mut local = Vec::new();
         let (sent, pressure) = match ack {
-            PublishAck::Local => self.queue(messages, false, &mut counted)?,
-            PublishAck::Cluster => self.queue(messages, true, |count| local.push(count))?,
+            PublishAck::Local => self.queue(messages, buffer, false, &mut counted)?,
+            PublishAck::Cluster => self.queue(messages, buffer, true, |count| local.push(count))?,
         };
         if let Some(remote) = sent.counts {
             local
@@ -59,6 +61,7 @@ impl Node {
     fn queue(
         &self,
         messages: &[Message<'_>],
+        buffer: Option<&Bytes>,
         want_counts: bool,
         counted: impl FnMut(u64),
     ) -> Result<(Sent, Pressure), ShuttingDown> {
@@ -78,7 +81,14 @@ impl Node {
             },
         );
         let sent = self.bus.send(for_peers, want_counts);
-        let pressure = self.broker.publish(messages, Origin::default(), counted);
+        let pressure = self.broker.publish(
+            messages,
+            Origin {
+                buffer,
+                ..Origin::default()
+            },
+            counted,
+        );
         self.intake
             .messages
             .fetch_add(messages.len() as u64, Relaxed);

@@ -45,7 +45,9 @@ impl PubSub for Service {
         check(&self.0, &user, &message)?;
         let mut receivers = 0;
         self.0
-            .publish(&[message], when(&self.0, *ack)?, |count| receivers = count)
+            .publish(&[message], Some(payload), when(&self.0, *ack)?, |count| {
+                receivers = count
+            })
             .await?;
         Ok(Response::new(PublishResponse { receivers }))
     }
@@ -71,7 +73,7 @@ impl PubSub for Service {
             let Some(request) = request else {
                 return Ok(None);
             };
-            let response = publish_batch(&node, &user, Batch::read(&request)?).await?;
+            let response = publish_batch(&node, &user, &request).await?;
             if request.rest.len() >= BUSY_BYTES {
                 tokio::task::yield_now().await;
             }
@@ -133,8 +135,9 @@ impl PubSub for Service {
 async fn publish_batch(
     node: &Node,
     user: &User,
-    mut batch: Batch<'_>,
+    request: &Undecoded,
 ) -> Result<PublishStreamResponse, Status> {
+    let mut batch = Batch::read(request)?;
     let total = batch.messages.len();
     let (mut index, mut refusals) = (0, Vec::new());
     batch.messages.retain(|message| {
@@ -162,8 +165,13 @@ async fn publish_batch(
         }
         receivers.push(count);
     };
-    node.publish(&batch.messages, when(node, batch.ack)?, counted)
-        .await?;
+    node.publish(
+        &batch.messages,
+        Some(&request.rest),
+        when(node, batch.ack)?,
+        counted,
+    )
+    .await?;
     receivers.resize(total, 0);
     Ok(PublishStreamResponse {
         receivers,

@@ -53,7 +53,7 @@ impl Sink for Inbox {
             .collect();
         let origin = Origin {
             published_at: self.times.next(peer, age, Instant::now()),
-            key: None,
+            ..Origin::default()
         };
         let pressure = self.broker.publish(&messages, origin, |count| {
             counts.iter_mut().for_each(|counts| counts.push(count))

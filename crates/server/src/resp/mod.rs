@@ -1,12 +1,14 @@
 //! The Redis-protocol front-end.
 //!
-//! `connection` moves bytes, `session` runs commands from the one `table`, and `commands` has the
-//! handlers.
+//! `connection` moves bytes, `pipeline` parses and batches them, `dispatch` runs a command from the
+//! one `table`, and `commands` has the handlers. They share a `session`.
 
 mod clients;
 mod commands;
 mod connection;
+mod dispatch;
 mod error;
+mod pipeline;
 mod session;
 mod table;
 mod transaction;

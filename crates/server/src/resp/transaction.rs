@@ -13,8 +13,10 @@ use belfry_resp::split_command;
 use foldhash::HashSet;
 
 use super::commands::pubsub;
+use super::dispatch::permit;
 use super::error::{Failure, Outcome};
-use super::session::{Batch, Session, permit};
+use super::pipeline::Batch;
+use super::session::Session;
 use super::table::{self, Arguments, Command, Handler};
 use crate::access;
 use crate::keys::{Done, Job, Reads, Verdict};

@@ -2,6 +2,7 @@
 
 use belfry_broker::{Message, Namespace, run_long};
 use belfry_config::User;
+use bytes::Bytes;
 
 use crate::access;
 use crate::node::{MANY_NAMES, Node};
@@ -28,14 +29,20 @@ pub fn message<'a>(
     })
 }
 
-pub async fn publish(session: &mut Session, messages: &[Message<'_>]) -> Outcome {
+pub async fn publish(
+    session: &mut Session,
+    messages: &[Message<'_>],
+    buffer: Option<&Bytes>,
+) -> Outcome {
     session.has_published = true;
     let replies = &mut session.replies;
     replies.bytes.reserve(messages.len() * ":0\r\n".len());
     let ack = session.node.settings.publish_ack;
     let published = session
         .node
-        .publish(messages, ack, |receivers| replies.integer(receivers as i64))
+        .publish(messages, buffer, ack, |receivers| {
+            replies.integer(receivers as i64)
+        })
         .await;
     published.map_err(|ShuttingDown| Failure::Stop)
 }

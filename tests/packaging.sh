@@ -22,6 +22,8 @@ for archive in packaged/package/*.crate; do
 done
 # crates/proto reaches proto/ through a symlink, which must be packaged as the files themselves.
 diff -r source/proto packages/belfry-proto/proto
+sed -n '/^```rust$/,/^```$/{//!p}' source/README.md >example.rs
+grep -v '^//!' source/crates/client/examples/hello.rs | sed '1{/^$/d}' | diff - example.rs
 [[ ${1:-} == --quick ]] && exit
 
 # With one cheap profile and one target directory, the four builds share their dependencies.
@@ -51,7 +53,7 @@ try_out() {
   cargo new "$root/app"
   printf '%s\n' "belfry-client = { $dependency }" 'tokio = { version = "1", features = ["full"] }' \
     >>"$root/app/Cargo.toml"
-  cp source/crates/client/examples/hello.rs "$root/app/src/main.rs"
+  cp example.rs "$root/app/src/main.rs"
   cargo build --manifest-path "$root/app/Cargo.toml" "$@"
 
   "$root/bin/belfry" dev --port "$port" >"$root/dev.log" 2>&1 &

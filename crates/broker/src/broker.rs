@@ -1,8 +1,8 @@
 //! The registry: who is connected, and who listens to what.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use belfry_glob::{Glob, TooCostly};
 use dashmap::DashMap;
@@ -19,9 +19,11 @@ pub(crate) type Name = Arc<[u8]>;
 type Channels = DashMap<Name, Audience, RandomState>;
 
 /// Walking or changing this many subscriptions takes milliseconds.
-pub(crate) const MANY_NAMES: usize = 10_000;
+pub const MANY_NAMES: usize = 2_000;
+/// What a subscription costs besides its name: its places in the registry and in its connection.
+const SUBSCRIPTION_OVERHEAD: usize = 160;
 
-/// In bytes, but for `subscriptions`.
+/// In bytes, but for `subscriptions`, which is a count.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub name: usize,
@@ -29,6 +31,7 @@ pub struct Limits {
     pub payload: usize,
     /// On one connection.
     pub subscriptions: usize,
+    pub total_subscriptions: usize,
     pub backlog: usize,
     pub total_backlog: usize,
     /// Per second. A subscriber that reads this fast slows publishers rather than be closed.
@@ -45,6 +48,8 @@ pub enum Refused {
     PayloadTooLarge(usize),
     #[error("too many subscriptions on this connection (max-subscriptions is {0})")]
     TooManySubscriptions(usize),
+    #[error("all subscriptions together would pass max-total-subscriptions ({0} bytes)")]
+    NoRoomForSubscriptions(usize),
     #[error(transparent)]
     TooCostly(#[from] TooCostly),
 }
@@ -84,6 +89,15 @@ pub enum Namespace {
 
 impl Namespace {
     pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
+
+    /// The memory that a subscription may take, as if it shared its name with no other.
+    pub(crate) fn cost(self, name: &[u8]) -> usize {
+        SUBSCRIPTION_OVERHEAD
+            + match self {
+                Self::Pattern => 2 * name.len() + Glob::size_bound(name),
+                _ => name.len(),
+            }
+    }
 }
 
 /// What the broker shares with its outboxes.
@@ -91,17 +105,19 @@ pub(crate) struct Common {
     pub limits: Limits,
     pub memory: Arc<Memory>,
     pub counters: Counters,
+    /// Each stays here until its writer is done, so that a closed one can still be shed.
+    pub outboxes: DashMap<u64, Weak<Outbox>, RandomState>,
 }
 
 pub struct Broker {
     pub(crate) common: Arc<Common>,
-    pub(crate) outboxes: DashMap<u64, Arc<Outbox>, RandomState>,
     channels: Channels,
     shard_channels: Channels,
     pub(crate) patterns: RwLock<PatternIndex>,
     /// Spares publishers the lock while nobody uses patterns.
     pattern_count: AtomicUsize,
     subscriptions: AtomicUsize,
+    subscription_bytes: AtomicUsize,
     last_id: AtomicU64,
     shedding: Mutex<()>,
 }
@@ -113,13 +129,14 @@ impl Broker {
                 limits,
                 memory: Arc::default(),
                 counters: Counters::default(),
+                outboxes: DashMap::default(),
             }),
-            outboxes: DashMap::default(),
             channels: DashMap::default(),
             shard_channels: DashMap::default(),
             patterns: RwLock::default(),
             pattern_count: AtomicUsize::new(0),
             subscriptions: AtomicUsize::new(0),
+            subscription_bytes: AtomicUsize::new(0),
             last_id: AtomicU64::new(0),
             shedding: Mutex::new(()),
         })
@@ -130,19 +147,17 @@ impl Broker {
         &self.common.limits
     }
 
-    /// Registers a connection or stream from `address`, until the result is dropped.
+    /// Registers a connection or stream from `address`.
     pub fn connect(self: &Arc<Self>, address: SocketAddr, format: Format) -> Subscriber {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let outbox = Arc::new(Outbox::new(id, address, format, Arc::clone(&self.common)));
-        self.outboxes.insert(id, Arc::clone(&outbox));
+        self.common.outboxes.insert(id, Arc::downgrade(&outbox));
         Subscriber::new(Arc::clone(self), outbox)
     }
 
     pub fn outboxes(&self) -> Vec<Arc<Outbox>> {
-        self.outboxes
-            .iter()
-            .map(|outbox| Arc::clone(&outbox))
-            .collect()
+        let registered = self.common.outboxes.iter();
+        registered.filter_map(|outbox| outbox.upgrade()).collect()
     }
 
     /// Subscriptions of every kind. Cheap, so that a source of events can skip building them.
@@ -232,6 +247,14 @@ impl Broker {
         self.pattern_count.load(Ordering::Acquire)
     }
 
+    pub(crate) fn check_room(&self, cost: usize) -> Result<(), Refused> {
+        let most = self.limits().total_subscriptions;
+        if self.subscription_bytes.load(Ordering::Relaxed) + cost > most {
+            return Err(Refused::NoRoomForSubscriptions(most));
+        }
+        Ok(())
+    }
+
     /// The outbox must not have this subscription yet. Returns the registry's copy of the name.
     pub(crate) fn add(
         &self,
@@ -252,6 +275,7 @@ impl Broker {
             Arc::clone(audience.key())
         };
         self.subscriptions.fetch_add(1, Ordering::AcqRel);
+        (self.subscription_bytes).fetch_add(namespace.cost(&name), Ordering::Relaxed);
         Ok(name)
     }
 
@@ -264,6 +288,7 @@ impl Broker {
                 .remove_if_mut(name, |_, audience| audience.remove(id));
         }
         self.subscriptions.fetch_sub(1, Ordering::AcqRel);
+        (self.subscription_bytes).fetch_sub(namespace.cost(name), Ordering::Relaxed);
     }
 
     fn change_patterns<T>(&self, change: impl FnOnce(&mut PatternIndex) -> T) -> T {

@@ -47,8 +47,11 @@ impl Chunk {
         }
     }
 
-    /// `payload` must be a slice of `buffer`.
-    pub(crate) fn borrow(buffer: &Bytes, payload: &[u8], memory: &Arc<Memory>) -> Self {
+    /// `payload` must be a slice of `buffer`, if there is one. It stays there if it is most of it.
+    pub(crate) fn of_payload(payload: &[u8], buffer: Option<&Bytes>, memory: &Arc<Memory>) -> Self {
+        let Some(buffer) = buffer.filter(|buffer| payload.len() >= buffer.len() / 2) else {
+            return Self::new(payload.to_vec(), memory);
+        };
         memory.charge(buffer.len());
         let mut chunk = Self::new(Vec::new(), memory);
         chunk.borrowed = Some(Box::new((buffer.slice_ref(payload), buffer.len())));

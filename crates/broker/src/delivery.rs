@@ -17,8 +17,8 @@ use crate::{Broker, Format, Message, Origin, Pressure};
 
 /// From this size a run is shared between outboxes; below it, copying is cheaper.
 const SHARE_FROM: usize = 2 * 1024;
-/// From this size a payload is sent from its publisher's buffer, if it is most of that buffer.
-const BORROW_FROM: usize = 128 * 1024;
+/// From this size a payload is a chunk of its own, which all its RESP subscribers share.
+const APART_FROM: usize = 128 * 1024;
 /// A subscriber this far behind shares even small runs, so that many stalled ones hold one copy.
 const COPY_BACKLOG: usize = 128 * 1024;
 
@@ -28,6 +28,10 @@ pub(crate) struct Delivery<'a> {
     origin: Origin<'a>,
     /// The current run in each format, made when first needed.
     encodings: [Encoding; 3],
+    /// The current message's payload, if it is large.
+    payload: Option<Arc<Chunk>>,
+    /// The size of the runs served so far.
+    burst: usize,
     pressure: Pressure,
     messages: u64,
     bytes: u64,
@@ -39,6 +43,8 @@ impl<'a> Delivery<'a> {
             common,
             origin,
             encodings: Default::default(),
+            payload: None,
+            burst: 0,
             pressure: Pressure::default(),
             messages: 0,
             bytes: 0,
@@ -84,15 +90,17 @@ impl<'a> Delivery<'a> {
                     pattern: Some(&pattern.text),
                 },
             ),
-            (by_name, patterns) => self.serve_several(by_name, patterns, messages),
+            (by_name, patterns) => self.serve_several(broker, by_name, patterns, messages),
         };
         drop(by_name);
+        self.payload = None;
         broker.enforce_total_backlog();
         deliveries
     }
 
     fn serve_several(
         &mut self,
+        broker: &Broker,
         by_name: Option<&Audience>,
         patterns: &[&Pattern],
         messages: &[Message<'_>],
@@ -112,14 +120,20 @@ impl<'a> Delivery<'a> {
             .chain(by_pattern)
             .collect();
         // A connection in two audiences must get both copies of a message before the next message.
-        let must_interleave =
-            messages.len() > 1 && overlap(audiences.iter().map(|(audience, _)| *audience));
-        let mut deliveries = 0;
-        for messages in messages.chunks(if must_interleave { 1 } else { messages.len() }) {
-            deliveries = audiences
+        // Large payloads go one by one too, so that the audiences can share them.
+        let one_by_one = messages.len() > 1
+            && (messages
                 .iter()
-                .map(|&(audience, pattern)| self.serve(audience, Run { messages, pattern }))
-                .sum();
+                .any(|message| message.payload.len() >= APART_FROM)
+                || overlap(audiences.iter().map(|(audience, _)| *audience)));
+        let mut deliveries = 0;
+        for messages in messages.chunks(if one_by_one { 1 } else { messages.len() }) {
+            deliveries = 0;
+            for &(audience, pattern) in &audiences {
+                deliveries += self.serve(audience, Run { messages, pattern });
+                broker.enforce_total_backlog();
+            }
+            self.payload = None;
         }
         deliveries
     }
@@ -129,18 +143,20 @@ impl<'a> Delivery<'a> {
         let memory = &self.common.memory;
         let size = run.estimated_size();
         let mut served = 0;
-        if let ([message], Some(buffer)) = (run.messages, self.origin.buffer)
-            && message.payload.len() >= BORROW_FROM.max(buffer.len() / 2)
+        if let [message] = run.messages
+            && message.payload.len() >= APART_FROM
         {
-            let payload = Arc::new(Chunk::borrow(buffer, message.payload, memory));
+            let (mut payload, buffer) = (self.payload.take(), self.origin.buffer);
+            let set_apart = || Arc::new(Chunk::of_payload(message.payload, buffer, memory));
             for member in audience.members() {
                 served += self.give(member, |state, encodings| match state.format {
                     Format::Grpc => {
                         encodings[Format::Grpc as usize].share(run, size, state, memory)
                     }
-                    _ => frame_borrowed(run, &payload, state, memory),
+                    _ => frame_around(run, payload.get_or_insert_with(set_apart), state, memory),
                 });
             }
+            self.payload = payload;
         } else if let Audience::One(member) = audience {
             served += self.give(member, |state, _| {
                 let format = state.format;
@@ -166,6 +182,7 @@ impl<'a> Delivery<'a> {
             }
         }
         self.encodings.iter_mut().for_each(Encoding::clear);
+        self.burst += size;
         self.messages += served * run.messages.len() as u64;
         served
     }
@@ -181,7 +198,7 @@ impl<'a> Delivery<'a> {
             return 0;
         }
         let mut given = 0;
-        member.outbox.push(|state| {
+        member.outbox.push(self.burst, |state| {
             if let (Some(key), Some(may_read)) = (self.origin.key, &state.key_filter)
                 && !may_read(key)
             {
@@ -240,8 +257,8 @@ impl Encoding {
     }
 }
 
-/// Queues a RESP message around its borrowed payload, and returns its length.
-fn frame_borrowed(
+/// Queues a RESP message around its shared payload, and returns its length.
+fn frame_around(
     run: Run<'_>,
     payload: &Arc<Chunk>,
     state: &mut State,

@@ -18,7 +18,7 @@ mod queue;
 mod stats;
 mod subscriber;
 
-pub use broker::{Broker, Limits, Namespace, Refused};
+pub use broker::{Broker, Limits, MANY_NAMES, Namespace, Refused};
 pub use fanout::{Message, Origin};
 pub use format::Format;
 pub use long_work::run_long;

@@ -107,7 +107,7 @@ impl Broker {
 impl Outbox {
     /// Queues bytes as a message is queued: not after a close, and within the backlog limit.
     pub fn notify(&self, notice: &[u8]) {
-        self.push(|state| {
+        self.push(0, |state| {
             state.backlog += state.queue.write(notice.len(), &self.common.memory, |out| {
                 out.extend_from_slice(notice)
             });

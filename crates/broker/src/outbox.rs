@@ -31,6 +31,8 @@ pub enum CloseReason {
     Shutdown,
     #[error("the connection ended")]
     Ended,
+    #[error("the client has gone")]
+    Gone,
 }
 
 impl CloseReason {
@@ -53,12 +55,16 @@ impl CloseReason {
             Self::Killed => "killed",
             Self::Shutdown => "shutdown",
             Self::Ended => "ended",
+            Self::Gone => "gone",
         }
     }
 
     /// Whether what is already queued is dropped rather than written out.
-    pub fn discards(self) -> bool {
-        matches!(self, Self::Backlog | Self::TotalBacklog | Self::Killed)
+    fn discards(self) -> bool {
+        matches!(
+            self,
+            Self::Backlog | Self::TotalBacklog | Self::Killed | Self::Gone
+        )
     }
 }
 
@@ -80,6 +86,8 @@ pub(crate) struct State {
     pub key_filter: Option<KeyFilter>,
     pub grace: Grace,
     pub closed: Option<CloseReason>,
+    /// It is closed, and what was queued has been dropped.
+    is_discarded: bool,
     writer: Option<Waker>,
     close_watcher: Option<Waker>,
 }
@@ -94,6 +102,7 @@ impl Outbox {
             key_filter: None,
             grace: Grace::default(),
             closed: None,
+            is_discarded: false,
             writer: None,
             close_watcher: None,
         };
@@ -157,7 +166,7 @@ impl Outbox {
     /// Queues encoded replies, or only gives up the kept place if there are none.
     pub fn reply(&self, bytes: Vec<u8>) {
         let mut state = self.lock();
-        if state.closed.is_some_and(CloseReason::discards) {
+        if state.is_discarded {
             return;
         }
         state.backlog += bytes.len();
@@ -166,15 +175,16 @@ impl Outbox {
         wake_writer(state);
     }
 
-    /// Lets `push` queue messages, unless the outbox is closed or has to be.
+    /// Lets `push` queue messages, unless the outbox is closed or has to be. `burst` is what came
+    /// before them in the same batch, during which the publisher could not wait for the reader.
     #[inline]
-    pub(crate) fn push(&self, push: impl FnOnce(&mut State)) {
+    pub(crate) fn push(&self, burst: usize, push: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         if state.closed.is_some() {
             return;
         }
-        // Checked before the push, so that a reader with no backlog survives a run of any size.
-        if state.backlog - state.reply_bytes > self.common.limits.backlog {
+        // Checked before the push, so that a reader with no backlog survives a batch of any size.
+        if state.backlog - state.reply_bytes > self.common.limits.backlog + burst {
             drop(state);
             self.close(CloseReason::Backlog);
             return;
@@ -214,11 +224,23 @@ impl Outbox {
         })
     }
 
+    /// Ready once the queue has been dropped, as then must be whatever the writer has taken. It
+    /// shares its one waiting task with [`poll_closed`](Self::poll_closed).
+    pub fn poll_discarded(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.lock();
+        if state.is_discarded {
+            return Poll::Ready(());
+        }
+        remember(&mut state.close_watcher, context);
+        Poll::Pending
+    }
+
     /// Refuses further messages. The first reason is the one that counts.
     pub fn close(&self, reason: CloseReason) {
         let mut state = self.lock();
         let backlog = state.backlog;
         if reason.discards() {
+            state.is_discarded = true;
             state.queue.clear(&self.common.memory);
             (state.backlog, state.reply_bytes) = (0, 0);
         }
@@ -242,6 +264,7 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         self.state.get_mut().queue.clear(&self.common.memory);
+        self.common.outboxes.remove(&self.id);
     }
 }
 

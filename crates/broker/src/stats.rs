@@ -85,8 +85,8 @@ impl Broker {
     /// Every subscriber, the furthest behind first.
     pub fn backlogs(&self) -> Vec<Backlog> {
         let subscribers = self
-            .outboxes
-            .iter()
+            .outboxes()
+            .into_iter()
             .filter(|outbox| outbox.subscriptions() > 0);
         let mut backlogs: Vec<_> = subscribers
             .map(|outbox| Backlog {

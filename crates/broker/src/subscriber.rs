@@ -41,8 +41,7 @@ impl Subscriber {
         self.names[namespace as usize].iter().cloned().collect()
     }
 
-    /// Says whether [`subscribe`](Self::subscribe) would take all of `names`, so that a request can
-    /// be refused whole.
+    /// Says whether all of `names` are within the limits, so that a request can be refused whole.
     pub fn check(&self, namespace: Namespace, names: &[impl AsRef<[u8]>]) -> Result<(), Refused> {
         let limits = self.broker.limits();
         let names = || names.iter().map(AsRef::as_ref);
@@ -55,7 +54,8 @@ impl Subscriber {
         if names().len() > room && names().filter(is_new).collect::<HashSet<_>>().len() > room {
             return Err(Refused::TooManySubscriptions(limits.subscriptions));
         }
-        Ok(())
+        let costs = names().filter(is_new).map(|name| namespace.cost(name));
+        self.broker.check_room(costs.sum())
     }
 
     /// Every publish that starts after this returns is delivered. Subscribing twice changes nothing.
@@ -97,6 +97,5 @@ impl Subscriber {
 impl Drop for Subscriber {
     fn drop(&mut self) {
         self.unsubscribe_all();
-        self.broker.outboxes.remove(&self.outbox.id());
     }
 }

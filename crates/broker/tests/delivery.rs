@@ -17,6 +17,7 @@ const LIMITS: Limits = Limits {
     pattern: 50,
     payload: MIB,
     subscriptions: 100,
+    total_subscriptions: 8 * MIB,
     backlog: MIB,
     total_backlog: 8 * MIB,
     min_read_rate: 16 * MIB,
@@ -332,6 +333,63 @@ fn requests_past_a_limit_are_refused() {
         subscriber.check(Namespace::Pattern, &["a".repeat(51)]),
         Err(Refused::PatternTooLong(50))
     );
+}
+
+#[test]
+fn subscriptions_are_bounded_in_bytes_until_they_end() {
+    let total_subscriptions = 4000;
+    let broker = Broker::new(Limits {
+        total_subscriptions,
+        ..LIMITS
+    });
+    let (other, costly) = (connect(&broker, &[]), "?".repeat(30));
+    let hoarder = connect(&broker, &[(Namespace::Pattern, &costly)]);
+    assert_eq!(other.check(Namespace::Channel, &["a"]), Ok(()));
+    let refused = Err(Refused::NoRoomForSubscriptions(total_subscriptions));
+    assert_eq!(other.check(Namespace::Pattern, &[&costly]), refused);
+    drop(hoarder);
+    assert_eq!(other.check(Namespace::Pattern, &[&costly]), Ok(()));
+}
+
+#[test]
+fn a_large_payload_is_held_once_however_many_patterns_match() {
+    let broker = Broker::new(LIMITS);
+    let subscribers: Vec<_> = (1..=20)
+        .map(|stars| connect(&broker, &[(Namespace::Pattern, &"*".repeat(stars))]))
+        .collect();
+    let payloads = ["x", "y"].map(|letter| letter.repeat(MIB / 2));
+    let messages = payloads.each_ref().map(|payload| message("a", payload));
+    assert_eq!(
+        publish_from(&broker, Origin::default(), &messages),
+        [20, 20]
+    );
+    assert!(broker.stats().backlog_bytes < 2 * MIB);
+    assert!(read(&subscribers[0]) == payloads.map(|payload| format!("pmessage * a {payload}")));
+}
+
+#[test]
+fn one_batch_past_the_limit_does_not_close_a_reader_that_had_no_backlog() {
+    let broker = Broker::new(LIMITS);
+    let subscriber = connect(&broker, &[(Namespace::Pattern, "*")]);
+    let payload = "x".repeat(MIB / 16);
+    let messages = [message("a", &payload), message("b", &payload)].repeat(16);
+    assert_eq!(publish_from(&broker, Origin::default(), &messages), [1; 32]);
+    assert_eq!(publish(&broker, "a", "it has still not read"), 0);
+    assert_eq!(closed(&subscriber), Poll::Ready(CloseReason::Backlog));
+}
+
+#[test]
+fn a_closed_outbox_that_is_not_written_out_is_shed_before_a_healthy_one() {
+    let broker = Broker::new(LIMITS);
+    let healthy = connect(&broker, &[(Namespace::Channel, "news")]);
+    let _lingering = [(); 10].map(|()| {
+        let leaver = connect(&broker, &[(Namespace::Channel, "old")]);
+        publish(&broker, "old", &"x".repeat(MIB));
+        leaver.outbox().close(CloseReason::Ended);
+        Arc::clone(leaver.outbox())
+    });
+    publish(&broker, "news", "hello");
+    assert_eq!(read(&healthy), ["message news hello"]);
 }
 
 proptest! {

@@ -66,11 +66,11 @@ pub async fn run(command: Command) -> Result<()> {
         }
         Command::Backup { file, connection } => backup(&connection, &file).await?,
         Command::Restore { file, data_dir } => {
-            belfry_raft::restore(&file, &data_dir)?;
+            belfry_raft::restore(&file, &data_dir, belfry_server::new_history())?;
             notice(format_args!("restored {}; {NEXT}", data_dir.display()));
         }
         Command::Recover { data_dir } => {
-            belfry_raft::recover(&data_dir)?;
+            belfry_raft::recover(&data_dir, belfry_server::new_history())?;
             notice(format_args!(
                 "{} is now a cluster of one; {NEXT}",
                 data_dir.display()

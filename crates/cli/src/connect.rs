@@ -1,9 +1,10 @@
 //! The flags by which every client command reaches a node.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use belfry_client::{Ack, Client, Error, Tls};
 use belfry_config::Secret;
 use clap::Arg;
@@ -11,6 +12,9 @@ use clap::builder::FalseyValueParser;
 use futures_util::StreamExt;
 
 use crate::output::notice;
+
+const PASSWORD: &str = "BELFRY_CLIENT_PASSWORD";
+const PASSWORD_FILE: &str = "BELFRY_CLIENT_PASSWORD_FILE";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection", mut_args = without_empty_variable)]
@@ -23,11 +27,11 @@ pub struct Connection {
     #[arg(long, env = "BELFRY_CLIENT_USER", default_value = "default")]
     user: String,
     /// The password; other users of this machine can see a flag, but not a variable or a file
-    #[arg(long, env = "BELFRY_CLIENT_PASSWORD", hide_env_values = true)]
-    #[arg(allow_hyphen_values = true, conflicts_with = "password_file")]
+    #[arg(long, env = PASSWORD, hide_env_values = true)]
+    #[arg(allow_hyphen_values = true)]
     password: Option<String>,
     /// Read the password from this file
-    #[arg(long, env = "BELFRY_CLIENT_PASSWORD_FILE", value_name = "FILE")]
+    #[arg(long, env = PASSWORD_FILE, value_name = "FILE")]
     password_file: Option<PathBuf>,
     /// Use TLS, trusting the system's authorities; the other TLS flags imply it
     #[arg(long, env = "BELFRY_CLIENT_TLS", value_parser = FalseyValueParser::new())]
@@ -65,11 +69,8 @@ impl Connection {
     pub async fn connect_with(&self, ack: Ack) -> Result<Client> {
         let nodes = self.nodes.join(",");
         let mut builder = Client::builder(nodes).user(&self.user).ack(ack);
-        if let Some(password) = &self.password {
+        if let Some(password) = self.password()? {
             builder = builder.password(password);
-        }
-        if let Some(path) = &self.password_file {
-            builder = builder.password(Secret::from_file(path)?.expose());
         }
         if let Some(tls) = self.tls()? {
             builder = builder.tls(tls);
@@ -80,6 +81,26 @@ impl Connection {
             Err(reason) => notice(format_args!("{reason}; reconnecting")),
         }));
         Ok(client)
+    }
+
+    /// Either flag overrides the other's variable too.
+    fn password(&self) -> Result<Option<String>> {
+        let Some(path) = &self.password_file else {
+            return Ok(self.password.clone());
+        };
+        if let Some(password) = &self.password {
+            let is_flag =
+                |variable, value: &OsStr| env::var_os(variable).is_none_or(|set| set != value);
+            match (
+                is_flag(PASSWORD, password.as_ref()),
+                is_flag(PASSWORD_FILE, path.as_ref()),
+            ) {
+                (true, false) => return Ok(Some(password.clone())),
+                (false, true) => {}
+                _ => bail!("there is both a password and a password file; give one"),
+            }
+        }
+        Ok(Some(Secret::from_file(path)?.expose().to_owned()))
     }
 
     fn tls(&self) -> Result<Option<Tls>> {

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_proto::v1::UNWRITTEN_TRAILER;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::{Response, Status};
@@ -96,7 +97,11 @@ impl Link {
                 Ok(()) = current.changed(), if repeat == Repeat::Harmless => continue,
             };
             let never_ran = never_ran(&status);
+            let wrote_nothing = never_ran || status.metadata().contains_key(UNWRITTEN_TRAILER);
             let error = match (Error::from(status), repeat) {
+                (Error::Unavailable(reason), Repeat::Never) if !wrote_nothing => {
+                    Error::OutcomeUnknown(reason)
+                }
                 (Error::OutcomeUnknown(reason), Repeat::Harmless) => Error::Unavailable(reason),
                 (error, _) => error,
             };

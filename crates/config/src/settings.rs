@@ -173,6 +173,8 @@ settings! {
         max_connections: usize = count(N, "100000");
         /// Subscriptions on one connection
         max_subscriptions: usize = count(N, "1000000");
+        /// The memory of all subscriptions together
+        max_total_subscriptions: usize = size(SIZE, "1GiB");
     }
     "Timeouts" {
         /// How long a key command waits for a leader

@@ -9,6 +9,7 @@ use crate::{Error, Settings};
 
 /// A shorter secret could be guessed offline from one overheard handshake.
 const MIN_CLUSTER_SECRET: usize = 16;
+const COMMAND_FLOOR: usize = 256 << 10;
 /// Lengths on the wire have 32 bits.
 const COMMAND_CEILING: usize = 1 << 30;
 const MAX_THREADS: usize = 1024;
@@ -106,6 +107,7 @@ impl Settings {
         let backlog = ("max-backlog", self.max_backlog);
         let must_fit = [
             (payload, command),
+            (("a client's batch of publishes", COMMAND_FLOOR), command),
             (("max-name", self.max_name), command),
             (("max-pattern", self.max_pattern), command),
             (command, ("max-total-input", self.max_total_input)),

@@ -47,6 +47,13 @@ impl Glob {
         })
     }
 
+    /// About the most memory that `pattern` takes once it is compiled.
+    pub fn size_bound(pattern: &[u8]) -> usize {
+        // Each of these can add a segment or a set, to a vector that may be half empty.
+        let special = memchr::memchr3_iter(b'*', b'?', b'[', pattern).count();
+        size_of::<Self>() + 2 * (pattern.len() + special * size_of::<Segment>())
+    }
+
     pub fn matches(&self, text: &[u8]) -> bool {
         let Some(tail) = &self.tail else {
             return self.head.matches(text);

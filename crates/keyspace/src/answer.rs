@@ -13,12 +13,20 @@ const KEPT_BYTES: usize = 64 * 1024;
 
 /// The replies to a run of commands. It counts the stored data that they return, also on nodes
 /// where nobody waits for them, so that all nodes can agree on where to cut a run short.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Answer {
     pub replies: Replies,
+    /// How much data this node can afford to copy. It changes replies only, never the keyspace.
+    pub room: usize,
     /// Nobody waits, so data is counted but not copied.
     pub(crate) unheard: bool,
     returned: usize,
+}
+
+impl Default for Answer {
+    fn default() -> Self {
+        Self::new(Replies::default())
+    }
 }
 
 impl Answer {
@@ -28,7 +36,9 @@ impl Answer {
     pub fn new(replies: Replies) -> Self {
         Self {
             replies,
-            ..Self::default()
+            room: Self::MAX,
+            unheard: false,
+            returned: 0,
         }
     }
 
@@ -53,7 +63,9 @@ impl Answer {
         let (start, returned) = (self.bytes.len(), self.returned);
         let error = match command(self) {
             Err(error) => error,
-            Ok(()) if self.is_full() && self.returned > returned => Error::ReplyTooLarge(Self::MAX),
+            Ok(()) if self.returned > returned.max(self.most()) => {
+                Error::ReplyTooLarge(self.most())
+            }
             Ok(()) => return,
         };
         self.bytes.truncate(start);
@@ -87,7 +99,11 @@ impl Answer {
 
     fn admit(&mut self, length: usize) -> bool {
         self.returned += length + FRAMING;
-        !self.unheard && !self.is_full()
+        !self.unheard && self.returned <= self.most()
+    }
+
+    fn most(&self) -> usize {
+        self.room.min(Self::MAX)
     }
 }
 

@@ -91,6 +91,10 @@ impl Keyspace {
         self.header.revision
     }
 
+    pub fn skip_to_revision(&mut self, revision: u64) {
+        self.header.revision = revision.max(self.header.revision + 1);
+    }
+
     pub fn notify_flags(&self) -> NotifyFlags {
         self.header.flags
     }

@@ -1,12 +1,10 @@
 //! An accept loop in which no handshake waits for another.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -79,12 +77,6 @@ impl<T: Send + 'static> Incoming<T> {
                 },
             }
         }
-    }
-
-    /// The form that tonic's `serve_with_incoming` takes.
-    pub fn into_stream(self) -> BoxStream<'static, Result<T, Infallible>> {
-        let next = |mut incoming: Self| async { Some((Ok(incoming.accept().await.0), incoming)) };
-        stream::unfold(self, next).boxed()
     }
 
     fn log_failure(&mut self, error: &io::Error, from: Option<SocketAddr>) {

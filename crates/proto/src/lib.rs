@@ -13,6 +13,9 @@ pub mod v1 {
     /// The trailer with which a node that shuts down says that it did nothing for the requests
     /// that it has not answered.
     pub const DRAINING_TRAILER: &str = "belfry-draining";
+
+    /// The trailer with which a node says that a key call wrote nothing.
+    pub const UNWRITTEN_TRAILER: &str = "belfry-unwritten";
 }
 
 /// What nodes say to each other, `belfry.peer.v1`.

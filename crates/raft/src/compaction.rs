@@ -46,12 +46,7 @@ async fn compact(node: &Node, core: &Core) -> io::Result<()> {
     wait.applied_index_at_least(Some(index), "snapshot")
         .await
         .map_err(io::Error::other)?;
-    let log = node
-        .running
-        .read()
-        .as_ref()
-        .map(|running| running.log.clone());
-    log.ok_or(io::ErrorKind::Interrupted)?.sync().await?;
+    node.log().ok_or(io::ErrorKind::Interrupted)?.sync().await?;
     let snapshots = node.replica.snapshots.clone();
     blocking(move || snapshots.publish(&mut snapshot)).await?;
 

@@ -12,6 +12,9 @@ pub enum Error {
     /// Nothing was applied.
     #[error("this node is still loading its data or catching up with the cluster")]
     CatchingUp,
+    /// Nothing was applied.
+    #[error("too many writes are waiting for the log on this node")]
+    Busy,
     #[error("this node cannot use its data directory: {0}")]
     Storage(String),
     #[error("the write is too large to replicate")]

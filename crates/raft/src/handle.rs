@@ -122,6 +122,11 @@ impl Raft {
         reads::barrier(&self.node).await
     }
 
+    /// Resolves once the machine has what this node's disk held at the start. It needs no quorum.
+    pub async fn loaded(&self) -> Result<(), Error> {
+        reads::loaded(&self.node).await
+    }
+
     pub fn status(&self) -> watch::Receiver<Status> {
         self.node.status.subscribe()
     }

@@ -26,3 +26,4 @@ pub use machine::{Batch, Local, Machine, Proposal, Snapshot};
 pub use offline::{check_backup, recover, restore};
 pub use proposals::MAX_PROPOSAL_BYTES;
 pub use status::{Member, NodeId, Progress, Report, Role, Status};
+pub use types::unix_time_ms;

@@ -30,15 +30,17 @@ pub struct Batch<'a> {
 
 /// The replicated state. Calls come one at a time, in log order.
 pub trait Machine: Send + 'static {
-    /// Applies each proposal in turn. Every node must reach the same state.
-    fn apply(&mut self, batch: Batch<'_>);
+    /// Applies each proposal in turn. Every node must reach the same state, so after an error this
+    /// one applies nothing more.
+    fn apply(&mut self, batch: Batch<'_>) -> io::Result<()>;
 
     /// The state as it is now. Nothing is applied during the call, so it should be cheap.
     fn snapshot(&mut self) -> Box<dyn Snapshot>;
 
     /// Replaces the state with what a [`Snapshot`] wrote. The bytes have passed their checksum.
-    /// `gap` is set when a running node skips entries this way, and clear at start-up.
-    fn restore(&mut self, input: &mut dyn BufRead, gap: bool) -> io::Result<()>;
+    /// `index` is the last entry that it covers. `gap` is set when a running node skips entries this
+    /// way, and clear at start-up.
+    fn restore(&mut self, input: &mut dyn BufRead, index: u64, gap: bool) -> io::Result<()>;
 }
 
 /// A frozen state, which is written out on a thread of its own.

@@ -57,6 +57,11 @@ impl Node {
         core.ok_or_else(|| crate::net::unavailable(self.unavailable()))
     }
 
+    pub fn log(&self) -> Option<Log> {
+        let running = self.running.read();
+        running.as_ref().map(|running| running.log.clone())
+    }
+
     pub fn cluster(&self) -> Option<u64> {
         self.status.borrow().cluster_id
     }
@@ -116,11 +121,7 @@ impl Node {
 
     pub fn progress(&self) -> Progress {
         let snapshots = &self.replica.snapshots;
-        let log = self
-            .running
-            .read()
-            .as_ref()
-            .map(|running| running.log.clone());
+        let log = self.log();
         let last = log.as_ref().and_then(|log| log.bounds().ok()?.last_log_id);
         Progress {
             last_index: last.map_or(0, |id| id.index),

@@ -5,18 +5,19 @@ use std::io;
 use std::path::Path;
 
 use belfry_proto::peer::RaftLogId;
+use bytes::Bytes;
 use openraft::{BasicNode, LogIdOptionExt};
 
 use crate::error::DirectoryError;
 use crate::store::{Directory, Log, SnapshotFile, Snapshots, Store};
-use crate::types::{Entry, LogId, Membership, Payload, Vote};
+use crate::types::{Command, Entry, LogId, Membership, Payload, Vote, unix_time_ms};
 use crate::wire::Wire;
 
 const CHUNK_BYTES: u64 = 8 << 20;
 
 /// Makes the node in `data_dir` the only member of a new cluster, with every write that it holds.
-/// The new cluster id keeps out the old members, should they return.
-pub fn recover(data_dir: &Path) -> Result<(), DirectoryError> {
+/// The new cluster id keeps out the old members, should they return. `opening` is its first proposal.
+pub fn recover(data_dir: &Path, opening: Bytes) -> Result<(), DirectoryError> {
     let empty = || DirectoryError::Empty(data_dir.to_owned());
     if !data_dir.exists() || Directory::lock(data_dir)?.is_new() {
         return Err(empty());
@@ -31,12 +32,13 @@ pub fn recover(data_dir: &Path) -> Result<(), DirectoryError> {
     }
     // The id changes first: as sole voter under the old one, the node could overrule old members.
     rename_cluster(&store.directory)
-        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &log))
+        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &log, opening))
         .map_err(DirectoryError::at(data_dir))
 }
 
 /// Sets up `data_dir` as the only member of a new cluster, with the contents of `backup`.
-pub fn restore(backup: &Path, data_dir: &Path) -> Result<(), DirectoryError> {
+/// `opening` is its first proposal.
+pub fn restore(backup: &Path, data_dir: &Path, opening: Bytes) -> Result<(), DirectoryError> {
     let mut snapshot = SnapshotFile::verify(backup)?;
     let directory = std::sync::Arc::new(Directory::lock(data_dir)?);
     if !directory.is_new() || directory.snapshot_path().exists() || directory.log_path().exists() {
@@ -44,10 +46,10 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Result<(), DirectoryError> {
     }
     let snapshots = Snapshots::open(directory.clone())?;
     // The identity is written last, so a directory that is left half done is refused.
-    let mut fill = || {
+    let fill = || {
         snapshots.publish(&mut snapshot)?;
         let log = Log::open(&directory.log_path(), CHUNK_BYTES)?;
-        make_sole_member(&directory, &snapshots, &log)?;
+        make_sole_member(&directory, &snapshots, &log, opening)?;
         rename_cluster(&directory)?;
         directory.accept()
     };
@@ -63,8 +65,14 @@ fn rename_cluster(directory: &Directory) -> io::Result<()> {
     directory.update(|identity| identity.cluster = Some(fastrand::u64(1..)))
 }
 
-/// Ends the log with a committed membership of this node alone. It fills in its address on start.
-fn make_sole_member(directory: &Directory, snapshots: &Snapshots, log: &Log) -> io::Result<()> {
+/// Ends the log with `opening` and a membership of this node alone, both committed. The node fills in
+/// its address on start.
+fn make_sole_member(
+    directory: &Directory,
+    snapshots: &Snapshots,
+    log: &Log,
+    opening: Bytes,
+) -> io::Result<()> {
     let node = directory.identity().node;
     let (in_log, in_snapshot) = (log.bounds()?.last_log_id, snapshots.meta().last_log_id);
     let last = in_log.max(in_snapshot);
@@ -73,20 +81,28 @@ fn make_sole_member(directory: &Directory, snapshots: &Snapshots, log: &Log) -> 
         .max(last.map(|id| id.leader_id.term))
         .unwrap_or(0)
         + 1;
-    let entry = Entry {
-        log_id: LogId::from_wire(RaftLogId {
-            term,
-            leader: node,
-            index: last.next_index(),
-        }),
-        payload: Payload::Membership(Membership::from(BTreeMap::from([(
-            node,
-            BasicNode::default(),
-        )]))),
+    let command = Command {
+        session: fastrand::u64(..),
+        sequence: 1,
+        oldest: true,
+        time_ms: unix_time_ms(),
+        proposals: vec![opening],
     };
+    let alone = Membership::from(BTreeMap::from([(node, BasicNode::default())]));
+    let payloads = [Payload::Normal(command), Payload::Membership(alone)];
+    let entries = (last.next_index()..)
+        .zip(payloads)
+        .map(|(index, payload)| Entry {
+            log_id: LogId::from_wire(RaftLogId {
+                term,
+                leader: node,
+                index,
+            }),
+            payload,
+        });
     log.force(
         in_snapshot.filter(|_| in_snapshot > in_log),
         Vote::new(term, node),
-        entry,
+        entries,
     )
 }

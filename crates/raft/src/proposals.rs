@@ -27,6 +27,9 @@ use crate::wire::Wire;
 /// The largest proposal: 64 MiB of commands, with room for their encoding.
 pub const MAX_PROPOSAL_BYTES: usize = 96 << 20;
 
+/// What may wait for the log on one node. Proposers are refused beyond it.
+const WAITING_BYTES: usize = 256 << 20;
+
 /// A command takes proposals until it holds this much.
 const COMMAND_BYTES: usize = 1 << 20;
 
@@ -40,6 +43,12 @@ struct Waiting {
     local: Local,
     answer: Answer,
     since: Instant,
+}
+
+impl Waiting {
+    fn size(&self) -> usize {
+        self.data.len() + size_of::<Self>()
+    }
 }
 
 struct Sealed {
@@ -57,6 +66,7 @@ impl Sealed {
 
 struct Queue {
     waiting: VecDeque<Waiting>,
+    waiting_bytes: usize,
     sealed: VecDeque<Sealed>,
     last_sequence: u64,
     /// When a command last came through. A queue that moves, however long, is not timed out.
@@ -65,18 +75,22 @@ struct Queue {
 }
 
 impl Queue {
+    fn take_waiting_if(&mut self, wanted: impl FnOnce(&mut Waiting) -> bool) -> Option<Waiting> {
+        let proposal = self.waiting.pop_front_if(wanted)?;
+        self.waiting_bytes -= proposal.size();
+        Some(proposal)
+    }
+
     fn seal(&mut self) {
-        let mut bytes = 0;
-        let fits = |proposal: &&Waiting| {
-            let has_room = bytes < COMMAND_BYTES;
-            bytes += proposal.data.len() + size_of::<Waiting>();
-            has_room
-        };
-        let count = self.waiting.iter().take_while(fits).count();
+        let (mut bytes, mut proposals) = (0, Vec::new());
+        while let Some(proposal) = self.take_waiting_if(|_| bytes < COMMAND_BYTES) {
+            bytes += proposal.size();
+            proposals.push(proposal);
+        }
         self.last_sequence += 1;
         self.sealed.push_back(Sealed {
             sequence: self.last_sequence,
-            proposals: self.waiting.drain(..count).collect(),
+            proposals,
         });
     }
 }
@@ -96,6 +110,7 @@ impl Proposals {
             session: fastrand::u64(..),
             queue: Mutex::new(Queue {
                 waiting: VecDeque::new(),
+                waiting_bytes: 0,
                 sealed: VecDeque::new(),
                 last_sequence: 0,
                 moved: Instant::now(),
@@ -110,16 +125,19 @@ impl Proposals {
         let since = Instant::now();
         let mut queue = self.queue.lock();
         let too_large = (data.len() > MAX_PROPOSAL_BYTES).then_some(Error::TooLarge);
-        if let Some(error) = too_large.or_else(|| queue.closed.clone()) {
+        let busy = (queue.waiting_bytes > WAITING_BYTES).then_some(Error::Busy);
+        if let Some(error) = too_large.or_else(|| queue.closed.clone()).or(busy) {
             let _ = answer.send(Err(error));
             return;
         }
-        queue.waiting.push_back(Waiting {
+        let proposal = Waiting {
             data,
             local,
             answer,
             since,
-        });
+        };
+        queue.waiting_bytes += proposal.size();
+        queue.waiting.push_back(proposal);
         if queue.waiting.len() == 1 && queue.sealed.len() < WINDOW {
             self.sendable.notify_one();
         }
@@ -192,7 +210,7 @@ impl Proposals {
             .sealed
             .drain(..)
             .for_each(|sealed| sealed.fail(&in_flight));
-        for proposal in queue.waiting.drain(..) {
+        while let Some(proposal) = queue.take_waiting_if(|_| true) {
             let _ = proposal.answer.send(Err(error.clone()));
         }
         queue.closed = Some(error);
@@ -215,10 +233,7 @@ impl Proposals {
             late.fail(&Error::OutcomeUnknown);
             self.abandoned.notify_one();
         }
-        while let Some(late) = queue
-            .waiting
-            .pop_front_if(|proposal| deadline(proposal) <= now)
-        {
+        while let Some(late) = queue.take_waiting_if(|proposal| deadline(proposal) <= now) {
             let _ = late.answer.send(Err(unsent.clone()));
         }
         let oldest = queue.sealed.front().map(|sealed| &sealed.proposals[0]);
@@ -313,5 +328,24 @@ pub async fn append_all(core: &Core, commands: impl Stream<Item = Command>) {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proposals_are_refused_while_too_many_bytes_wait() {
+        let (proposals, data) = (Proposals::new(), Bytes::from(vec![0; WAITING_BYTES / 4]));
+        let refusal = || {
+            let (answer, mut outcome) = oneshot::channel();
+            proposals.push(data.clone(), Box::new(()), answer);
+            outcome.try_recv().ok().and_then(Result::err)
+        };
+        let refusals = [(); 5].map(|()| refusal());
+        assert_eq!(refusals, [None, None, None, None, Some(Error::Busy)]);
+        assert!(proposals.next(0).is_some());
+        assert_eq!(refusal(), None);
     }
 }

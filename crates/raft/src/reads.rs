@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use belfry_proto::peer::ReadIndexRequest;
 use openraft::ReadPolicy;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::{Notify, SetOnce, oneshot};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::error::Error;
 use crate::net::{Link, promptly};
@@ -19,6 +19,19 @@ pub struct Reads {
     arrived: Notify,
     /// This node is the only member and has applied its whole log once, so nobody can know more.
     pub alone: AtomicBool,
+    /// The machine has what this node's disk held at the start.
+    pub loaded: SetOnce<()>,
+}
+
+pub async fn loaded(node: &Node) -> Result<(), Error> {
+    if node.reads.loaded.initialized() {
+        return Ok(());
+    }
+    if let Some(error) = node.failure() {
+        return Err(error);
+    }
+    let loaded = timeout(node.patience(), node.reads.loaded.wait()).await;
+    loaded.map(drop).map_err(|_| node.unavailable())
 }
 
 pub async fn barrier(node: &Node) -> Result<(), Error> {

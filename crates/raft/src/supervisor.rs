@@ -106,6 +106,7 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
         log: log.clone(),
     });
     node.replica.proposals.open();
+    let _ = node.reads.loaded.set(());
     if node
         .status
         .send_if_modified(|status| status.storage_error.take().is_some())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::Notify;
@@ -10,6 +11,8 @@ use crate::node::Node;
 
 /// Descriptors kept for peers, Raft's files, probes and telling clients that the node is full.
 const RESERVED_DESCRIPTORS: u64 = 128;
+/// How long a client that is turned away has to hear why.
+pub(crate) const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("max number of clients reached")]

@@ -23,5 +23,6 @@ mod publish;
 mod resp;
 mod server;
 
+pub use keys::new_history;
 pub use listeners::Addresses;
 pub use server::{Server, StartError};

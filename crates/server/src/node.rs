@@ -19,9 +19,6 @@ use crate::publish::Intake;
 use crate::resp::Clients;
 use crate::{Addresses, StartError};
 
-/// A request with this many names takes milliseconds.
-pub(crate) const MANY_NAMES: usize = 2_000;
-
 /// After this much input from one client more is likely waiting, and others get their turn first.
 pub(crate) const BUSY_BYTES: usize = 16 * 1024;
 
@@ -63,6 +60,7 @@ impl Node {
             pattern: settings.max_pattern,
             payload: settings.max_payload,
             subscriptions: settings.max_subscriptions,
+            total_subscriptions: settings.max_total_subscriptions,
             backlog: settings.max_backlog,
             total_backlog: settings.max_total_backlog,
             min_read_rate: settings.min_read_rate,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use belfry_broker::{Message, Origin, Pressure};
-use belfry_bus::Sent;
+use belfry_bus::{Counts, Sent};
 use belfry_config::PublishAck;
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -30,6 +30,23 @@ impl Intake {
     }
 }
 
+/// How many subscribers got each message of a batch.
+#[derive(Default)]
+pub(crate) struct Receivers {
+    pub here: Vec<u64>,
+    pub elsewhere: Option<Counts>,
+}
+
+impl Receivers {
+    pub(crate) async fn total(mut self) -> Vec<u64> {
+        if let Some(elsewhere) = self.elsewhere {
+            let both = self.here.iter_mut().zip(elsewhere.await);
+            both.for_each(|(here, elsewhere)| *here += elsewhere);
+        }
+        self.here
+    }
+}
+
 impl Node {
     /// Sends checked messages to every peer and to this node's subscribers, and calls `counted` with
     /// each one's receivers. Returns when the publisher may go on. `buffer` is [`Origin::buffer`].
@@ -40,22 +57,31 @@ impl Node {
         ack: PublishAck,
         mut counted: impl FnMut(u64),
     ) -> Result<(), ShuttingDown> {
-        let mut local = Vec::new();
-        let (sent, pressure) = match ack {
-            PublishAck::Local => self.queue(messages, buffer, false, &mut counted)?,
-            PublishAck::Cluster => self.queue(messages, buffer, true, |count| local.push(count))?,
-        };
-        if let Some(remote) = sent.counts {
-            local
-                .into_iter()
-                .zip(remote.await)
-                .for_each(|(here, elsewhere)| counted(here + elsewhere));
+        if ack == PublishAck::Local {
+            return self.send(messages, buffer, ack, counted).await.map(drop);
         }
+        let mut receivers = Receivers::default();
+        let count_here = |count| receivers.here.push(count);
+        receivers.elsewhere = self.send(messages, buffer, ack, count_here).await?;
+        receivers.total().await.into_iter().for_each(&mut counted);
+        Ok(())
+    }
+
+    /// [`publish`](Self::publish) without the wait for the peers: `counted` gets the receivers on
+    /// this node, and with cluster acks the result has the rest.
+    pub(crate) async fn send(
+        &self,
+        messages: &[Message<'_>],
+        buffer: Option<&Bytes>,
+        ack: PublishAck,
+        counted: impl FnMut(u64),
+    ) -> Result<Option<Counts>, ShuttingDown> {
+        let (sent, pressure) = self.queue(messages, buffer, ack == PublishAck::Cluster, counted)?;
         if sent.congested || !pressure.is_none() {
             // Boxed, since timers are large and most publishes need none.
             Box::pin(async { tokio::join!(pressure.relieve(), self.bus.relieve()) }).await;
         }
-        Ok(())
+        Ok(sent.counts)
     }
 
     fn queue(

@@ -100,7 +100,10 @@ async fn the_command_line_takes_a_password_from_a_file_or_a_variable() {
     with_file.env("BELFRY_CLIENT_PASSWORD", "");
     let by_file = run(with_file.arg("--password-file").arg(file.path()), b"").await;
     let by_variable = run(publish().env("BELFRY_CLIENT_PASSWORD", "pä:ss"), b"").await;
-    assert_eq!([by_file.out, by_variable.out], [b"0\n"; 2]);
+    let mut over_variable = publish();
+    over_variable.env("BELFRY_CLIENT_PASSWORD_FILE", "missing");
+    let by_flag = run(over_variable.args(["--password", "pä:ss"]), b"").await;
+    assert_eq!([by_file.out, by_variable.out, by_flag.out], [b"0\n"; 3]);
 
     let refused = run(&mut publish(), b"").await;
     assert_eq!(refused.code, 1);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use belfry_tests::*;
+use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -181,4 +182,26 @@ async fn many_half_sent_commands_stay_within_the_input_limit() {
     })
     .await;
     assert_growth(node, before, limit * 3 / 2 + 45 * MB);
+}
+
+#[tokio::test]
+async fn the_reply_of_a_transaction_is_bounded() {
+    let cluster = Cluster::of(1).start().await;
+    let mut client = cluster[0].resp().await;
+    let name = "n".repeat(1000);
+    assert_eq!(client.call(&["CLIENT", "SETNAME", &name]).await, ok());
+    client.call(&["MULTI"]).await;
+    client.pipeline(&vec![["CLIENT", "GETNAME"]; 140_000]).await;
+    client.send(&["EXEC"]).await;
+    client.send(&["QUIT"]).await;
+    let mut replies = Vec::new();
+    let mut stream = client.into_stream();
+    within("the reply", stream.read_to_end(&mut replies))
+        .await
+        .unwrap();
+    let (Value::Array(replies), _) = Value::parse(&replies).unwrap().unwrap() else {
+        panic!("EXEC was refused");
+    };
+    assert_eq!((replies.len(), &replies[0]), (140_000, &bulk(name)));
+    assert!(matches!(replies.last(), Some(Value::Error(_))));
 }

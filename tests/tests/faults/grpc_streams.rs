@@ -96,3 +96,39 @@ async fn an_unread_stream_is_ended_and_does_not_stall_its_connection() {
     };
     assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
 }
+
+#[tokio::test]
+async fn an_ended_stream_that_is_never_read_lets_go_of_its_backlog() {
+    let limits = ["--max-payload", "1MiB", "--max-backlog", "4MiB"];
+    let cluster = Cluster::of(1).args(limits).start().await;
+    let node = &cluster[0];
+    let _unread = subscribe(&mut node.pubsub().await, 0).await;
+    let mut publisher = bulk_publisher(node, "news").await;
+    eventually("the stream to be ended", async || {
+        publisher.publish(2000).await;
+        subscriber_count(node, "news").await == 0
+    })
+    .await;
+    eventually("no backlog", async || {
+        node.metric("belfry_backlog_bytes").await == 0.0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_client_past_max_connections_is_told_so() {
+    let cluster = Cluster::of(1)
+        .args(["--max-connections", "1"])
+        .start()
+        .await;
+    let _seated = idle_subscriber(&cluster[0], "news").await;
+    let request = SubscribeRequest::default();
+    let status = cluster[0]
+        .pubsub()
+        .await
+        .subscribe(request)
+        .await
+        .unwrap_err();
+    assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
+    assert!(status.message().contains("max-connections"), "{status}");
+}

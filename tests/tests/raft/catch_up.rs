@@ -81,6 +81,7 @@ async fn a_follower_catches_up_by_snapshot_while_all_else_goes_on() {
     assert_eq!(status(follower).await.term, term);
     let waits = [publisher.longest_wait, late_publisher.longest_wait];
     println!("{line}\ncaught up in {took:?}; longest publish on leader and follower: {waits:?}");
+    assert!(!full_size() || waits.iter().all(|wait| wait.as_secs() < 1));
 
     follower.kill();
     follower.start().await;

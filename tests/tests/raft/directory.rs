@@ -247,7 +247,6 @@ async fn a_full_disk_fails_writes_and_nothing_else() {
     let cluster = Cluster::of(1).build().await;
     let node = &cluster[0];
     start_with_room(node, 1 << 20).await;
-    call(node, &["DBSIZE"]).await;
     let written = write_until_full(node).await;
 
     let error = error_of(node.resp().await.call(&["SET", "key", "value"]).await);

@@ -28,6 +28,13 @@ async fn killing_every_node_loses_and_repeats_nothing(nodes: usize, snapshot_aft
             node.spawn();
             node.listening().await;
             subscribers.push(Events::on(node).await);
+            if round == 2 {
+                let local_read = [&["READONLY"][..], &["GET", "lease"]];
+                assert_eq!(
+                    node.resp().await.pipeline(&local_read).await,
+                    [ok(), bulk("held")]
+                );
+            }
         }
         for node in cluster.iter() {
             assert_filled(node, 400 * round, 1024).await;

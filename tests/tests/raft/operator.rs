@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use belfry_client::{Client, Error, Watch};
 use belfry_tests::*;
 use tempfile::TempDir;
 
@@ -95,6 +96,12 @@ async fn a_backup_is_restored_as_a_new_cluster() {
         assert_eq!(call(node, &["GET", "later"]).await, Value::Null);
         assert_ne!(status(node).await.cluster_id, old_cluster);
     }
+
+    // The write of `later` had revision 601, which must not come to mean another.
+    fill(&cluster[0], 10, 8).await;
+    let client = Client::connect(node).await.unwrap();
+    let resumed = client.watch(Watch::prefix("").after(601)).await;
+    assert!(matches!(resumed, Err(Error::HistoryLost(_))));
     assert_pubsub_works(&cluster).await;
 }
 

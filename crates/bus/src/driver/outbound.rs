@@ -58,7 +58,10 @@ impl Dialer {
                 Err(LinkError::Removed) => return,
                 Err(error) => {
                     let reason = error.to_string();
-                    if logged.len() < MAX_LOGGED_REASONS && !logged.contains(&reason) {
+                    // Nodes that start together miss each other at first, which is not news.
+                    let is_lasting = backoff == shared.config.max_backoff;
+                    if is_lasting && logged.len() < MAX_LOGGED_REASONS && !logged.contains(&reason)
+                    {
                         warn!(%address, %reason, "cannot link to peer; still trying");
                         logged.push(reason);
                     }

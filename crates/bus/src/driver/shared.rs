@@ -114,7 +114,7 @@ impl Shared {
 
     pub fn stop(&self) {
         self.stopped.cancel();
-        self.update(|sender, now| sender.set_peers(&[], now));
+        self.update(Sender::stop);
     }
 
     pub fn spawn(

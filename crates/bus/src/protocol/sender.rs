@@ -133,6 +133,12 @@ impl Sender {
         flushed
     }
 
+    /// Forgets the peers. Publishers who still wait get no answer, which could only be a false one.
+    pub fn stop(&mut self, now: Nanos) {
+        self.waiters = Waiters::default();
+        self.set_peers(&[], now);
+    }
+
     /// While this holds there is nobody to send to, and [`Self::send`] need not be called.
     pub fn is_skipping(&self) -> bool {
         self.skipping

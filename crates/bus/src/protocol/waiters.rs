@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 /// Resolves once every live peer has delivered some messages, to the number of deliveries of each
-/// on all peers together.
+/// on all peers together. If the bus stops before that, it never resolves.
 #[derive(Debug)]
 pub struct Counts {
     messages: usize,
@@ -30,11 +30,13 @@ impl Future for Counts {
     type Output = Vec<u64>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Vec<u64>> {
-        let counts = match &mut self.pending {
-            Some(pending) => std::task::ready!(Pin::new(pending).poll(context)).ok(),
-            None => None,
+        let Some(pending) = &mut self.pending else {
+            return Poll::Ready(vec![0; self.messages]);
         };
-        Poll::Ready(counts.unwrap_or_else(|| vec![0; self.messages]))
+        if pending.is_terminated() {
+            return Poll::Pending;
+        }
+        std::task::ready!(Pin::new(pending).poll(context)).map_or(Poll::Pending, Poll::Ready)
     }
 }
 

@@ -60,8 +60,7 @@ impl Follower {
                 if !updates.is_empty() && out.send(updates).await.is_err() {
                     return Ok(());
                 }
-                let Ok(Some(response)) = if_history_kept(self.call.responses.message().await)?
-                else {
+                let Ok(Some(response)) = if_resumable(self.call.responses.message().await)? else {
                     break;
                 };
                 updates = self.position.advance(response);
@@ -72,12 +71,14 @@ impl Follower {
     }
 }
 
-/// Sets apart the one failure that resuming cannot mend.
-fn if_history_kept<T>(outcome: Result<T, Status>) -> Result<Result<T, Status>, Error> {
+/// Sets apart the failures that resuming cannot mend.
+fn if_resumable<T>(outcome: Result<T, Status>) -> Result<Result<T, Status>, Error> {
     match outcome {
         Err(status) if status.code() == Code::OutOfRange => {
             Err(Error::HistoryLost(status.message().to_owned()))
         }
+        // A snapshot that was read too slowly would be so again.
+        Err(status) if status.code() == Code::ResourceExhausted => Err(status.into()),
         outcome => Ok(outcome),
     }
 }
@@ -85,7 +86,7 @@ fn if_history_kept<T>(outcome: Result<T, Status>) -> Result<Result<T, Status>, E
 impl Call {
     async fn open(link: &Link, request: &WatchRequest) -> Result<Self, Error> {
         let open = |node| async {
-            match if_history_kept(Self::open_on(node, request.clone()).await) {
+            match if_resumable(Self::open_on(node, request.clone()).await) {
                 Ok(outcome) => outcome.map(Ok),
                 Err(lost) => Ok(Err(lost)),
             }

@@ -17,6 +17,7 @@ use super::discovery::greet;
 use crate::monitor::is_recent;
 use crate::net::{dial, promptly, unavailable};
 use crate::node::Node;
+use crate::reads;
 use crate::status::{NodeId, Role};
 use crate::types::{Core, LEASE, Membership, Metrics};
 
@@ -61,16 +62,11 @@ async fn change(core: &Core, change: Change) -> Result<()> {
         .map_err(unavailable)
 }
 
-async fn drop_member(core: &Core, id: u64) -> Result<()> {
-    let id = BTreeSet::from([id]);
-    change(
-        core,
-        Change::Batch(vec![
-            Change::RemoveVoters(id.clone()),
-            Change::RemoveNodes(id),
-        ]),
-    )
-    .await
+fn removal(id: u64) -> [Change; 2] {
+    [
+        Change::RemoveVoters([id].into()),
+        Change::RemoveNodes([id].into()),
+    ]
 }
 
 /// Adds the caller as a learner. A member that had its address is its former self, since wiped.
@@ -98,20 +94,15 @@ pub async fn admit(node: &Node, caller: RaftEnvelope) -> Result<Membership> {
         return Err(Status::failed_precondition("this node has been removed"));
     }
     if metrics(&core).membership_config.get_node(&id).is_none() {
-        for former in node
-            .roster
-            .members()
-            .iter()
-            .filter(|member| member.address == address)
-        {
+        // One change, so that the address is a member's throughout and the bus keeps its link.
+        let mut changes = Vec::new();
+        let members = node.roster.members();
+        for former in members.iter().filter(|member| member.address == address) {
             tracing::info!(old = %former.id, new = %NodeId(id), address, "replacing a wiped node");
-            drop_member(&core, former.id.0).await?;
+            changes.extend(removal(former.id.0));
         }
-        change(
-            &core,
-            Change::AddNodes(BTreeMap::from([(id, BasicNode::new(&address))])),
-        )
-        .await?;
+        changes.push(Change::AddNodes([(id, BasicNode::new(&address))].into()));
+        change(&core, Change::Batch(changes)).await?;
     }
     let membership =
         core.with_raft_state(|state| state.membership_state.effective().membership().clone());
@@ -154,7 +145,7 @@ pub async fn expel(node: Arc<Node>, id: u64) -> Result<()> {
         ));
     }
     let address = node.roster.address(id);
-    drop_member(&core, id).await?;
+    change(&core, Change::Batch(removal(id).into())).await?;
     // If this does not get through, the node finds out when it misses the leader and asks around.
     if let Some(address) = address {
         let (mut client, request) = (
@@ -199,6 +190,10 @@ pub async fn tend(node: &Node, core: &Core) {
     let mut status = node.status.subscribe();
     loop {
         let _ = status.wait_for(|now| now.role == Role::Leader).await;
+        if node.status.borrow().members.len() == 1 {
+            // After one barrier a lone node reads without its log, so also once its disk is full.
+            let _ = reads::barrier(node).await;
+        }
         let applied = *node.replica.applied.borrow();
         sleep(TEND_EVERY).await;
         let _turn = node.changing.lock().await;

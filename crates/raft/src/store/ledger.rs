@@ -21,6 +21,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn last_index(&self) -> u64 {
+        self.meta.last_log_id.map_or(0, |last| last.index)
+    }
+
     pub fn last_sequence(&self, session: u64) -> u64 {
         self.sessions.get(&session).map_or(0, |last| last.sequence)
     }

@@ -168,15 +168,23 @@ impl Log {
         })
     }
 
-    /// Commits everything in the log, or up to `snapshot`, and then `entry`, with no election.
-    pub fn force(&self, snapshot: Option<LogId>, vote: Vote, entry: Entry) -> io::Result<()> {
+    /// Commits everything in the log, or up to `snapshot`, and then `entries`, with no election.
+    pub fn force(
+        &self,
+        snapshot: Option<LogId>,
+        vote: Vote,
+        entries: impl Iterator<Item = Entry>,
+    ) -> io::Result<()> {
         self.with(|files| {
             if let Some(snapshot) = snapshot {
                 files.purge(Stored(snapshot))?;
             }
             files.save_vote(Stored(vote))?;
-            files.append([(Stored(entry.log_id), Stored(entry.payload))])?;
-            files.commit(Stored(entry.log_id))
+            for entry in entries {
+                files.append([(Stored(entry.log_id), Stored(entry.payload))])?;
+                files.commit(Stored(entry.log_id))?;
+            }
+            Ok(())
         })?;
         self.sync_blocking()
     }

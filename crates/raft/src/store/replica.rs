@@ -20,6 +20,8 @@ use crate::types::{Command, Entry, LogId, Payload, weight};
 struct State {
     machine: Box<dyn Machine>,
     ledger: Ledger,
+    /// Why the machine stopped in the middle of an entry.
+    fault: Option<String>,
 }
 
 /// When this process started, as the first leader that it met would put it.
@@ -49,7 +51,11 @@ impl Replica {
     pub fn new(machine: Box<dyn Machine>, snapshots: Arc<Snapshots>) -> Self {
         let ledger = Ledger::default();
         Self {
-            state: Mutex::new(State { machine, ledger }),
+            state: Mutex::new(State {
+                machine,
+                ledger,
+                fault: None,
+            }),
             snapshots,
             proposals: Proposals::new(),
             applied: watch::Sender::new(0),
@@ -63,7 +69,11 @@ impl Replica {
 
     fn lock(&self) -> io::Result<MutexGuard<'_, State>> {
         let poisoned = |_| io::Error::other("applying the log failed; restart the node");
-        self.state.lock().map_err(poisoned)
+        let state = self.state.lock().map_err(poisoned)?;
+        match &state.fault {
+            Some(fault) => Err(io::Error::other(fault.clone())),
+            None => Ok(state),
+        }
     }
 
     pub fn was_removed(&self, node: u64) -> bool {
@@ -107,7 +117,7 @@ impl Replica {
             self.backlog.fetch_add(weight(&payload), Relaxed);
             match payload {
                 Payload::Blank => {}
-                Payload::Normal(command) => self.apply_command(&mut state, log_id, command),
+                Payload::Normal(command) => self.apply_command(&mut state, log_id, command)?,
                 Payload::Membership(membership) => {
                     state.ledger.change_membership(log_id, membership);
                     self.removed.lock().clone_from(&state.ledger.removed);
@@ -119,9 +129,9 @@ impl Replica {
         Ok(())
     }
 
-    fn apply_command(&self, state: &mut State, log_id: LogId, command: Command) {
+    fn apply_command(&self, state: &mut State, log_id: LogId, command: Command) -> io::Result<()> {
         if !state.ledger.admit(log_id.index, &command) {
-            return;
+            return Ok(());
         }
         let (locals, answers) = self.proposals.claim(&command);
         let mut locals = locals.into_iter();
@@ -131,15 +141,17 @@ impl Replica {
         });
         let mut proposals: Vec<_> = proposals.collect();
         let time_ms = state.ledger.time_ms;
-        state.machine.apply(Batch {
+        let applied = state.machine.apply(Batch {
             index: log_id.index,
             time_ms,
             replay: answers.is_empty() && self.is_old(log_id, time_ms),
             proposals: &mut proposals,
         });
+        applied.inspect_err(|error| state.fault = Some(error.to_string()))?;
         for (proposal, answer) in proposals.into_iter().zip(answers) {
             let _ = answer.send(Ok(proposal.local.unwrap_or_else(|| Box::new(()))));
         }
+        Ok(())
     }
 
     /// Jumps ahead to `snapshot`, unless the machine is past it.
@@ -148,7 +160,8 @@ impl Replica {
         if snapshot.ledger.meta.last_log_id <= state.ledger.meta.last_log_id {
             return Ok(());
         }
-        state.machine.restore(&mut snapshot.body()?, gap)?;
+        let index = snapshot.ledger.last_index();
+        state.machine.restore(&mut snapshot.body()?, index, gap)?;
         state.ledger = snapshot.ledger.clone();
         self.backlog.store(0, Relaxed);
         self.removed.lock().clone_from(&state.ledger.removed);
@@ -159,8 +172,7 @@ impl Replica {
     }
 
     fn announce(&self, ledger: &Ledger) {
-        self.applied
-            .send_replace(ledger.meta.last_log_id.map_or(0, |last| last.index));
+        self.applied.send_replace(ledger.last_index());
     }
 
     /// Writes the present state to a file, holding up applies only to freeze it.

@@ -16,13 +16,15 @@ use crate::wire::Wire;
 struct Stateless;
 
 impl Machine for Stateless {
-    fn apply(&mut self, _: Batch<'_>) {}
+    fn apply(&mut self, _: Batch<'_>) -> io::Result<()> {
+        Ok(())
+    }
 
     fn snapshot(&mut self) -> Box<dyn Snapshot> {
         Box::new(Stateless)
     }
 
-    fn restore(&mut self, _: &mut dyn BufRead, _: bool) -> io::Result<()> {
+    fn restore(&mut self, _: &mut dyn BufRead, _: u64, _: bool) -> io::Result<()> {
         Ok(())
     }
 }

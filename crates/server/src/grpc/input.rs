@@ -14,6 +14,7 @@ use crate::input::{Holding, InputBudget};
 
 /// A flag byte and a big-endian length.
 const HEADER_BYTES: usize = 5;
+const RESERVED_PER_COUNTED_BYTE: usize = 64;
 
 pub(super) struct Counted {
     body: Incoming,
@@ -46,7 +47,9 @@ impl Counted {
                 evicted,
             )
         });
-        holding.set(self.framing.received);
+        // tonic sets the whole declared length aside, which takes addresses but no memory yet.
+        let set_aside = self.framing.declared as usize / RESERVED_PER_COUNTED_BYTE;
+        holding.set(self.framing.received.max(set_aside));
     }
 }
 

@@ -9,7 +9,7 @@ use belfry_proto::encoded::keyspace_server::Keyspace;
 use belfry_proto::v1::{
     Condition, DeleteRequest, DeleteResponse, Field, GetRequest, GetResponse, HashDeleteRequest,
     HashDeleteResponse, HashGetRequest, HashGetResponse, HashSetRequest, HashSetResponse,
-    SetRequest, SetResponse, WatchRequest,
+    SetRequest, SetResponse, UNWRITTEN_TRAILER, WatchRequest,
 };
 use belfry_resp::{Protocol, Value, put_command};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status};
 use super::pubsub::within_bounds;
 use super::{Caller, watch};
 use crate::access;
-use crate::keys::{Done, Job, Reads};
+use crate::keys::{Done, Job, Reads, of_a_read};
 use crate::node::Node;
 
 pub(super) struct Service(pub Arc<Node>);
@@ -211,7 +211,8 @@ impl<'a> Client<'a> {
             reader.is_settled()
         };
         if !is_settled && !local {
-            call.now = self.log(&[b"EXISTS", key]).await?.time_ms;
+            let logged = self.log(&[b"EXISTS", key]).await;
+            call.now = logged.map_err(of_a_read).map_err(unavailable)?.time_ms;
             view = keys.view(Reads::CaughtUp).await.map_err(unavailable)?;
         }
         Ok((
@@ -234,7 +235,11 @@ impl<'a> Client<'a> {
                 "value is larger than max-payload ({most} bytes)"
             )));
         }
-        let done = self.log(words).await?;
+        let done = self.log(words).await.map_err(|error| match error {
+            // The disk may have failed after the write left this node.
+            belfry_raft::Error::Storage(_) => Status::unknown(error.to_string()),
+            _ => unavailable(error),
+        })?;
         let reply = Value::parse(&done.answer.bytes)
             .ok()
             .flatten()
@@ -247,7 +252,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn log(&self, words: &[&[u8]]) -> Result<Box<Done>, Status> {
+    async fn log(&self, words: &[&[u8]]) -> Result<Box<Done>, belfry_raft::Error> {
         let mut commands = Vec::new();
         put_command(&mut commands, words);
         let job = Job {
@@ -259,11 +264,7 @@ impl<'a> Client<'a> {
             reads: Reads::Linearizable,
             transaction: None,
         };
-        self.node.keys.run(job).await.map_err(|error| match error {
-            // The disk may have failed after the write left this node.
-            belfry_raft::Error::Storage(_) => Status::unknown(error.to_string()),
-            _ => unavailable(error),
-        })
+        self.node.keys.run(job).await
     }
 }
 
@@ -336,6 +337,6 @@ pub(super) fn unavailable(error: belfry_raft::Error) -> Status {
     match error {
         OutcomeUnknown => Status::unknown(error.to_string()),
         TooLarge => Status::invalid_argument(error.to_string()),
-        _ => Status::unavailable(error.to_string()),
+        _ => super::unavailable_with(UNWRITTEN_TRAILER, error),
     }
 }

@@ -10,6 +10,7 @@ mod subscription;
 mod watch;
 
 use std::convert::Infallible;
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -35,7 +36,7 @@ pub(crate) use responses::{Responses, fields, is_message, notice};
 pub(crate) use subscription::open as subscribe;
 
 use crate::access::Denied;
-use crate::admission::Seat;
+use crate::admission::{Full, REFUSAL_TIME, Seat};
 use crate::node::{Node, Phase};
 use crate::publish::ShuttingDown;
 
@@ -67,10 +68,25 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
     let routes = routes(&node);
     loop {
         let (stream, address) = incoming.accept().await;
-        if let Ok(seat) = node.admit() {
-            tokio::spawn(serve_client(seat, stream, address, routes.clone()));
-        }
+        match node.admit() {
+            Ok(seat) => tokio::spawn(serve_client(seat, stream, address, routes.clone())),
+            Err(full) => tokio::spawn(refuse(http2(&node), stream, full)),
+        };
     }
+}
+
+/// Answers a client's first calls with the reason why it is turned away.
+async fn refuse(http2: http2::Builder<TokioExecutor>, stream: Stream, full: Full) {
+    let status = Status::resource_exhausted(format!("{full} (max-connections)"));
+    let answer = |_| {
+        ready(Ok::<_, Infallible>(
+            status.clone().into_http::<tonic::body::Body>(),
+        ))
+    };
+    let stream = stranger::Rationed::new(stream, CancellationToken::new());
+    let connection =
+        http2.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer));
+    let _ = tokio::time::timeout(REFUSAL_TIME, connection).await;
 }
 
 fn routes(node: &Arc<Node>) -> Routes {
@@ -196,7 +212,9 @@ fn not_grpc() -> http::Response<tonic::body::Body> {
 
 pub(crate) fn refusal(refused: Refused) -> Status {
     match refused {
-        Refused::TooManySubscriptions(_) => Status::resource_exhausted(refused.to_string()),
+        Refused::TooManySubscriptions(_) | Refused::NoRoomForSubscriptions(_) => {
+            Status::resource_exhausted(refused.to_string())
+        }
         _ => Status::invalid_argument(refused.to_string()),
     }
 }
@@ -213,10 +231,15 @@ impl From<Denied> for Status {
 
 impl From<ShuttingDown> for Status {
     fn from(error: ShuttingDown) -> Self {
-        let mut status = Self::unavailable(error.to_string());
-        status
-            .metadata_mut()
-            .insert(DRAINING_TRAILER, MetadataValue::from_static("true"));
-        status
+        unavailable_with(DRAINING_TRAILER, error)
     }
+}
+
+/// The trailer tells a node's own refusal from a proxy's word that the node is gone.
+fn unavailable_with(trailer: &'static str, cause: impl ToString) -> Status {
+    let mut status = Status::unavailable(cause.to_string());
+    status
+        .metadata_mut()
+        .insert(trailer, MetadataValue::from_static("true"));
+    status
 }

@@ -18,7 +18,10 @@ use super::responses::Responses;
 use super::{Caller, refusal, subscription, too_many_elements};
 use crate::access;
 use crate::node::{BUSY_BYTES, Node, Phase};
-use crate::publish::ShuttingDown;
+use crate::publish::{Receivers, ShuttingDown};
+
+/// How many requests of one stream may await their cluster acks at once.
+const UNANSWERED_REQUESTS: usize = 64;
 
 pub(super) struct Service(pub Arc<Node>);
 
@@ -64,7 +67,7 @@ impl PubSub for Service {
             Caller::of(&request)?.user,
             request.into_inner(),
         );
-        let responses = stream::try_unfold(state, |(node, user, mut requests)| async move {
+        let taken = stream::try_unfold(state, |(node, user, mut requests)| async move {
             let request = tokio::select! {
                 biased;
                 request = requests.message() => request?,
@@ -73,12 +76,14 @@ impl PubSub for Service {
             let Some(request) = request else {
                 return Ok(None);
             };
-            let response = publish_batch(&node, &user, &request).await?;
+            let outcome = publish_batch(&node, &user, &request).await?;
             if request.rest.len() >= BUSY_BYTES {
                 tokio::task::yield_now().await;
             }
-            Ok(Some((response, (node, user, requests))))
+            Ok(Some((outcome, (node, user, requests))))
         });
+        // Not `try_buffered`, which would let an error overtake the answers before it.
+        let responses = taken.map(respond).buffered(UNANSWERED_REQUESTS);
         Ok(Response::new(responses.boxed()))
     }
 
@@ -136,9 +141,8 @@ async fn publish_batch(
     node: &Node,
     user: &User,
     request: &Undecoded,
-) -> Result<PublishStreamResponse, Status> {
+) -> Result<(Receivers, Vec<Refusal>), Status> {
     let mut batch = Batch::read(request)?;
-    let total = batch.messages.len();
     let (mut index, mut refusals) = (0, Vec::new());
     batch.messages.retain(|message| {
         let checked = check(node, user, message).map_err(|status| {
@@ -154,25 +158,34 @@ async fn publish_batch(
     if let Some(first) = refusals.first().filter(|_| !batch.skip_refused) {
         return Err(Status::new(first.code.into(), &first.reason));
     }
-    let mut receivers = Vec::with_capacity(total);
-    let mut refused = refusals.as_slice();
-    let counted = |count| {
-        while let [next, rest @ ..] = refused
-            && next.index as usize == receivers.len()
-        {
-            refused = rest;
+    let (ack, mut here) = (
+        when(node, batch.ack)?,
+        Vec::with_capacity(batch.messages.len()),
+    );
+    let sent = node.send(&batch.messages, Some(&request.rest), ack, |count| {
+        here.push(count)
+    });
+    let elsewhere = sent.await?;
+    Ok((Receivers { here, elsewhere }, refusals))
+}
+
+async fn respond(
+    outcome: Result<(Receivers, Vec<Refusal>), Status>,
+) -> Result<PublishStreamResponse, Status> {
+    let (receivers, refusals) = outcome?;
+    let mut receivers = receivers.total().await;
+    if !refusals.is_empty() {
+        let mut published = std::mem::take(&mut receivers).into_iter();
+        for refusal in &refusals {
+            receivers.extend(
+                published
+                    .by_ref()
+                    .take(refusal.index as usize - receivers.len()),
+            );
             receivers.push(0);
         }
-        receivers.push(count);
-    };
-    node.publish(
-        &batch.messages,
-        Some(&request.rest),
-        when(node, batch.ack)?,
-        counted,
-    )
-    .await?;
-    receivers.resize(total, 0);
+        receivers.extend(published);
+    }
     Ok(PublishStreamResponse {
         receivers,
         refusals,

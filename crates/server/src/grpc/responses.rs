@@ -14,6 +14,7 @@ use belfry_proto::encoded::Encoded;
 use belfry_proto::v1::{Notice, NoticeKind, SubscribeResponse};
 use bytes::Bytes;
 use futures_util::Stream;
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::Status;
 
@@ -26,8 +27,10 @@ pub(super) const BATCH_BYTES: usize = 256 * 1024;
 /// The first byte of a `messages` field.
 const MESSAGE_KEY: u8 = 0x0a;
 
-/// What the task that holds the subscriptions tells the stream.
+/// What the stream shares with the task that holds its subscriptions.
 pub(super) struct Control {
+    /// Taken from the outbox. No field spans two pieces.
+    pub pieces: Mutex<VecDeque<Bytes>>,
     pub max_response_bytes: AtomicUsize,
     pub failure: OnceLock<Status>,
 }
@@ -35,6 +38,7 @@ pub(super) struct Control {
 impl Default for Control {
     fn default() -> Self {
         Self {
+            pieces: Mutex::default(),
             max_response_bytes: USUAL_RESPONSE_BYTES.into(),
             failure: OnceLock::new(),
         }
@@ -44,34 +48,24 @@ impl Default for Control {
 pub(crate) struct Responses {
     outbox: Arc<Outbox>,
     control: Arc<Control>,
-    /// Taken from the outbox. No field spans two pieces.
-    pieces: VecDeque<Bytes>,
 }
 
 impl Responses {
     pub(super) fn new(outbox: Arc<Outbox>, control: Arc<Control>) -> Self {
-        Self {
-            outbox,
-            control,
-            pieces: VecDeque::new(),
-        }
+        Self { outbox, control }
     }
 
-    fn next_response(&mut self) -> Encoded {
+    fn next_response(&self, pieces: &mut VecDeque<Bytes>) -> Encoded {
         let limit = self.control.max_response_bytes.load(Relaxed);
         let mut room = limit.min(BATCH_BYTES);
         let mut response = Vec::new();
-        while let Some(length @ 1..) = self
-            .pieces
-            .front()
-            .map(|piece| leading_messages(piece, room))
-        {
+        while let Some(length @ 1..) = pieces.front().map(|piece| leading_messages(piece, room)) {
             room -= length;
-            response.extend(self.cut(length));
+            response.extend(self.cut(pieces, length));
         }
         if response.is_empty() {
-            let length = self.pieces.front().map_or(0, |piece| field_length(piece));
-            response.extend(self.cut(length).map(|field| {
+            let length = pieces.front().map_or(0, |piece| field_length(piece));
+            response.extend(self.cut(pieces, length).map(|field| {
                 if length > limit {
                     too_large(field, limit)
                 } else {
@@ -82,11 +76,11 @@ impl Responses {
         Encoded(response)
     }
 
-    fn cut(&mut self, length: usize) -> Option<Bytes> {
+    fn cut(&self, pieces: &mut VecDeque<Bytes>, length: usize) -> Option<Bytes> {
         self.outbox.written(length);
-        self.pieces
+        pieces
             .pop_front_if(|piece| piece.len() <= length)
-            .or_else(|| Some(self.pieces.front_mut()?.split_to(length)))
+            .or_else(|| Some(pieces.front_mut()?.split_to(length)))
     }
 
     fn ending(&self, reason: CloseReason) -> Status {
@@ -103,20 +97,21 @@ impl Responses {
 impl Stream for Responses {
     type Item = Result<Encoded, Status>;
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.pieces.is_empty() {
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut pieces = self.control.pieces.lock();
+        if pieces.is_empty() {
             match ready!(self.outbox.poll_take(context)) {
-                Ok(taken) => self.pieces = taken.into_pieces().collect(),
+                Ok(taken) => *pieces = taken.into_pieces().collect(),
                 Err(reason) => return Poll::Ready(Some(Err(self.ending(reason)))),
             }
         }
-        Poll::Ready(Some(Ok(self.next_response())))
+        Poll::Ready(Some(Ok(self.next_response(&mut pieces))))
     }
 }
 
 impl Drop for Responses {
     fn drop(&mut self) {
-        self.outbox.close(CloseReason::Ended);
+        self.outbox.close(CloseReason::Gone);
     }
 }
 

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use belfry_broker::{CloseReason, Format, Namespace, Subscriber, run_long};
+use belfry_broker::{CloseReason, Format, MANY_NAMES, Namespace, Subscriber, run_long};
 use belfry_config::User;
 use belfry_proto::v1::{Confirmation, ListenRequest, SubscribeResponse};
 use futures_util::{Stream, StreamExt};
@@ -14,7 +14,7 @@ use tonic::Status;
 use super::responses::{Control, MIN_RESPONSE_BYTES, Responses};
 use super::{Caller, refusal};
 use crate::access;
-use crate::node::{MANY_NAMES, Node};
+use crate::node::Node;
 use crate::publish::ShuttingDown;
 
 /// Starts a stream that applies `changes` as they come.
@@ -41,7 +41,7 @@ pub(crate) fn open(
         loop {
             let (number, change) = tokio::select! {
                 biased;
-                _ = poll_fn(|context| outbox.poll_closed(context)) => return,
+                _ = poll_fn(|context| outbox.poll_closed(context)) => break,
                 Some(next) = changes.next() => next,
             };
             let applied = change.and_then(|change| {
@@ -57,6 +57,9 @@ pub(crate) fn open(
                 outbox.close(CloseReason::Backlog);
             }
         }
+        drop((subscriber, changes));
+        poll_fn(|context| outbox.poll_discarded(context)).await;
+        control.pieces.lock().clear();
     });
     Ok(responses)
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use belfry_raft::Role;
+use belfry_raft::{Role, unix_time_ms};
 use tokio::time::sleep;
 
-use super::{Keys, now_ms};
+use super::Keys;
 
 /// Each proposal costs every node an fsync, so deadlines this close together share one.
 const EXPIRY_PAUSE: Duration = Duration::from_millis(5);
@@ -29,7 +29,7 @@ impl Keys {
             .await
             .is_ok()
         {
-            let (deadline, now) = (*first_deadline.borrow_and_update(), now_ms());
+            let (deadline, now) = (*first_deadline.borrow_and_update(), unix_time_ms());
             if deadline >= now {
                 let wait = Duration::from_millis((deadline - now).min(LONGEST_SLEEP_MS) + 1);
                 let _ = tokio::time::timeout(wait, first_deadline.changed()).await;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
 use belfry_keyspace::{Changed, Effects, FieldsChanged};
 use belfry_proto::v1::NoticeKind;
+use belfry_raft::unix_time_ms;
 
-use super::{Store, now_ms};
+use super::Store;
 use crate::grpc::notice;
 
 /// How many effects there is room for between log entries.
@@ -113,7 +114,9 @@ impl Herald {
     fn measure_expiries(&self) {
         let mut now = None;
         let mut observe = |deadline: u64| {
-            let late = now.get_or_insert_with(now_ms).saturating_sub(deadline);
+            let late = now
+                .get_or_insert_with(unix_time_ms)
+                .saturating_sub(deadline);
             self.store.expiry_delay.observe(late as f64 / 1000.0);
         };
         for change in &self.effects.changes {

@@ -20,6 +20,11 @@ const EXPIRIES_PER_ENTRY: usize = 4096;
 const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
 /// Changes keep old values alive, and only the history bounds that, so they go there in good time.
 const UNRECORDED_BYTES: usize = 4 << 20;
+/// An entry's replies are all built before any is sent. Past this, only small ones are.
+const REPLY_BYTES_PER_ENTRY: usize = 256 << 20;
+const SMALL_REPLY_BYTES: usize = 64 << 10;
+/// More than a cluster keeps up for long, and few enough for revisions to stay exact in JSON.
+const REVISIONS_PER_MS: u64 = 2000;
 
 pub(super) struct KeyMachine {
     store: Arc<Store>,
@@ -44,7 +49,7 @@ impl Store {
 }
 
 impl Machine for KeyMachine {
-    fn apply(&mut self, batch: Batch<'_>) {
+    fn apply(&mut self, batch: Batch<'_>) -> io::Result<()> {
         let Self {
             store,
             herald,
@@ -56,14 +61,9 @@ impl Machine for KeyMachine {
         keyspace.expire(batch.time_ms, EXPIRIES_PER_ENTRY, &mut herald.effects);
         drop(herald.notify());
 
+        let mut reply_room = REPLY_BYTES_PER_ENTRY;
         for proposal in batch.proposals {
-            let Ok(request) = Request::decode(proposal.data.clone()) else {
-                tracing::error!(
-                    index = batch.index,
-                    "skipping a malformed request in the log"
-                );
-                continue;
-            };
+            let request = Request::decode(proposal.data.clone()).map_err(|_| too_new())?;
             let waiting = proposal
                 .local
                 .as_mut()
@@ -74,13 +74,20 @@ impl Machine for KeyMachine {
                 unheard.pressure = Pressure::default();
                 &mut **unheard
             });
+            done.answer.room = reply_room.max(SMALL_REPLY_BYTES);
             done.verdict = run(
                 &mut keyspace,
                 herald,
                 &request,
                 request.call(batch.time_ms),
                 done,
-            );
+            )?;
+            reply_room = reply_room.saturating_sub(done.answer.bytes.len());
+            if request.starts_history {
+                herald.record();
+                keyspace.skip_to_revision(batch.time_ms * REVISIONS_PER_MS);
+                store.history.lock().skip_to(keyspace.revision());
+            }
             done.pressure.merge(herald.notify());
             (done.revision, done.index, done.time_ms) =
                 (keyspace.revision(), batch.index, batch.time_ms);
@@ -90,6 +97,7 @@ impl Machine for KeyMachine {
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);
         store.applied.send_replace(batch.index);
+        Ok(())
     }
 
     fn snapshot(&mut self) -> Box<dyn Snapshot> {
@@ -99,7 +107,7 @@ impl Machine for KeyMachine {
         ))
     }
 
-    fn restore(&mut self, input: &mut dyn BufRead, gap: bool) -> io::Result<()> {
+    fn restore(&mut self, input: &mut dyn BufRead, index: u64, gap: bool) -> io::Result<()> {
         let mut counts = [[0; 8]; 2];
         input.read_exact(counts.as_flattened_mut())?;
         let [notifications, publishes] = counts.map(u64::from_le_bytes);
@@ -121,6 +129,7 @@ impl Machine for KeyMachine {
             self.herald.report_gap(told);
         }
         self.herald.told = told;
+        self.store.applied.send_replace(index);
         Ok(())
     }
 }
@@ -131,7 +140,7 @@ fn run(
     request: &Request,
     mut call: Call,
     done: &mut Done,
-) -> Verdict {
+) -> io::Result<Verdict> {
     keyspace.offer_seed(request.seed);
     if let Some(flags) = request.configured_flags {
         keyspace.configure_notify_flags(NotifyFlags(flags));
@@ -141,11 +150,11 @@ fn run(
     }
     if request.is_transaction {
         if keyspace.is_full(call.limits) && could_grow(request, call) {
-            return Verdict::Full;
+            return Ok(Verdict::Full);
         }
         let watched: Vec<Watched> = request.watched.iter().map(Into::into).collect();
         if !keyspace.unchanged(&watched, call, &mut herald.effects) {
-            return Verdict::Conflict;
+            return Ok(Verdict::Conflict);
         }
         call.limits.keyspace_bytes = call
             .limits
@@ -178,13 +187,18 @@ fn run(
                 done.pressure.merge(pressure);
             }
             Step::Select => continue,
+            Step::Unknown => return Err(too_new()),
         }
         done.finish_step(&steps);
         if herald.effects.size > UNRECORDED_BYTES {
             herald.record();
         }
     }
-    Verdict::Ran
+    Ok(Verdict::Ran)
+}
+
+fn too_new() -> io::Error {
+    io::Error::other("the log has a command from a newer belfry; upgrade this node")
 }
 
 fn could_grow(request: &Request, mut call: Call) -> bool {

@@ -12,13 +12,13 @@ mod request;
 mod store;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use belfry_broker::run_long;
 use belfry_config::{Settings, User};
 use belfry_keyspace::{Answer, Call, Limits, NotifyFlags, View, Watched};
-use belfry_raft::{Error, Raft};
+use belfry_raft::{Error, Raft, unix_time_ms};
 use belfry_resp::{Protocol, Replies};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -69,7 +69,6 @@ pub(crate) struct Job<'a> {
 impl Keys {
     pub(crate) fn new(settings: &Settings, store: Arc<Store>, raft: Raft) -> Self {
         let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
-        let secret = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         Self {
             store,
             raft,
@@ -78,21 +77,23 @@ impl Keys {
                 value_bytes: narrow(settings.max_payload),
                 name_bytes: narrow(settings.max_name),
             },
-            seed: secret | 1,
+            seed: random_seed(),
             untold_flags: Mutex::new(settings.notify_keyspace_events),
         }
     }
 
     /// A command's circumstances, by this node's clock.
     pub(crate) fn call(&self, db: u8) -> Call {
-        let (now, limits) = (now_ms(), self.limits);
+        let (now, limits) = (unix_time_ms(), self.limits);
         Call { db, now, limits }
     }
 
     /// The keyspace, with every write that was answered before this call unless `reads` says less.
     pub(crate) async fn view(&self, reads: Reads) -> Result<View, Error> {
-        if reads == Reads::Linearizable {
-            self.catch_up().await?;
+        match reads {
+            Reads::Linearizable => self.catch_up().await?,
+            Reads::Local => self.raft.loaded().await?,
+            Reads::CaughtUp => {}
         }
         Ok(self.store.keyspace().view())
     }
@@ -198,14 +199,24 @@ impl Keys {
 }
 
 /// A read that went through the log has no outcome to be unsure of.
-fn of_a_read(error: Error) -> Error {
+pub(crate) fn of_a_read(error: Error) -> Error {
     match error {
         Error::OutcomeUnknown => Error::NoQuorum,
         other => other,
     }
 }
 
-fn now_ms() -> u64 {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    now.as_millis() as u64
+fn random_seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) | 1
+}
+
+/// The first proposal of a restored or recovered cluster. It moves the revision past any that the
+/// old cluster reached, so that no watcher resumes on a history that is not the one it followed.
+pub fn new_history() -> Bytes {
+    let request = Request {
+        seed: random_seed(),
+        starts_history: true,
+        ..Request::default()
+    };
+    request.encode_to_vec().into()
 }

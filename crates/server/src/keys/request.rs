@@ -40,6 +40,9 @@ pub(super) struct Request {
     /// From `CONFIG SET`.
     #[prost(uint32, optional, tag = 10)]
     pub set_flags: Option<u32>,
+    /// See [`super::new_history`].
+    #[prost(bool, tag = 11)]
+    pub starts_history: bool,
 }
 
 #[derive(Message)]
@@ -107,6 +110,8 @@ pub(super) enum Step {
     },
     /// It has no reply here.
     Select,
+    /// From a newer belfry.
+    Unknown,
 }
 
 /// Walks a job's commands. All nodes stop at the same one.
@@ -135,19 +140,20 @@ impl<'a> Steps<'a> {
             return None;
         }
         self.rest = split_command(self.rest, &mut self.args)?;
-        let step = match (Command::named(self.args.first()?), &self.args[..]) {
+        let name = self.args.first()?;
+        let is = |known: &[u8]| name.eq_ignore_ascii_case(known);
+        let step = match (Command::named(name), &self.args[..]) {
             (Some(command), _) => {
                 self.must_pause = command.unpredictable;
                 Step::Key(command)
             }
-            (None, [_select, db]) => {
+            (None, [_, db]) if is(b"select") => {
                 call.db = parse_database(db).unwrap_or(call.db);
                 Step::Select
             }
-            (None, [name, _, _]) => Step::Publish {
-                shard: name.eq_ignore_ascii_case(b"spublish"),
-            },
-            (None, _) => return None,
+            (None, [_, _, _]) if is(b"publish") => Step::Publish { shard: false },
+            (None, [_, _, _]) if is(b"spublish") => Step::Publish { shard: true },
+            (None, _) => Step::Unknown,
         };
         Some((step, &self.args))
     }

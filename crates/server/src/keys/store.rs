@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use belfry_broker::run_long;
 use belfry_keyspace::{DATABASES, DatabaseStats, Keyspace, NEVER};
+use belfry_raft::unix_time_ms;
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
 use super::history::History;
-use super::now_ms;
 
 /// How long a peer's publishes wait for the transaction that they follow.
 const MARKER_PATIENCE: Duration = Duration::from_secs(2);
@@ -24,8 +24,8 @@ pub(crate) struct Store {
     pub(super) applied: watch::Sender<u64>,
     /// Receivers hear only of its moving earlier.
     pub(super) first_deadline: watch::Sender<u64>,
-    /// The applied entry at which a marker was last waited for in vain.
-    stuck_at: AtomicU64,
+    /// The latest entry that a marker waited for in vain.
+    missed: AtomicU64,
     /// Seconds from a deadline to the removal on this node.
     pub expiry_delay: Histogram,
 }
@@ -37,7 +37,7 @@ impl Store {
             history: Mutex::new(History::new(history_bytes)),
             applied: watch::Sender::new(0),
             first_deadline: watch::Sender::new(NEVER),
-            stuck_at: AtomicU64::new(u64::MAX),
+            missed: AtomicU64::new(0),
             expiry_delay: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
         })
     }
@@ -49,7 +49,7 @@ impl Store {
     }
 
     pub(crate) fn stats(&self) -> [DatabaseStats; DATABASES] {
-        self.keyspace().stats(now_ms())
+        self.keyspace().stats(unix_time_ms())
     }
 
     pub(crate) fn key_count(&self) -> usize {
@@ -62,18 +62,37 @@ impl Store {
     }
 
     /// Waits until the log entry `index` has been applied. Pub/sub needs no quorum, so it gives up
-    /// after a while, and then waits no more until the log moves again.
+    /// after a while, and then waits no more until this node has caught up.
     pub(crate) async fn reach(&self, index: u64) {
         let mut applied = self.applied.subscribe();
-        if self.stuck_at.load(Relaxed) == *applied.borrow() {
-            return;
-        }
+        let is_behind = *applied.borrow() < self.missed.load(Relaxed);
         let reached = async { drop(applied.wait_for(|&applied| applied >= index).await) };
-        if tokio::time::timeout(MARKER_PATIENCE, reached)
-            .await
-            .is_err()
+        if !is_behind
+            && tokio::time::timeout(MARKER_PATIENCE, reached)
+                .await
+                .is_err()
         {
-            self.stuck_at.store(*self.applied.borrow(), Relaxed);
+            self.missed.fetch_max(index, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_that_is_behind_holds_up_publishes_only_once() {
+        let store = Store::new(0);
+        let waits = |applied, marker| {
+            store.applied.send_replace(applied);
+            store.reach(marker).now_or_never().is_none()
+        };
+        assert!(!waits(1, 1) && waits(1, 10));
+        store.reach(10).await;
+        assert!(!waits(2, 11) && !waits(9, 12));
+        assert!(waits(12, 13));
     }
 }

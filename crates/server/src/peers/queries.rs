@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belfry_broker::{Namespace, Refused, run_long};
+use belfry_broker::{MANY_NAMES, Namespace, Refused, run_long};
 use belfry_config::User;
 use belfry_net::PeerDialer;
 use belfry_proto::peer::query_client::QueryClient;
@@ -15,7 +15,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::answers::{local_counts, local_names};
-use crate::node::{MANY_NAMES, Node};
+use crate::node::Node;
 
 /// A peer that does not start to answer in this time is taken to be down.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -68,14 +68,9 @@ pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Fut
         };
         drop(session);
         outbox.close(reason);
-        if !reason.discards() {
-            let patience = seat.node().settings.keepalive;
-            let _ = Box::pin(timeout(
-                patience,
-                finish(stream.into_inner(), &outbox, taken),
-            ))
-            .await;
-        }
+        let patience = seat.node().settings.keepalive;
+        let finished = finish(stream.into_inner(), &outbox, taken);
+        let _ = Box::pin(timeout(patience, finished)).await;
     }
 }
 
@@ -173,7 +168,11 @@ fn poll_write(
 /// Writes what is left. Closing a socket with unread input resets it, which could cost the client
 /// our last words, so input is read away first.
 async fn finish(mut stream: Stream, outbox: &Outbox, mut taken: Taken) -> io::Result<()> {
-    poll_fn(|context| poll_write(&mut stream, outbox, &mut taken, context)).await?;
+    poll_fn(|context| match outbox.poll_discarded(context) {
+        Poll::Ready(()) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+        Poll::Pending => poll_write(&mut stream, outbox, &mut taken, context),
+    })
+    .await?;
     stream.shutdown().await?;
     while let Ok(1..) = timeout(
         LINGER_PAUSE,

@@ -6,7 +6,7 @@ use super::commands::{keys, pubsub};
 use super::error::{Failure, Outcome};
 use super::session::{ReplyMode, Session};
 use super::table::{self, Arguments, Command, Handler};
-use super::transaction;
+use super::transaction::{self, Transaction};
 use crate::access::{self, Denied};
 
 impl Session {
@@ -32,8 +32,7 @@ impl Session {
                 transaction::queue(self, command, arguments, raw)
             }
             (Ok(command), _) => {
-                keeps_place = command.has(table::SUBSCRIBES)
-                    || (command.has(table::EMITS) && self.subscriber.count() > 0);
+                keeps_place = self.must_answer_first(command);
                 if keeps_place {
                     self.outbox().keep_place();
                 }
@@ -52,6 +51,13 @@ impl Session {
             self.flush();
         }
         Ok(())
+    }
+
+    /// Whether the reply must precede the messages that arrive while the command runs.
+    fn must_answer_first(&self, command: &Command) -> bool {
+        let transaction = self.transaction.as_deref();
+        (command.has(table::SUBSCRIBES) && !transaction.is_some_and(Transaction::only_unsubscribes))
+            || (command.has(table::EMITS) && self.subscriber.count() > 0)
     }
 
     /// Finds the command, and checks that this connection may send it now.

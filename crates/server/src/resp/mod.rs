@@ -14,13 +14,13 @@ mod table;
 mod transaction;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use belfry_net::{Incoming, Stream};
 use tokio::io::AsyncWriteExt;
 
 pub(crate) use clients::Clients;
 
+use crate::admission::REFUSAL_TIME;
 use crate::node::Node;
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
@@ -38,5 +38,5 @@ async fn refuse(mut stream: Stream, error: String) {
         stream.write_all(error.as_bytes()).await?;
         stream.shutdown().await
     };
-    let _ = tokio::time::timeout(Duration::from_secs(1), farewell).await;
+    let _ = tokio::time::timeout(REFUSAL_TIME, farewell).await;
 }

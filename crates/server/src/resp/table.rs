@@ -93,15 +93,10 @@ const fn row(name: &'static str, arity: i32, flags: Flags, handler: Handler) -> 
 fn key_row(command: &'static belfry_keyspace::Command) -> Command {
     let access = match (command.writes(), command.grows()) {
         (false, _) => READS,
-        (true, false) => WRITES,
-        (true, true) => WRITES | GROWS,
+        (true, false) => WRITES | EMITS,
+        (true, true) => WRITES | EMITS | GROWS,
     };
-    row(
-        command.name,
-        command.arity,
-        EMITS | access,
-        Handler::Key(command),
-    )
+    row(command.name, command.arity, access, Handler::Key(command))
 }
 
 macro_rules! later {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use belfry_config::PublishAck;
-use belfry_keyspace::{Blob, Watched};
+use belfry_keyspace::{Answer, Blob, Watched};
 use belfry_resp::split_command;
 use foldhash::HashSet;
 
@@ -31,6 +31,8 @@ pub(super) struct Transaction {
     commands: usize,
     has_keys: bool,
     writes: bool,
+    subscribes: bool,
+    unsubscribes: bool,
     /// How many messages it publishes, and their payloads' bytes.
     publishes: (u64, u64),
     /// A command was refused, so `EXEC` will run nothing.
@@ -47,6 +49,11 @@ pub(super) struct Watches {
 impl Transaction {
     pub(super) fn commands(&self) -> usize {
         self.commands
+    }
+
+    /// Whether messages that arrive while it runs must come before its reply, not after.
+    pub(super) fn only_unsubscribes(&self) -> bool {
+        self.unsubscribes && !self.subscribes
     }
 
     pub(super) fn spoil(&mut self) {
@@ -109,7 +116,8 @@ pub(super) fn queue(
             let (messages, bytes) = transaction.publishes;
             transaction.publishes = (messages + 1, bytes + arguments[2].len() as u64);
         }
-        _ => {}
+        _ if command.has(table::SUBSCRIBES) => transaction.subscribes = true,
+        _ => transaction.unsubscribes |= command.has(table::CONFIRMS),
     }
     session.replies.simple("QUEUED");
     Ok(())
@@ -269,7 +277,13 @@ async fn reply<'r>(
                 session.replies.bytes.extend_from_slice(answer);
                 Ok(())
             }
-            (None, Ok(())) => session.call(command, &arguments, raw).await,
+            (None, Ok(())) if session.replies.bytes.len() > Answer::MAX => {
+                Err(belfry_keyspace::Error::ReplyTooLarge(Answer::MAX).into())
+            }
+            (None, Ok(())) => {
+                tokio::task::coop::consume_budget().await;
+                session.call(command, &arguments, raw).await
+            }
             (None, Err(denied)) => Err(denied.into()),
         };
         session.reply_to_failure(outcome)?;

@@ -65,6 +65,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            # For `kubectl exec POD -- belfry cluster status`.
+            - {name: BELFRY_CLIENT_PASSWORD_FILE, value: /secrets/password}
           ports:
             - {name: resp, containerPort: 6379}
             - {name: grpc, containerPort: 7379}

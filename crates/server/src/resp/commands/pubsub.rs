@@ -1,11 +1,11 @@
 //! Publishing and subscribing.
 
-use belfry_broker::{Message, Namespace, run_long};
+use belfry_broker::{MANY_NAMES, Message, Namespace, run_long};
 use belfry_config::User;
 use bytes::Bytes;
 
 use crate::access;
-use crate::node::{MANY_NAMES, Node};
+use crate::node::Node;
 use crate::publish::ShuttingDown;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;

@@ -64,7 +64,9 @@ impl Queue {
     }
 
     /// Puts `reply` in the kept place, or else at the end.
-    pub(crate) fn reply(&mut self, reply: Vec<u8>, memory: &Arc<Memory>) {
+    pub(crate) fn reply(&mut self, mut reply: Vec<u8>, memory: &Arc<Memory>) {
+        // Spare capacity counts as backlog, and a large reply may have as much again.
+        reply.shrink_to(reply.len() + TAKE_BYTES);
         let place = self.kept_place.take();
         if reply.is_empty() {
             return;

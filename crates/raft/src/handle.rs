@@ -93,6 +93,8 @@ impl Raft {
             changing: Default::default(),
             hand_over_failed: Default::default(),
             is_retiring: Default::default(),
+            is_stranded: Default::default(),
+            follows_stranded: Default::default(),
             stopping: CancellationToken::new(),
         });
         let (runtime, stopped) =

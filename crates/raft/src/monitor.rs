@@ -46,12 +46,12 @@ pub fn is_recent(heard: Option<&SerdeInstantOf<Types>>) -> bool {
 }
 
 /// openraft remembers a leader until there is another; this is one that has been heard lately.
-fn live_leader(metrics: &Metrics) -> Option<u64> {
+fn live_leader(node: &Node, metrics: &Metrics) -> Option<u64> {
     let is_live = if metrics.state == ServerState::Leader {
         let is_quorum = metrics.membership_config.voter_ids().eq([metrics.id]);
         is_quorum || is_recent(metrics.last_quorum_acked.as_ref())
     } else {
-        is_recent(metrics.last_leader_contact.as_ref())
+        is_recent(metrics.last_leader_contact.as_ref()) && !node.follows_stranded.load(SeqCst)
     };
     metrics.current_leader.filter(|_| is_live)
 }
@@ -60,7 +60,10 @@ fn live_leader(metrics: &Metrics) -> Option<u64> {
 fn publish(node: &Node, metrics: &Metrics) -> bool {
     let membership = metrics.membership_config.membership();
     node.roster.update(membership);
-    let leader = live_leader(metrics);
+    let leader = live_leader(node, metrics);
+    let had_majority = metrics.state == ServerState::Leader && metrics.last_quorum_acked.is_some();
+    node.is_stranded
+        .store(had_majority && leader.is_none(), SeqCst);
     let role = match metrics.state {
         _ if membership.get_node(&node.id).is_none() => Role::Joining,
         ServerState::Leader if leader.is_some() => Role::Leader,

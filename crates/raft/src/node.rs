@@ -44,6 +44,10 @@ pub struct Node {
     pub hand_over_failed: Notify,
     /// This node is about to stop, and must not be made leader.
     pub is_retiring: AtomicBool,
+    /// This node was elected, and no longer hears from a majority.
+    pub is_stranded: AtomicBool,
+    /// The leader that it last heard from said the same of itself.
+    pub follows_stranded: AtomicBool,
     pub stopping: CancellationToken,
 }
 

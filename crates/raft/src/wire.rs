@@ -143,6 +143,7 @@ impl Wire for AppendEntriesRequest<Types> {
             previous: self.prev_log_id.as_ref().map(Wire::to_wire),
             committed: self.leader_commit.as_ref().map(Wire::to_wire),
             entries: entries.collect(),
+            stranded: false,
         }
     }
 

@@ -54,6 +54,7 @@ async fn a_peer_that_stays_down_is_no_flood() {
     let (node, proxy) = (&cluster[0], cluster.proxy());
     let earlier_lines = node.log().lines().count();
     cluster[1].kill();
+    node.logged(&["cannot link"]).await;
     // A refusal and a silence in turn, so that the reason keeps changing.
     for fault in [Fault::Refuse, Fault::Stall, Fault::Refuse] {
         proxy.inject(Links::All, fault);
@@ -67,6 +68,5 @@ async fn a_peer_that_stays_down_is_no_flood() {
         let (_time, message) = line.split_once(' ').unwrap();
         assert!(messages.insert(message), "repeated: {message}");
     }
-    assert!(messages.iter().any(|line| line.contains("cannot link")));
     assert!(!log.contains('\x1b'), "colours in a file");
 }

@@ -50,8 +50,11 @@ async fn pubsub_needs_no_quorum_even_after_a_restart() {
     for node in cluster.iter() {
         call(node, &["SET", "key", "value"]).await;
     }
-    cluster[2].kill();
-    cluster[3].kill();
+    // The leader stays, so its follower has to learn from it that the majority is gone.
+    let leader = leader(&cluster).await;
+    let [follower, first_lost, second_lost] = [1, 2, 3].map(|step| (leader + step) % 4);
+    cluster[first_lost].kill();
+    cluster[second_lost].kill();
     for node in cluster.running() {
         eventually("the quorum to be missed", async || {
             node.get("/readyz/quorum").await.status == 503
@@ -61,17 +64,20 @@ async fn pubsub_needs_no_quorum_even_after_a_restart() {
     assert_pubsub_works(&cluster).await;
 
     // With no list of peers, all it has is the membership on its disk.
-    cluster[1].settings.peers.clear();
-    cluster[1].restart().await;
+    cluster[follower].settings.peers.clear();
+    cluster[follower].restart().await;
     assert_pubsub_works(&cluster).await;
-    let mut client = cluster[1].resp().await;
+    let mut client = cluster[follower].resp().await;
     for command in [&["SET", "key", "other"][..], &["GET", "key"]] {
         let error = error_of(client.call(command).await);
         assert!(error.starts_with("CLUSTERDOWN no quorum"), "{error}");
     }
 
-    cluster[2].start().await;
-    assert_eq!(call(&cluster[1], &["GET", "key"]).await, bulk("value"));
+    cluster[first_lost].start().await;
+    assert_eq!(
+        call(&cluster[follower], &["GET", "key"]).await,
+        bulk("value")
+    );
 }
 
 #[tokio::test]

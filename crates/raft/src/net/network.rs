@@ -1,6 +1,7 @@
 //! openraft's calls to other nodes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use belfry_proto::peer;
@@ -148,6 +149,7 @@ impl NetStreamAppend<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let (sent, owed) = mpsc::unbounded_channel();
+        let node = self.node.clone();
         let requests = input.map(move |request| {
             let _ = sent.send(
                 request
@@ -156,7 +158,10 @@ impl NetStreamAppend<Types> for Peer {
                     .map(|entry| weight(&entry.payload))
                     .sum(),
             );
-            request.to_wire()
+            peer::AppendRequest {
+                stranded: node.is_stranded.load(Relaxed),
+                ..request.to_wire()
+            }
         });
         Box::pin(self.append(requests, owed))
     }

@@ -90,7 +90,9 @@ impl Raft for Service {
         self.0
             .replica
             .meet_leader(envelope.time_ms, envelope.last_index);
+        let node = self.0.clone();
         let requests = messages(request)
+            .inspect(move |request| node.follows_stranded.store(request.stranded, Relaxed))
             .map(AppendEntriesRequest::from_wire)
             .take_while(|request| ready(is_consecutive(request)));
         let responses = core.stream_append(requests);

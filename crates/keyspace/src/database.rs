@@ -24,6 +24,14 @@ impl Value {
         }
     }
 
+    #[inline]
+    pub(crate) fn warm(&self) {
+        match self {
+            Self::Text(text) => text.warm(),
+            Self::Hash(hash) => _ = std::hint::black_box(hash.size()),
+        }
+    }
+
     pub fn text(&self) -> Result<&Text> {
         match self {
             Self::Text(text) => Ok(text),

@@ -1,5 +1,8 @@
 //! What applying a command leaves for the node to do.
 
+use std::hint::black_box;
+use std::sync::Arc;
+
 use crate::{Blob, Field, Notification, Value};
 
 #[derive(Default)]
@@ -29,6 +32,17 @@ pub struct Change {
     /// The bytes that the change brought into being. A run of changes keeps alive no more than
     /// these and what the keyspace held before it.
     pub size: usize,
+}
+
+impl Change {
+    /// See [`Keyspace::warm`](crate::Keyspace::warm). This prepares for dropping it.
+    #[inline]
+    pub fn warm(&self) {
+        black_box(Arc::strong_count(&self.key));
+        if let Changed::Set(value) = &self.what {
+            value.warm();
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

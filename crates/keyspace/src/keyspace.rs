@@ -1,6 +1,7 @@
 //! The whole replicated state, and running commands against it.
 
 use std::array;
+use std::sync::Arc;
 
 use crate::commands::{Args, Handler};
 use crate::database::Database;
@@ -174,6 +175,15 @@ impl Keyspace {
         View {
             header: self.header,
             databases: self.databases.each_ref().map(|db| db.entries().clone()),
+        }
+    }
+
+    /// Brings these keys into the processor's cache side by side. A command on a large keyspace
+    /// otherwise spends most of its time on four cache misses in a row.
+    pub fn warm(&self, db: u8, keys: &[&[u8]]) {
+        for entry in self.entries(db).guess(keys) {
+            std::hint::black_box((Arc::strong_count(&entry.key), entry.key.last().copied()));
+            entry.value.warm();
         }
     }
 

@@ -39,3 +39,6 @@ pub const DATABASES: usize = 16;
 /// The deadline of what does not expire. All others are Unix times in milliseconds, and the last
 /// millisecond in which the key or field is alive.
 pub const NEVER: u64 = u64::MAX;
+
+/// How many keys are worth passing to [`Keyspace::warm`] at once.
+pub const WARM_GROUP: usize = 16;

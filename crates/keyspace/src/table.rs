@@ -4,10 +4,13 @@
 //! nodes share the secret seed, so a scan cursor is a place in that order and is valid anywhere.
 
 use std::array;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
+
+use crate::WARM_GROUP;
 
 const DIGIT_BITS: u32 = 4;
 const CHILDREN: usize = 1 << DIGIT_BITS;
@@ -71,6 +74,25 @@ impl<T: Named> Table<T> {
         let hash = keyed_hash(self.seed, name);
         let (leaf, _) = self.leaf_of(hash);
         Some(&leaf.items[leaf.find(hash, name)?])
+    }
+
+    /// The items that probably have these names. Each step is taken for all the names before the
+    /// next, so that their cache misses overlap.
+    pub(crate) fn guess(&self, names: &[&[u8]]) -> SmallVec<[&T; WARM_GROUP]> {
+        let hashes: SmallVec<[_; WARM_GROUP]> = names
+            .iter()
+            .map(|name| keyed_hash(self.seed, name))
+            .collect();
+        let leaves: SmallVec<[_; WARM_GROUP]> =
+            hashes.iter().map(|&hash| self.leaf_of(hash).0).collect();
+        for leaf in &leaves {
+            black_box((leaf.tags.first().copied(), leaf.items.len()));
+        }
+        let tagged = |(leaf, hash): (_, u64)| {
+            let leaf: &Leaf<T> = leaf;
+            leaf.items.get(memchr::memchr(hash as u8, &leaf.tags)?)
+        };
+        leaves.into_iter().zip(hashes).filter_map(tagged).collect()
     }
 
     pub(crate) fn get_mut(&mut self, name: &[u8]) -> Option<&mut T> {

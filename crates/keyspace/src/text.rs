@@ -37,6 +37,13 @@ impl Text {
         }
     }
 
+    #[inline]
+    pub(crate) fn warm(&self) {
+        if let Form::Whole(bytes) = &self.0 {
+            std::hint::black_box(Arc::strong_count(bytes));
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -33,7 +33,7 @@ const WAITING_BYTES: usize = 256 << 20;
 /// A command takes proposals until it holds this much.
 const COMMAND_BYTES: usize = 1 << 20;
 
-/// Commands in flight. With two, one fills while the other is synced, and both stay large.
+/// Commands in flight. Only a full one joins another, since each costs every node a sync.
 const WINDOW: usize = 2;
 
 pub type Answer = oneshot::Sender<Result<Local, Error>>;
@@ -75,6 +75,13 @@ struct Queue {
 }
 
 impl Queue {
+    fn may_seal(&self) -> bool {
+        match self.sealed.len() {
+            0 => !self.waiting.is_empty(),
+            in_flight => in_flight < WINDOW && self.waiting_bytes >= COMMAND_BYTES,
+        }
+    }
+
     fn take_waiting_if(&mut self, wanted: impl FnOnce(&mut Waiting) -> bool) -> Option<Waiting> {
         let proposal = self.waiting.pop_front_if(wanted)?;
         self.waiting_bytes -= proposal.size();
@@ -138,7 +145,7 @@ impl Proposals {
         };
         queue.waiting_bytes += proposal.size();
         queue.waiting.push_back(proposal);
-        if queue.waiting.len() == 1 && queue.sealed.len() < WINDOW {
+        if queue.may_seal() {
             self.sendable.notify_one();
         }
     }
@@ -149,7 +156,7 @@ impl Proposals {
         let place = queue
             .sealed
             .partition_point(|command| command.sequence <= sent);
-        if place == queue.sealed.len() && place < WINDOW && !queue.waiting.is_empty() {
+        if place == queue.sealed.len() && queue.may_seal() {
             queue.seal();
         }
         let sealed = queue.sealed.get(place)?;

@@ -85,7 +85,10 @@ impl Herald {
             self.measure_expiries();
         }
         let effects = &mut self.effects;
-        self.store.history.lock().record(effects.changes.drain(..));
+        self.store
+            .history
+            .lock()
+            .record(effects.changes.drain(..).collect());
         effects.size = 0;
         effects.changes.shrink_to(USUAL_EFFECTS);
         effects.notifications.shrink_to(USUAL_EFFECTS);

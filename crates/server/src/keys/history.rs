@@ -67,8 +67,15 @@ impl Bookmark {
     }
 }
 
+/// Changes that were recorded together, and are dropped together.
+pub(super) struct Block {
+    changes: Box<[Change]>,
+    first: u64,
+    size: usize,
+}
+
 pub(super) struct History {
-    changes: VecDeque<Change>,
+    blocks: VecDeque<Block>,
     size: usize,
     limit: usize,
     /// The revision of the last change, kept or not.
@@ -82,7 +89,7 @@ pub(super) struct History {
 impl History {
     pub(super) fn new(limit: usize) -> Self {
         Self {
-            changes: VecDeque::new(),
+            blocks: VecDeque::new(),
             size: 0,
             limit,
             latest: 0,
@@ -92,26 +99,47 @@ impl History {
     }
 
     fn oldest(&self) -> u64 {
-        self.latest + 1 - self.changes.len() as u64
+        self.blocks
+            .front()
+            .map_or(self.latest + 1, |block| block.first)
+    }
+
+    /// `revision` must not be before [`oldest`](Self::oldest).
+    fn since(&self, revision: u64) -> impl Iterator<Item = &Change> {
+        let after = self.blocks.partition_point(|block| block.first <= revision);
+        self.blocks
+            .range(after.saturating_sub(1)..)
+            .flat_map(move |block| {
+                block
+                    .changes
+                    .iter()
+                    .skip(revision.saturating_sub(block.first) as usize)
+            })
     }
 
     /// Room is made first, so that no change is dropped in the call that brings it.
-    pub(super) fn record(&mut self, changes: impl Iterator<Item = Change>) {
-        while self.size > self.limit
-            && let Some(oldest) = self.changes.pop_front()
+    pub(super) fn record(&mut self, changes: Box<[Change]>) {
+        while let Some(oldest) = self
+            .blocks
+            .pop_front_if(|block| self.size - block.size >= self.limit)
         {
             self.size -= oldest.size;
+            oldest.changes.iter().for_each(Change::warm);
         }
-        if self.changes.len() < self.changes.capacity() / 4 {
-            self.changes.shrink_to(self.changes.len() * 2);
+        let (Some(first), Some(last)) = (changes.first(), changes.last()) else {
+            return;
+        };
+        if !self.bookmarks.is_empty() {
+            changes.iter().for_each(|change| self.mark(change));
         }
-        for change in changes {
-            if !self.bookmarks.is_empty() {
-                self.mark(&change);
-            }
-            (self.size, self.latest) = (self.size + change.size, change.revision);
-            self.changes.push_back(change);
-        }
+        let size = size_of::<Block>() + changes.iter().map(|change| change.size).sum::<usize>();
+        (self.size, self.latest) = (self.size + size, last.revision);
+        let first = first.revision;
+        self.blocks.push_back(Block {
+            changes,
+            first,
+            size,
+        });
     }
 
     fn mark(&self, change: &Change) {
@@ -136,7 +164,7 @@ impl History {
     }
 
     /// Jumps to a snapshot's revision, and returns the changes that are no longer of use.
-    pub(super) fn skip_to(&mut self, revision: u64) -> VecDeque<Change> {
+    pub(super) fn skip_to(&mut self, revision: u64) -> VecDeque<Block> {
         if revision == self.latest {
             return VecDeque::new();
         }
@@ -144,7 +172,7 @@ impl History {
             bookmark.extend(self.latest + 1..=revision);
         }
         (self.size, self.latest) = (0, revision);
-        std::mem::take(&mut self.changes)
+        std::mem::take(&mut self.blocks)
     }
 }
 
@@ -202,11 +230,11 @@ impl Watcher {
             return Ok((Vec::new(), history.latest));
         };
         let (wanted, oldest) = (next, history.oldest());
-        let skipped = wanted
-            .checked_sub(oldest)
-            .ok_or(TooOld { wanted, oldest })?;
+        if wanted < oldest {
+            return Err(TooOld { wanted, oldest });
+        }
         let (mut changes, mut size) = (Vec::new(), 0);
-        for change in history.changes.range(skipped as usize..).take(READ_CHANGES) {
+        for change in history.since(wanted).take(READ_CHANGES) {
             if next > last || size > READ_BYTES {
                 break;
             }

@@ -163,7 +163,11 @@ fn run(
     }
 
     let mut steps = Steps::new(&request.commands, request.is_transaction);
-    while let Some((step, args)) = steps.next(&mut call, &done.answer) {
+    loop {
+        steps.look_ahead(keyspace, call.db);
+        let Some((step, args)) = steps.next(&mut call, &done.answer) else {
+            return Ok(Verdict::Ran);
+        };
         match step {
             Step::Key(command) => {
                 let visible = |key: &[u8]| done.user.may_read(key);
@@ -194,7 +198,6 @@ fn run(
             herald.record();
         }
     }
-    Ok(Verdict::Ran)
 }
 
 fn too_new() -> io::Error {

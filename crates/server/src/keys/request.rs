@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use belfry_broker::Pressure;
 use belfry_config::User;
-use belfry_keyspace::{Answer, Call, Command, DATABASES, Limits, Watched, parse_database};
+use belfry_keyspace::{
+    Answer, Call, Command, DATABASES, Keyspace, Limits, WARM_GROUP, Watched, parse_database,
+};
 use belfry_resp::split_command;
 use bytes::Bytes;
 use prost::Message;
@@ -117,6 +119,8 @@ pub(super) enum Step {
 /// Walks a job's commands. All nodes stop at the same one.
 pub(super) struct Steps<'a> {
     rest: &'a [u8],
+    /// How much of `rest` has not been looked ahead at.
+    unseen: usize,
     args: Vec<&'a [u8]>,
     is_transaction: bool,
     /// After a reply that differs from node to node, so would the point at which to pause.
@@ -127,9 +131,30 @@ impl<'a> Steps<'a> {
     pub(super) fn new(commands: &'a [u8], is_transaction: bool) -> Self {
         Self {
             rest: commands,
+            unseen: commands.len(),
             args: Vec::with_capacity(8),
             is_transaction,
             must_pause: false,
+        }
+    }
+
+    /// Before every [`WARM_GROUP`] commands, has the keyspace fetch their likely keys.
+    #[inline]
+    pub(super) fn look_ahead(&mut self, keyspace: &Keyspace, db: u8) {
+        if self.rest.len() > self.unseen {
+            return;
+        }
+        let (mut rest, mut keys) = (self.rest, [&[][..]; WARM_GROUP]);
+        let mut count = 0;
+        while count < WARM_GROUP
+            && let Some(after) = split_command(rest, &mut self.args)
+        {
+            keys[count] = self.args.get(1).copied().unwrap_or_default();
+            (rest, count) = (after, count + 1);
+        }
+        self.unseen = rest.len();
+        if count > 1 {
+            keyspace.warm(db, &keys[..count]);
         }
     }
 

@@ -12,6 +12,7 @@ mod format;
 mod long_work;
 mod notices;
 mod outbox;
+mod outlines;
 mod patterns;
 mod pressure;
 mod queue;

@@ -3,7 +3,6 @@
 //! Each pattern is filed under one literal that all its matches contain: its prefix if few others
 //! share that, else its suffix or a piece from between two stars.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belfry_glob::Glob;
@@ -14,6 +13,7 @@ use smallvec::SmallVec;
 use crate::Outbox;
 use crate::audience::Audience;
 use crate::broker::Name;
+use crate::outlines::{Edges, Outlines};
 
 /// With this many patterns under a literal, a new one looks for a rarer literal.
 const CROWD: usize = 4;
@@ -49,34 +49,33 @@ enum Anchor {
     Inner,
 }
 
+impl Anchor {
+    /// The byte of a literal that faces the rest of the channel. It is usually a separator.
+    #[inline]
+    fn edge(self, literal: &[u8]) -> u8 {
+        let edge = if self == Self::Prefix {
+            literal.last()
+        } else {
+            literal.first()
+        };
+        edge.copied().unwrap_or(0)
+    }
+}
+
 type Bucket = SmallVec<[Arc<Pattern>; 1]>;
 
 #[derive(Default)]
 struct Shelf {
     buckets: HashMap<Text, Bucket>,
-    /// How many literals there are of each length.
-    length_counts: BTreeMap<usize, usize>,
-    /// The keys of `length_counts`, in the form that is quickest to walk.
-    lengths: Vec<usize>,
+    outlines: Outlines,
 }
 
 impl Shelf {
-    fn lengths_within(&self, channel: &[u8]) -> impl Iterator<Item = usize> {
-        self.lengths
-            .iter()
-            .copied()
-            .take_while(|length| *length <= channel.len())
-    }
-
-    fn count_length(&mut self, length: usize, change: isize) {
-        let count = self.length_counts.entry(length).or_default();
-        *count = count.saturating_add_signed(change);
-        if *count == 0 {
-            self.length_counts.remove(&length);
-        }
-        if self.lengths.len() != self.length_counts.len() {
-            self.lengths = self.length_counts.keys().copied().collect();
-        }
+    #[inline]
+    fn find(&self, anchor: Anchor, edges: &Edges, piece: &[u8]) -> Option<&Bucket> {
+        edges
+            .contains(anchor.edge(piece))
+            .then(|| self.buckets.get(piece))?
     }
 }
 
@@ -119,23 +118,23 @@ impl PatternIndex {
         found: &mut impl Extend<&'a Arc<Pattern>>,
     ) {
         let [prefixes, suffixes, inners] = &self.shelves;
-        for length in prefixes.lengths_within(channel) {
-            if let Some(bucket) = prefixes.buckets.get(&channel[..length]) {
+        for (length, edges) in prefixes.outlines.up_to(channel.len()) {
+            if let Some(bucket) = prefixes.find(Anchor::Prefix, edges, &channel[..*length]) {
                 found.extend(bucket);
             }
         }
-        for length in suffixes.lengths_within(channel) {
-            if let Some(bucket) = suffixes.buckets.get(&channel[channel.len() - length..]) {
+        for (length, edges) in suffixes.outlines.up_to(channel.len()) {
+            let end = &channel[channel.len() - length..];
+            if let Some(bucket) = suffixes.find(Anchor::Suffix, edges, end) {
                 found.extend(bucket);
             }
         }
-        if !inners.lengths.is_empty() {
-            let pieces = inners
-                .lengths_within(channel)
-                .flat_map(|length| channel.windows(length));
-            let mut buckets: SmallVec<[&Bucket; 8]> = pieces
-                .filter_map(|piece| inners.buckets.get(piece))
-                .collect();
+        if !inners.buckets.is_empty() {
+            let mut buckets = SmallVec::<[&Bucket; 8]>::new();
+            for (length, edges) in inners.outlines.up_to(channel.len()) {
+                let pieces = channel.windows(*length);
+                buckets.extend(pieces.filter_map(|piece| inners.find(Anchor::Inner, edges, piece)));
+            }
             buckets.sort_unstable_by_key(|bucket| std::ptr::from_ref(*bucket));
             buckets.dedup_by_key(|bucket| std::ptr::from_ref(*bucket));
             buckets.into_iter().for_each(|bucket| found.extend(bucket));
@@ -177,7 +176,7 @@ impl PatternIndex {
         let bucket = shelf.buckets.entry(literal.clone()).or_default();
         let position = bucket.len();
         bucket.push(Arc::clone(&pattern));
-        shelf.count_length(literal.len(), 1);
+        shelf.outlines.add(literal.len(), anchor.edge(&literal));
         self.places.insert(
             name,
             Place {
@@ -192,7 +191,9 @@ impl PatternIndex {
     fn remove(&mut self, name: &[u8]) -> Option<()> {
         let place = self.places.remove(name)?;
         let shelf = &mut self.shelves[place.anchor as usize];
-        shelf.count_length(place.literal.len(), -1);
+        shelf
+            .outlines
+            .remove(place.literal.len(), place.anchor.edge(&place.literal));
         let bucket = shelf.buckets.get_mut(&place.literal)?;
         bucket.swap_remove(place.position);
         if let Some(moved) = bucket.get(place.position) {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use belfry_glob::{Glob, TooCostly};
+use belfry_glob::Glob;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock};
@@ -13,7 +13,7 @@ use crate::audience::Audience;
 use crate::chunk::Memory;
 use crate::patterns::PatternIndex;
 use crate::stats::Counters;
-use crate::{CloseReason, Format, Outbox, Subscriber, run_long};
+use crate::{CloseReason, Format, Limits, Outbox, Refused, Subscriber, run_long};
 
 pub(crate) type Name = Arc<[u8]>;
 type Channels = DashMap<Name, Audience, RandomState>;
@@ -22,63 +22,6 @@ type Channels = DashMap<Name, Audience, RandomState>;
 pub const MANY_NAMES: usize = 2_000;
 /// What a subscription costs besides its name: its places in the registry and in its connection.
 const SUBSCRIPTION_OVERHEAD: usize = 160;
-
-/// In bytes, but for `subscriptions`, which is a count.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub name: usize,
-    pub pattern: usize,
-    pub payload: usize,
-    /// On one connection.
-    pub subscriptions: usize,
-    pub total_subscriptions: usize,
-    pub backlog: usize,
-    pub total_backlog: usize,
-    /// Per second. A subscriber that reads this fast slows publishers rather than be closed.
-    pub min_read_rate: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Refused {
-    #[error("channel name is longer than max-name ({0} bytes)")]
-    NameTooLong(usize),
-    #[error("pattern is longer than max-pattern ({0} bytes)")]
-    PatternTooLong(usize),
-    #[error("payload is larger than max-payload ({0} bytes)")]
-    PayloadTooLarge(usize),
-    #[error("too many subscriptions on this connection (max-subscriptions is {0})")]
-    TooManySubscriptions(usize),
-    #[error("all subscriptions together would pass max-total-subscriptions ({0} bytes)")]
-    NoRoomForSubscriptions(usize),
-    #[error(transparent)]
-    TooCostly(#[from] TooCostly),
-}
-
-impl Limits {
-    #[inline]
-    pub fn check_message(&self, channel: &[u8], payload: &[u8]) -> Result<(), Refused> {
-        self.check_channel(channel)?;
-        if payload.len() > self.payload {
-            return Err(Refused::PayloadTooLarge(self.payload));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn check_channel(&self, channel: &[u8]) -> Result<(), Refused> {
-        if channel.len() > self.name {
-            return Err(Refused::NameTooLong(self.name));
-        }
-        Ok(())
-    }
-
-    pub fn compile(&self, pattern: &[u8]) -> Result<Glob, Refused> {
-        if pattern.len() > self.pattern {
-            return Err(Refused::PatternTooLong(self.pattern));
-        }
-        Ok(Glob::new(pattern)?)
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Namespace {

@@ -92,7 +92,7 @@ impl<'a> Fanout<'a> {
     }
 
     /// Takes the next group of runs and finds the patterns that may match them. False at the end.
-    fn look_up(&mut self, runs: &mut impl Iterator<Item = &'a [Message<'a>]>) -> bool {
+    fn look_up(&mut self, runs: &mut (impl Iterator<Item = &'a [Message<'a>]> + Clone)) -> bool {
         self.group.clear();
         self.candidates.clear();
         if self.broker.pattern_count() == 0 {
@@ -101,6 +101,7 @@ impl<'a> Fanout<'a> {
             return !self.group.is_empty();
         }
         let index = self.broker.patterns.read();
+        index.warm(runs.clone().take(GROUP_RUNS).map(|run| run[0].channel));
         let mut found = SmallVec::<[_; 2 * GROUP_RUNS]>::new();
         while self.group.len() < GROUP_RUNS
             && found.len() < GROUP_PATTERNS

@@ -8,20 +8,16 @@ use std::sync::Arc;
 use belfry_glob::Glob;
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use smallvec::SmallVec;
 
 use crate::Outbox;
 use crate::audience::Audience;
 use crate::broker::Name;
-use crate::outlines::{Edges, Outlines};
+use crate::shelf::{Anchor, Shelf, Text};
 
 /// With this many patterns under a literal, a new one looks for a rarer literal.
 const CROWD: usize = 4;
 /// Inner literals are cut to this, since each length costs a look-up per byte of the channel.
 const INNER_BYTES: usize = 8;
-
-/// Short ones are stored in place: with many patterns, each pointer followed is a cache miss.
-type Text = SmallVec<[u8; 24]>;
 
 /// What a delivery reads comes first, and together.
 #[repr(C)]
@@ -42,53 +38,24 @@ impl Pattern {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Anchor {
-    Prefix,
-    Suffix,
-    Inner,
-}
-
-impl Anchor {
-    /// The byte of a literal that faces the rest of the channel. It is usually a separator.
-    #[inline]
-    fn edge(self, literal: &[u8]) -> u8 {
-        let edge = if self == Self::Prefix {
-            literal.last()
-        } else {
-            literal.first()
-        };
-        edge.copied().unwrap_or(0)
-    }
-}
-
-type Bucket = SmallVec<[Arc<Pattern>; 1]>;
-
-#[derive(Default)]
-struct Shelf {
-    buckets: HashMap<Text, Bucket>,
-    outlines: Outlines,
-}
-
-impl Shelf {
-    #[inline]
-    fn find(&self, anchor: Anchor, edges: &Edges, piece: &[u8]) -> Option<&Bucket> {
-        edges
-            .contains(anchor.edge(piece))
-            .then(|| self.buckets.get(piece))?
-    }
-}
-
 struct Place {
     anchor: Anchor,
     literal: Text,
     position: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct PatternIndex {
     places: HashMap<Name, Place>,
     shelves: [Shelf; 3],
+}
+
+impl Default for PatternIndex {
+    fn default() -> Self {
+        Self {
+            places: HashMap::default(),
+            shelves: [Anchor::Prefix, Anchor::Suffix, Anchor::Inner].map(Shelf::new),
+        }
+    }
 }
 
 impl PatternIndex {
@@ -99,15 +66,12 @@ impl PatternIndex {
     pub(crate) fn get(&self, name: &[u8]) -> Option<&Arc<Pattern>> {
         let place = self.places.get(name)?;
         self.shelves[place.anchor as usize]
-            .buckets
-            .get(&place.literal)?
+            .get(&place.literal)
             .get(place.position)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Pattern>> {
-        self.shelves
-            .iter()
-            .flat_map(|shelf| shelf.buckets.values().flatten())
+        self.shelves.iter().flat_map(Shelf::all)
     }
 
     /// Adds each pattern that may match `channel`, once.
@@ -117,28 +81,17 @@ impl PatternIndex {
         channel: &[u8],
         found: &mut impl Extend<&'a Arc<Pattern>>,
     ) {
-        let [prefixes, suffixes, inners] = &self.shelves;
-        for (length, edges) in prefixes.outlines.up_to(channel.len()) {
-            if let Some(bucket) = prefixes.find(Anchor::Prefix, edges, &channel[..*length]) {
-                found.extend(bucket);
-            }
-        }
-        for (length, edges) in suffixes.outlines.up_to(channel.len()) {
-            let end = &channel[channel.len() - length..];
-            if let Some(bucket) = suffixes.find(Anchor::Suffix, edges, end) {
-                found.extend(bucket);
-            }
-        }
-        if !inners.buckets.is_empty() {
-            let mut buckets = SmallVec::<[&Bucket; 8]>::new();
-            for (length, edges) in inners.outlines.up_to(channel.len()) {
-                let pieces = channel.windows(*length);
-                buckets.extend(pieces.filter_map(|piece| inners.find(Anchor::Inner, edges, piece)));
-            }
-            buckets.sort_unstable_by_key(|bucket| std::ptr::from_ref(*bucket));
-            buckets.dedup_by_key(|bucket| std::ptr::from_ref(*bucket));
-            buckets.into_iter().for_each(|bucket| found.extend(bucket));
-        }
+        self.shelves
+            .iter()
+            .for_each(|shelf| shelf.candidates(channel, found));
+    }
+
+    /// Fetches into the processor's cache, side by side, what `candidates` will look at.
+    #[inline]
+    pub(crate) fn warm<'c>(&self, channels: impl Iterator<Item = &'c [u8]> + Clone) {
+        self.shelves
+            .iter()
+            .for_each(|shelf| shelf.warm(channels.clone()));
     }
 
     /// Returns the index's own copy of the name.
@@ -172,11 +125,7 @@ impl PatternIndex {
             audience: RwLock::default(),
             is_exactly_indexed,
         });
-        let shelf = &mut self.shelves[anchor as usize];
-        let bucket = shelf.buckets.entry(literal.clone()).or_default();
-        let position = bucket.len();
-        bucket.push(Arc::clone(&pattern));
-        shelf.outlines.add(literal.len(), anchor.edge(&literal));
+        let position = self.shelves[anchor as usize].add(&literal, Arc::clone(&pattern));
         self.places.insert(
             name,
             Place {
@@ -191,16 +140,9 @@ impl PatternIndex {
     fn remove(&mut self, name: &[u8]) -> Option<()> {
         let place = self.places.remove(name)?;
         let shelf = &mut self.shelves[place.anchor as usize];
-        shelf
-            .outlines
-            .remove(place.literal.len(), place.anchor.edge(&place.literal));
-        let bucket = shelf.buckets.get_mut(&place.literal)?;
-        bucket.swap_remove(place.position);
-        if let Some(moved) = bucket.get(place.position) {
-            self.places.get_mut(&moved.name)?.position = place.position;
-        } else if bucket.is_empty() {
-            shelf.buckets.remove(&place.literal);
-        }
+        shelf.remove(&place.literal, place.position);
+        let moved = shelf.get(&place.literal).get(place.position)?;
+        self.places.get_mut(&moved.name)?.position = place.position;
         Some(())
     }
 
@@ -214,10 +156,7 @@ impl PatternIndex {
             .filter(|(_, suffix)| !suffix.is_empty())
             .chain(inner.map(|piece| (Anchor::Inner, piece)));
         let crowding = |&(anchor, literal): &(Anchor, &[u8])| {
-            self.shelves[anchor as usize]
-                .buckets
-                .get(literal)
-                .map_or(0, |bucket| bucket.len() / CROWD)
+            self.shelves[anchor as usize].get(literal).len() / CROWD
         };
         [prefix]
             .into_iter()

@@ -12,17 +12,16 @@ use crate::{Bytes, Client, Error, MAX_RESPONSE_BYTES, Transport, owned};
 
 /// A time to live and a condition for a write.
 ///
-/// ```no_run
-/// # async fn example(client: belfry_client::Client) -> Result<(), belfry_client::Error> {
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/node.rs"));
+/// # fn main() { with_node(async |_, client| {
 /// use belfry_client::WriteOptions;
 /// use std::time::Duration;
 ///
-/// let lease = WriteOptions::new().if_absent().ttl(Duration::from_secs(30));
-/// if client.set_with("leader", "worker-7", lease).await? {
-///     println!("elected");
-/// }
-/// # Ok(())
-/// # }
+/// let lease = WriteOptions::new().if_absent().ttl(Duration::from_secs(300));
+/// assert!(client.set_with("leader", "worker-7", lease).await?);
+/// assert!(!client.set_with("leader", "worker-8", lease).await?);
+/// # Ok(()) }) }
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]

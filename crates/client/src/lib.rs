@@ -1,20 +1,20 @@
 //! The native Rust client of belfry, a clustered pub/sub broker.
 //!
-//! ```no_run
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! ```
+//! # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/node.rs"));
+//! # fn main() { with_node(async |nodes, _| {
 //! use belfry_client::Client;
 //!
-//! let client = Client::connect("127.0.0.1:7379,127.0.0.1:7380").await?;
+//! // `nodes` is one address, or several with commas between them.
+//! let client = Client::connect(nodes).await?;
 //! let mut news = client.subscribe("news").await?;
-//! client.publish("news", "hello").await?;
-//! while let Some(delivery) = news.next().await {
-//!     match delivery {
-//!         Ok(message) => println!("{}", message.text()),
-//!         Err(notice) => eprintln!("{notice}"),
-//!     }
+//! assert_eq!(client.publish("news", "hello").await?, 1);
+//! match news.next().await {
+//!     Some(Ok(message)) => assert_eq!(message.text(), "hello"),
+//!     Some(Err(notice)) => panic!("{notice}"),
+//!     None => panic!("the subscription has ended"),
 //! }
-//! # Ok(())
-//! # }
+//! # Ok(()) }) }
 //! ```
 //!
 //! A [`Client`] talks to one node at a time. When that node fails, freezes or shuts down, it moves

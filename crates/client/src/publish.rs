@@ -44,15 +44,16 @@ impl Client {
 /// Publishes in order without waiting for each answer. It waits only while the client has 4 MiB
 /// unanswered.
 ///
-/// ```no_run
-/// # async fn example(client: belfry_client::Client) -> Result<(), belfry_client::PipelineError> {
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/node.rs"));
+/// # fn main() { with_node(async |_, client| {
+/// let _numbers = client.subscribe("numbers").await?;
 /// let mut pipeline = client.pipeline();
-/// for number in 0..1_000_000_u32 {
+/// for number in 0..1000_u32 {
 ///     pipeline.publish("numbers", number.to_be_bytes()).await?;
 /// }
-/// println!("{} deliveries", pipeline.flush().await?);
-/// # Ok(())
-/// # }
+/// assert_eq!(pipeline.flush().await?, 1000);
+/// # Ok(()) }) }
 /// ```
 ///
 /// Messages leave at once, with or without a flush. Each failure is reported once, by a later call,

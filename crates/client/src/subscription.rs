@@ -134,18 +134,18 @@ impl Subscription {
 
     /// Runs `callback` in a task of its own for each message and notice, one at a time.
     ///
-    /// ```no_run
-    /// # async fn example(client: belfry_client::Client) -> Result<(), belfry_client::Error> {
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/node.rs"));
+    /// # fn main() { with_node(async |_, client| {
     /// let orders = client.subscribe("orders").await?.with_callback(|delivery| async move {
     ///     match delivery {
     ///         Ok(order) => println!("{}", order.text()),
     ///         Err(notice) => eprintln!("{notice}"),
     ///     }
     /// });
-    /// // Later:
+    /// assert_eq!(client.publish("orders", "tea").await?, 1);
     /// orders.unsubscribe().await;
-    /// # Ok(())
-    /// # }
+    /// # Ok(()) }) }
     /// ```
     pub fn with_callback<Call>(
         mut self,

@@ -17,18 +17,20 @@ impl Client {
     /// Follows the changes to a key or a prefix, in order. Once this returns, the watcher sees
     /// every later write, once, even if the client changes nodes.
     ///
-    /// ```no_run
-    /// # async fn example(client: belfry_client::Client) -> Result<(), belfry_client::Error> {
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/node.rs"));
+    /// # fn main() { with_node(async |_, client| {
     /// use belfry_client::{Update, Watch};
     ///
+    /// client.set("flag:dark-mode", "on").await?;
     /// let mut flags = client.watch(Watch::prefix("flag:").with_snapshot()).await?;
     /// while let Some(update) = flags.next().await {
     ///     if let Update::Change(change) = update? {
-    ///         println!("{:?} {:?} {:?}", change.kind(), change.key, change.value);
+    ///         assert_eq!(change.key, "flag:dark-mode");
+    ///         break;
     ///     }
     /// }
-    /// # Ok(())
-    /// # }
+    /// # Ok(()) }) }
     /// ```
     pub async fn watch(&self, watch: Watch) -> Result<Watcher, Error> {
         let request = WatchRequest {

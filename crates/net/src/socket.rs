@@ -31,11 +31,8 @@ pub fn tune(tcp: &TcpStream, keepalive: Duration) -> io::Result<()> {
         .with_interval(in_range(keepalive / KEEPALIVE_PROBES))
         .with_retries(KEEPALIVE_PROBES);
     tcp.set_nodelay(true)?;
-    let socket = SockRef::from(tcp);
-    // No probes are sent while written bytes are unacknowledged.
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(2 * in_range(keepalive)))?;
-    socket.set_tcp_keepalive(&probes)
+    // `TCP_USER_TIMEOUT` would cover unacknowledged writes too, but also drops a reader that pauses.
+    SockRef::from(tcp).set_tcp_keepalive(&probes)
 }
 
 /// Fails `work` with `TimedOut` once `limit` has passed.

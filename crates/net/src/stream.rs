@@ -5,9 +5,13 @@ use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
+
+/// Up to this size, an HTTP/2 frame's header and body are written as one piece.
+const JOIN_BYTES: usize = 2048;
 
 /// TLS buffers what is written, so a writer must flush. On a plain stream that is free.
 #[derive(Debug)]
@@ -88,7 +92,16 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        delegate!(self.poll_write_vectored(cx, slices))
+        // A plain send is cheaper in the kernel than a vectored write, by more than a small copy.
+        match slices {
+            [only] => self.poll_write(cx, only),
+            [first, second] if first.len() + second.len() <= JOIN_BYTES => {
+                let mut joined = SmallVec::<[u8; JOIN_BYTES]>::from_slice(first);
+                joined.extend_from_slice(second);
+                self.poll_write(cx, &joined)
+            }
+            _ => delegate!(self.poll_write_vectored(cx, slices)),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -5,6 +5,7 @@
 
 mod compaction;
 mod error;
+mod forward;
 mod handle;
 mod machine;
 mod membership;

@@ -5,24 +5,16 @@
 //! failure they are all sent again; the ledger sees to it that each applies once, in order.
 
 use std::collections::VecDeque;
-use std::pin::pin;
 use std::time::Duration;
 
-use belfry_proto::peer::ForwardRequest;
 use bytes::Bytes;
-use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
-use openraft::impls::ProgressResponder;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 use crate::error::Error;
 use crate::machine::Local;
-use crate::net::Link;
-use crate::node::Node;
-use crate::types::{Command, Core, RETRY, unix_time_ms};
-use crate::wire::Wire;
+use crate::types::Command;
 
 /// The largest proposal: 64 MiB of commands, with room for their encoding.
 pub const MAX_PROPOSAL_BYTES: usize = 96 << 20;
@@ -34,7 +26,7 @@ const WAITING_BYTES: usize = 256 << 20;
 const COMMAND_BYTES: usize = 1 << 20;
 
 /// Commands in flight. Only a full one joins another, since each costs every node a sync.
-const WINDOW: usize = 2;
+pub const WINDOW: usize = 2;
 
 pub type Answer = oneshot::Sender<Result<Local, Error>>;
 
@@ -106,9 +98,9 @@ pub struct Proposals {
     pub session: u64,
     queue: Mutex<Queue>,
     /// There may be something new to send.
-    sendable: Notify,
+    pub sendable: Notify,
     /// A command was given up, so its successor must be sent again, marked as the oldest.
-    abandoned: Notify,
+    pub abandoned: Notify,
 }
 
 impl Proposals {
@@ -151,7 +143,7 @@ impl Proposals {
     }
 
     /// The first command after sequence number `sent`, sealing a new one if the window allows.
-    fn next(&self, sent: u64) -> Option<Command> {
+    pub fn next(&self, sent: u64) -> Option<Command> {
         let mut queue = self.queue.lock();
         let place = queue
             .sealed
@@ -228,7 +220,7 @@ impl Proposals {
     }
 
     /// Fails what has waited for `patience`, and returns when to look again.
-    fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
+    pub fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
         let now = Instant::now();
         let mut queue = self.queue.lock();
         let moved = queue.moved;
@@ -247,94 +239,6 @@ impl Proposals {
         oldest
             .or(queue.waiting.front())
             .map_or(now + patience, deadline)
-    }
-}
-
-pub async fn expire_late(node: &Node) {
-    loop {
-        sleep_until(
-            node.replica
-                .proposals
-                .expire(node.patience(), &node.unavailable()),
-        )
-        .await;
-    }
-}
-
-/// Keeps a stream of this node's commands going to whoever leads.
-pub async fn send_to_leader(node: &Node, core: &Core) {
-    let mut status = node.status.subscribe();
-    loop {
-        let (leader, term) = node.leader().await;
-        let (commands, stream) = mpsc::channel(WINDOW);
-        let stream = ReceiverStream::new(stream);
-        let deliver = async {
-            if leader == node.id {
-                return append_all(core, stream).await;
-            }
-            let requests = stream.map(|command| ForwardRequest {
-                command: Some(command.to_wire()),
-            });
-            if let Ok(mut client) = Link::new(leader).client(node) {
-                let _ = client.forward(node.request(Some(leader), requests)).await;
-            }
-        };
-        let replaced = async {
-            let is_new = |id: crate::NodeId, new_term| (id.0, new_term) != (leader, term);
-            let _ = status
-                .wait_for(|now| now.leader.is_some_and(|id| is_new(id, now.term)))
-                .await;
-        };
-        let refused = tokio::select! {
-            () = feed(node, commands) => true,
-            () = deliver => true,
-            () = replaced => false,
-            () = node.replica.proposals.abandoned.notified() => false,
-        };
-        if refused {
-            sleep(RETRY).await;
-        }
-    }
-}
-
-async fn feed(node: &Node, commands: mpsc::Sender<Command>) {
-    let proposals = &node.replica.proposals;
-    let mut sent = 0;
-    loop {
-        // What is never sealed is known not to have been applied.
-        node.leader().await;
-        let Some(command) = proposals.next(sent) else {
-            proposals.sendable.notified().await;
-            continue;
-        };
-        sent = command.sequence;
-        if commands.send(command).await.is_err() {
-            return;
-        }
-    }
-}
-
-/// On the leader: stamps and appends `commands` in order, until they end or one is refused.
-pub async fn append_all(core: &Core, commands: impl Stream<Item = Command>) {
-    let mut commands = pin!(commands);
-    let mut outcomes = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            command = commands.next() => {
-                let Some(mut command) = command else { return };
-                command.time_ms = unix_time_ms();
-                let (responder, outcome) = ProgressResponder::complete_only();
-                if core.client_write_ff(command, Some(responder)).await.is_err() {
-                    return;
-                }
-                outcomes.push(outcome);
-            }
-            Some(outcome) = outcomes.next() => {
-                if !matches!(outcome, Ok(Ok(_))) {
-                    return;
-                }
-            }
-        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::node::{Node, Running};
 use crate::status::Role;
 use crate::store::{Log, LogStore, StateMachine, blocking};
 use crate::types::{self, Core};
-use crate::{compaction, membership, monitor, proposals, reads};
+use crate::{compaction, forward, membership, monitor, reads};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ async fn serve(node: &Arc<Node>, mut log: io::Result<Log>) {
     let mut status = node.status.subscribe();
     tokio::select! {
         () = supervise(node, &mut log) => {}
-        () = proposals::expire_late(node) => {}
+        () = forward::expire_late(node) => {}
         () = node.stopping.cancelled() => {}
         _ = status.wait_for(|now| now.role == Role::Removed) => {}
     }
@@ -123,7 +123,7 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
         })*};
     }
     spawn!(
-        proposals::send_to_leader,
+        forward::send_to_leader,
         reads::serve,
         compaction::run,
         membership::discover,

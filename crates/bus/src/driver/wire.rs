@@ -60,18 +60,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
 
     /// Writes all of the output.
     pub fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while let Some(first) = self.output.front() {
-            let stream = Pin::new(&mut self.stream);
-            // The kernel's plain send is cheaper than its vectored write.
-            let mut written = if self.output.len() == 1 {
-                ready!(stream.poll_write(context, first))?
-            } else {
+        while !self.output.is_empty() {
+            let mut written = {
                 let slices: SmallVec<[_; 64]> = self
                     .output
                     .iter()
                     .map(|bytes| IoSlice::new(bytes))
                     .collect();
-                ready!(stream.poll_write_vectored(context, &slices))?
+                ready!(Pin::new(&mut self.stream).poll_write_vectored(context, &slices))?
             };
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));

@@ -20,7 +20,7 @@ use crate::node::Node;
 use crate::store::blocking;
 use crate::types::{Command, Core, Types, Vote};
 use crate::wire::Wire;
-use crate::{membership, proposals, reads};
+use crate::{forward, membership, reads};
 
 pub fn service(node: Arc<Node>) -> Routes {
     Routes::new(RaftServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -188,7 +188,7 @@ impl Raft for Service {
     ) -> Result<Response<peer::ForwardResponse>> {
         let (_, core) = self.admit(&request)?;
         let commands = messages(request).map(|message| Command::from_field(message.command));
-        proposals::append_all(&core, commands).await;
+        forward::append_all(&core, commands).await;
         Ok(Response::new(peer::ForwardResponse {}))
     }
 

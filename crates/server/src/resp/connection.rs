@@ -152,10 +152,7 @@ fn poll_write(
             }
         }
         let slices: SmallVec<[_; 16]> = taken.slices().map(IoSlice::new).collect();
-        let written = ready!(match slices.as_slice() {
-            [only] => stream.as_mut().poll_write(context, only),
-            several => stream.as_mut().poll_write_vectored(context, several),
-        })?;
+        let written = ready!(stream.as_mut().poll_write_vectored(context, &slices))?;
         drop(slices);
         if written == 0 {
             return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));

@@ -1,0 +1,104 @@
+//! The tasks that carry a node's proposals to the leader's log.
+
+use std::pin::pin;
+
+use belfry_proto::peer::ForwardRequest;
+use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
+use openraft::impls::ProgressResponder;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, sleep_until};
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::net::Link;
+use crate::node::Node;
+use crate::proposals::WINDOW;
+use crate::types::{Command, Core, RETRY, unix_time_ms};
+use crate::wire::Wire;
+
+pub async fn expire_late(node: &Node) {
+    loop {
+        sleep_until(
+            node.replica
+                .proposals
+                .expire(node.patience(), &node.unavailable()),
+        )
+        .await;
+    }
+}
+
+/// Keeps a stream of this node's commands going to whoever leads.
+pub async fn send_to_leader(node: &Node, core: &Core) {
+    let mut status = node.status.subscribe();
+    loop {
+        let (leader, term) = node.leader().await;
+        let (commands, stream) = mpsc::channel(WINDOW);
+        let stream = ReceiverStream::new(stream);
+        let deliver = async {
+            if leader == node.id {
+                return append_all(core, stream).await;
+            }
+            let requests = stream.map(|command| ForwardRequest {
+                command: Some(command.to_wire()),
+            });
+            if let Ok(mut client) = Link::new(leader).client(node) {
+                let _ = client.forward(node.request(Some(leader), requests)).await;
+            }
+        };
+        let replaced = async {
+            let is_new = |id: crate::NodeId, new_term| (id.0, new_term) != (leader, term);
+            let _ = status
+                .wait_for(|now| now.leader.is_some_and(|id| is_new(id, now.term)))
+                .await;
+        };
+        let refused = tokio::select! {
+            () = feed(node, commands) => true,
+            () = deliver => true,
+            () = replaced => false,
+            () = node.replica.proposals.abandoned.notified() => false,
+        };
+        if refused {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+async fn feed(node: &Node, commands: mpsc::Sender<Command>) {
+    let proposals = &node.replica.proposals;
+    let mut sent = 0;
+    loop {
+        // What is never sealed is known not to have been applied.
+        node.leader().await;
+        let Some(command) = proposals.next(sent) else {
+            proposals.sendable.notified().await;
+            continue;
+        };
+        sent = command.sequence;
+        if commands.send(command).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// On the leader: stamps and appends `commands` in order, until they end or one is refused.
+pub async fn append_all(core: &Core, commands: impl Stream<Item = Command>) {
+    let mut commands = pin!(commands);
+    let mut outcomes = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            command = commands.next() => {
+                let Some(mut command) = command else { return };
+                command.time_ms = unix_time_ms();
+                let (responder, outcome) = ProgressResponder::complete_only();
+                if core.client_write_ff(command, Some(responder)).await.is_err() {
+                    return;
+                }
+                outcomes.push(outcome);
+            }
+            Some(outcome) = outcomes.next() => {
+                if !matches!(outcome, Ok(Ok(_))) {
+                    return;
+                }
+            }
+        }
+    }
+}

@@ -192,7 +192,7 @@ impl Broker {
 
     pub(crate) fn check_room(&self, cost: usize) -> Result<(), Refused> {
         let most = self.limits().total_subscriptions;
-        if self.subscription_bytes.load(Ordering::Relaxed) + cost > most {
+        if cost > 0 && self.subscription_bytes.load(Ordering::Relaxed) + cost > most {
             return Err(Refused::NoRoomForSubscriptions(most));
         }
         Ok(())

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use crate::audience::Audience;
 use crate::broker::MANY_NAMES;
+use crate::chunk::Chunk;
 use crate::{Broker, CloseReason, Format, Outbox, run_long};
 
 /// Which messages were lost.
@@ -108,9 +109,11 @@ impl Outbox {
     /// Queues bytes as a message is queued: not after a close, and within the backlog limit.
     pub fn notify(&self, notice: &[u8]) {
         self.push(0, |state| {
-            state.backlog += state.queue.write(notice.len(), &self.common.memory, |out| {
-                out.extend_from_slice(notice)
-            });
+            let (notice, memory) = (notice.to_vec(), &self.common.memory);
+            state.backlog += notice.len();
+            state
+                .queue
+                .share(Arc::new(Chunk::new(notice, memory)), memory);
         });
     }
 }

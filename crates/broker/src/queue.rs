@@ -148,7 +148,8 @@ impl Taken {
         self.remaining == 0
     }
 
-    /// What is left. In gRPC's format, each slice ends where a field ends.
+    /// What is left. In gRPC's format, each slice is whole messages, or one notice, or one reply
+    /// that had a place kept.
     pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
         let mut offset = self.offset;
         let chunks = self.sealed.iter().map(Arc::as_ref).chain(&self.tail);

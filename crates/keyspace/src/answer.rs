@@ -16,8 +16,10 @@ const KEPT_BYTES: usize = 64 * 1024;
 #[derive(Debug)]
 pub struct Answer {
     pub replies: Replies,
-    /// How much data this node can afford to copy. It changes replies only, never the keyspace.
+    /// How much data this node can afford to copy for reads. A write is exempt, since what it
+    /// returns may be the last copy.
     pub room: usize,
+    pub(crate) is_writing: bool,
     /// Nobody waits, so data is counted but not copied.
     pub(crate) unheard: bool,
     returned: usize,
@@ -37,6 +39,7 @@ impl Answer {
         Self {
             replies,
             room: Self::MAX,
+            is_writing: false,
             unheard: false,
             returned: 0,
         }
@@ -103,7 +106,11 @@ impl Answer {
     }
 
     fn most(&self) -> usize {
-        self.room.min(Self::MAX)
+        if self.is_writing {
+            Self::MAX
+        } else {
+            self.room.min(Self::MAX)
+        }
     }
 }
 

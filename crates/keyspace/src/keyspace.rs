@@ -197,6 +197,7 @@ impl Keyspace {
         answer: &mut Answer,
         effects: &mut Effects,
     ) {
+        answer.is_writing = command.writes();
         answer.of(|answer| {
             command.check(args, call.limits)?;
             for key in command.keys(args) {

@@ -309,3 +309,25 @@ fn settings_set_the_flags_only_when_they_change() {
     restarted.configure_notify_flags(edited);
     assert_eq!(restarted.notify_flags(), edited);
 }
+
+#[test]
+fn a_lack_of_room_for_replies_fails_a_read_but_loses_no_value() {
+    let mut node = Node::new();
+    node.run("SET k value");
+    let [read, taken] = ["GET k", "GETDEL k"].map(|line| {
+        let (command, args) = split(line);
+        let mut answer = Answer::default();
+        answer.room = 1;
+        (node.keyspace).apply(
+            node.call,
+            command,
+            &args,
+            &|_| true,
+            &mut answer,
+            &mut node.effects,
+        );
+        Value::parse(&answer.bytes).unwrap().unwrap().0
+    });
+    assert!(matches!(read, Value::Error(_)), "{read:?}");
+    assert_eq!(taken, Value::Bulk(b"value".into()));
+}

@@ -129,6 +129,6 @@ async fn a_client_past_max_connections_is_told_so() {
         .subscribe(request)
         .await
         .unwrap_err();
-    assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
+    assert_eq!(status.code(), Code::Unavailable, "{status}");
     assert!(status.message().contains("max-connections"), "{status}");
 }

@@ -78,7 +78,12 @@ fn if_resumable<T>(outcome: Result<T, Status>) -> Result<Result<T, Status>, Erro
             Err(Error::HistoryLost(status.message().to_owned()))
         }
         // A snapshot that was read too slowly would be so again.
-        Err(status) if status.code() == Code::ResourceExhausted => Err(status.into()),
+        Err(status)
+            if status.code() == Code::ResourceExhausted
+                && std::error::Error::source(&status).is_none() =>
+        {
+            Err(status.into())
+        }
         outcome => Ok(outcome),
     }
 }

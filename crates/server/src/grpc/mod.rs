@@ -20,9 +20,10 @@ use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
 use belfry_proto::encoded::MAX_ELEMENTS;
 use belfry_proto::encoded::keyspace_server::KeyspaceServer;
 use belfry_proto::encoded::pub_sub_server::PubSubServer;
-use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER};
+use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER, UNWRITTEN_TRAILER};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 use tonic::service::Routes;
@@ -43,6 +44,8 @@ use crate::publish::ShuttingDown;
 /// HTTP/2's default of 16 KiB would cost a system call for each 16 KiB.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 const MAX_STREAMS: u32 = 100_000;
+/// Each takes one of the descriptors that are kept for Raft and the probes. The rest get no word.
+const MAX_REFUSALS: usize = 32;
 /// Like `/readyz`, this needs no password.
 const HEALTH_PROBE: &str = "/grpc.health.v1.Health/Check";
 const HEALTH_REQUEST_BYTES: usize = 1024;
@@ -66,18 +69,33 @@ impl Caller {
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
     let routes = routes(&node);
+    let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
     loop {
         let (stream, address) = incoming.accept().await;
         match node.admit() {
-            Ok(seat) => tokio::spawn(serve_client(seat, stream, address, routes.clone())),
-            Err(full) => tokio::spawn(refuse(http2(&node), stream, full)),
-        };
+            Ok(seat) => drop(tokio::spawn(serve_client(
+                seat,
+                stream,
+                address,
+                routes.clone(),
+            ))),
+            Err(full) => {
+                if let Ok(permit) = Arc::clone(&refusals).try_acquire_owned() {
+                    tokio::spawn(refuse(http2(&node), stream, full, permit));
+                }
+            }
+        }
     }
 }
 
 /// Answers a client's first calls with the reason why it is turned away.
-async fn refuse(http2: http2::Builder<TokioExecutor>, stream: Stream, full: Full) {
-    let status = Status::resource_exhausted(format!("{full} (max-connections)"));
+async fn refuse(
+    http2: http2::Builder<TokioExecutor>,
+    stream: Stream,
+    full: Full,
+    _permit: OwnedSemaphorePermit,
+) {
+    let status = unavailable_with(UNWRITTEN_TRAILER, format!("{full} (max-connections)"));
     let answer = |_| {
         ready(Ok::<_, Infallible>(
             status.clone().into_http::<tonic::body::Body>(),

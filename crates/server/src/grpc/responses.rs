@@ -29,7 +29,7 @@ const MESSAGE_KEY: u8 = 0x0a;
 
 /// What the stream shares with the task that holds its subscriptions.
 pub(super) struct Control {
-    /// Taken from the outbox. No field spans two pieces.
+    /// Taken from the outbox. Each is whole messages, or one confirmation or notice.
     pub pieces: Mutex<VecDeque<Bytes>>,
     pub max_response_bytes: AtomicUsize,
     pub failure: OnceLock<Status>,
@@ -117,6 +117,9 @@ impl Drop for Responses {
 
 /// The length of the `messages` fields at the start of `piece` that fit in `room`.
 fn leading_messages(piece: &[u8], room: usize) -> usize {
+    if piece.len() <= room && is_message(piece) {
+        return piece.len();
+    }
     let mut length = 0;
     while is_message(&piece[length..]) {
         let next = length + field_length(&piece[length..]);

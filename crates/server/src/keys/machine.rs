@@ -149,7 +149,11 @@ fn run(
         keyspace.set_notify_flags(NotifyFlags(flags));
     }
     if request.is_transaction {
-        if keyspace.is_full(call.limits) && could_grow(request, call) {
+        if has_step(request, call, |step| matches!(step, Step::Unknown)) {
+            return Err(too_new());
+        }
+        let grows = |step| matches!(step, Step::Key(command) if command.grows());
+        if keyspace.is_full(call.limits) && has_step(request, call, grows) {
             return Ok(Verdict::Full);
         }
         let watched: Vec<Watched> = request.watched.iter().map(Into::into).collect();
@@ -204,10 +208,10 @@ fn too_new() -> io::Error {
     io::Error::other("the log has a command from a newer belfry; upgrade this node")
 }
 
-fn could_grow(request: &Request, mut call: Call) -> bool {
+fn has_step(request: &Request, mut call: Call, wanted: impl Fn(Step) -> bool) -> bool {
     let (mut steps, answer) = (Steps::new(&request.commands, true), Answer::default());
     while let Some((step, _)) = steps.next(&mut call, &answer) {
-        if matches!(step, Step::Key(command) if command.grows()) {
+        if wanted(step) {
             return true;
         }
     }

@@ -277,8 +277,12 @@ async fn reply<'r>(
                 session.replies.bytes.extend_from_slice(answer);
                 Ok(())
             }
-            (None, Ok(())) if session.replies.bytes.len() > Answer::MAX => {
-                Err(belfry_keyspace::Error::ReplyTooLarge(Answer::MAX).into())
+            (None, Ok(()))
+                if session.replies.bytes.len() > Answer::MAX && command.name != "select" =>
+            {
+                Err(Failure::new(
+                    "ERR not run: the transaction's reply is too large",
+                ))
             }
             (None, Ok(())) => {
                 tokio::task::coop::consume_budget().await;

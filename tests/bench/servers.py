@@ -1,6 +1,7 @@
 """Starting each system, with default settings but for what a row asks."""
 
 import json
+import os
 import socket
 import ssl
 import subprocess
@@ -52,6 +53,8 @@ class Servers:
         self.nodes = [Node() for _ in range(setup.nodes)]
         self.pids: list[int] = []
         self.proxies: list[Proxy] = []
+        # What the last servers left for the disk to do would slow the syncs of these.
+        os.sync()
         with ExitStack() as self._cleanup:
             folder = tempfile.TemporaryDirectory(
                 prefix="belfry-bench-", dir=machine.scratch, ignore_cleanup_errors=True

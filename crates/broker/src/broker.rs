@@ -57,9 +57,8 @@ pub struct Broker {
     channels: Channels,
     shard_channels: Channels,
     pub(crate) patterns: RwLock<PatternIndex>,
-    /// Spares publishers the lock while nobody uses patterns.
-    pattern_count: AtomicUsize,
-    subscriptions: AtomicUsize,
+    /// In each namespace.
+    subscriptions: [AtomicUsize; 3],
     subscription_bytes: AtomicUsize,
     last_id: AtomicU64,
     shedding: Mutex<()>,
@@ -77,8 +76,7 @@ impl Broker {
             channels: DashMap::default(),
             shard_channels: DashMap::default(),
             patterns: RwLock::default(),
-            pattern_count: AtomicUsize::new(0),
-            subscriptions: AtomicUsize::new(0),
+            subscriptions: Default::default(),
             subscription_bytes: AtomicUsize::new(0),
             last_id: AtomicU64::new(0),
             shedding: Mutex::new(()),
@@ -105,7 +103,16 @@ impl Broker {
 
     /// Subscriptions of every kind. Cheap, so that a source of events can skip building them.
     pub fn subscriptions(&self) -> usize {
-        self.subscriptions.load(Ordering::Acquire)
+        Namespace::ALL
+            .into_iter()
+            .map(|namespace| self.subscriptions_in(namespace))
+            .sum()
+    }
+
+    /// Spares publishers the locks of a namespace that nobody uses.
+    #[inline]
+    pub(crate) fn subscriptions_in(&self, namespace: Namespace) -> usize {
+        self.subscriptions[namespace as usize].load(Ordering::Acquire)
     }
 
     /// The names that have a subscriber here and that `keep` accepts.
@@ -185,11 +192,6 @@ impl Broker {
         }
     }
 
-    #[inline]
-    pub(crate) fn pattern_count(&self) -> usize {
-        self.pattern_count.load(Ordering::Acquire)
-    }
-
     pub(crate) fn check_room(&self, cost: usize) -> Result<(), Refused> {
         let most = self.limits().total_subscriptions;
         if cost > 0 && self.subscription_bytes.load(Ordering::Relaxed) + cost > most {
@@ -207,7 +209,7 @@ impl Broker {
     ) -> Result<Name, Refused> {
         let name = if namespace == Namespace::Pattern {
             let glob = self.limits().compile(name)?;
-            self.change_patterns(|patterns| patterns.subscribe(name, glob, outbox))
+            self.patterns.write().subscribe(name, glob, outbox)
         } else {
             self.limits().check_channel(name)?;
             let mut audience = self
@@ -217,7 +219,7 @@ impl Broker {
             audience.add(outbox);
             Arc::clone(audience.key())
         };
-        self.subscriptions.fetch_add(1, Ordering::AcqRel);
+        self.subscriptions[namespace as usize].fetch_add(1, Ordering::AcqRel);
         (self.subscription_bytes).fetch_add(namespace.cost(&name), Ordering::Relaxed);
         Ok(name)
     }
@@ -225,19 +227,12 @@ impl Broker {
     /// The outbox must have this subscription. Nothing is delivered for it once this returns.
     pub(crate) fn remove(&self, namespace: Namespace, name: &[u8], id: u64) {
         if namespace == Namespace::Pattern {
-            self.change_patterns(|patterns| patterns.unsubscribe(name, id));
+            self.patterns.write().unsubscribe(name, id);
         } else {
             self.channels(namespace == Namespace::Shard)
                 .remove_if_mut(name, |_, audience| audience.remove(id));
         }
-        self.subscriptions.fetch_sub(1, Ordering::AcqRel);
+        self.subscriptions[namespace as usize].fetch_sub(1, Ordering::AcqRel);
         (self.subscription_bytes).fetch_sub(namespace.cost(name), Ordering::Relaxed);
-    }
-
-    fn change_patterns<T>(&self, change: impl FnOnce(&mut PatternIndex) -> T) -> T {
-        let mut patterns = self.patterns.write();
-        let result = change(&mut patterns);
-        self.pattern_count.store(patterns.len(), Ordering::Release);
-        result
     }
 }

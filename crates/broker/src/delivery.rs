@@ -13,7 +13,7 @@ use crate::format::Run;
 use crate::outbox::State;
 use crate::patterns::Pattern;
 use crate::pressure::Need;
-use crate::{Broker, Format, Message, Origin, Pressure};
+use crate::{Broker, Format, Message, Namespace, Origin, Pressure};
 
 /// From this size a run is shared between outboxes; below it, copying is cheaper.
 const SHARE_FROM: usize = 2 * 1024;
@@ -73,7 +73,15 @@ impl<'a> Delivery<'a> {
             .iter()
             .filter(|pattern| pattern.confirms(channel))
             .for_each(|pattern| patterns.push(pattern));
-        let by_name = broker.channels(shard).get(channel);
+        let namespace = if shard {
+            Namespace::Shard
+        } else {
+            Namespace::Channel
+        };
+        let is_used = broker.subscriptions_in(namespace) > 0;
+        let by_name = is_used
+            .then(|| broker.channels(shard).get(channel))
+            .flatten();
         let deliveries = match (by_name.as_deref(), patterns.as_slice()) {
             (None, []) => 0,
             (Some(audience), []) => self.serve(

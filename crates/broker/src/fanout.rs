@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::delivery::Delivery;
 use crate::patterns::Pattern;
-use crate::{Broker, Pressure, run_long};
+use crate::{Broker, Namespace, Pressure, run_long};
 
 /// Runs whose patterns are looked up together, so that their cache misses overlap.
 const GROUP_RUNS: usize = 16;
@@ -95,7 +95,7 @@ impl<'a> Fanout<'a> {
     fn look_up(&mut self, runs: &mut (impl Iterator<Item = &'a [Message<'a>]> + Clone)) -> bool {
         self.group.clear();
         self.candidates.clear();
-        if self.broker.pattern_count() == 0 {
+        if self.broker.subscriptions_in(Namespace::Pattern) == 0 {
             self.group
                 .extend(runs.take(GROUP_RUNS).map(|run| (run, 0..0)));
             return !self.group.is_empty();
@@ -115,6 +115,7 @@ impl<'a> Fanout<'a> {
         }
         // Plain reads, which bring the patterns into the cache side by side. The atomic operations
         // of cloning would wait for each in turn.
+        std::hint::black_box(found.iter().copied().map(Arc::strong_count).sum::<usize>());
         for (run, range) in &self.group {
             let to_try = found[range.clone()]
                 .iter()

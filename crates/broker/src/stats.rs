@@ -75,7 +75,7 @@ impl Broker {
             subscriptions: self.subscriptions(),
             channels: self.channels(false).len(),
             shard_channels: self.channels(true).len(),
-            patterns: self.pattern_count(),
+            patterns: self.patterns.read().len(),
             backlog_bytes: self.common.memory.used(),
             longest_backlog: backlogs.first().map_or(0, |backlog| backlog.bytes),
             evictions: CloseReason::EVICTIONS.into_iter().zip(evictions).collect(),

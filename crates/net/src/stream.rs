@@ -1,11 +1,12 @@
 //! A connection, with or without TLS.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -36,6 +37,15 @@ impl Stream {
         match self {
             Self::Plain(tcp) => tcp,
             Self::Tls(tls) => tls.get_ref().0,
+        }
+    }
+
+    /// Reads plain bytes that the runtime may not have noticed yet. Anything else, the end and
+    /// errors included, gives 0 and is left to the next ordinary read.
+    pub fn read_if_arrived(&self, buffer: &mut [u8]) -> usize {
+        match self {
+            Self::Plain(tcp) => (&*SockRef::from(tcp)).read(buffer).unwrap_or(0),
+            Self::Tls(_) => 0,
         }
     }
 

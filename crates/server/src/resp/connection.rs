@@ -25,6 +25,8 @@ use crate::node::BUSY_BYTES;
 
 /// The most that one read takes, and so the largest batch.
 const READ_BYTES: usize = 256 * 1024;
+/// A turn that has read this much ends, whatever else has arrived.
+const SCATTER_BYTES: usize = READ_BYTES / 2;
 /// Enough to hold the start of a command, up to its last argument.
 const HEADER_BYTES: usize = 1024;
 /// How many times what has arrived of a large argument is set aside for the rest.
@@ -77,28 +79,51 @@ pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Fut
 /// Returns when the client has stopped sending, or must.
 async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
     let mut input = Vec::new();
+    // What has been read since other tasks last had their turn.
+    let mut turn = 0;
     loop {
-        let read = poll_fn(|context| {
-            if session.poll_auth_deadline(context).is_ready() {
-                return Poll::Ready(0);
+        // A flood over many channels gives each subscriber little, so what has arrived meanwhile is
+        // worth delivering before they write.
+        let mut read = match turn {
+            BUSY_BYTES..SCATTER_BYTES if session.is_scattering => {
+                READ_BUFFER.with_borrow_mut(|buffer| {
+                    let read = stream.lock().read_if_arrived(buffer);
+                    input.extend_from_slice(&buffer[..read]);
+                    read
+                })
             }
-            match session.parser.awaited(&input) {
-                argument if argument.len() >= READ_BYTES => {
-                    poll_read_large(&mut stream.lock(), context, &mut input, argument.end)
-                }
-                _ => poll_read(&mut stream.lock(), context, |bytes| {
-                    input.extend_from_slice(bytes)
-                }),
+            _ => 0,
+        };
+        if read == 0 {
+            if std::mem::take(&mut turn) >= BUSY_BYTES {
+                tokio::task::yield_now().await;
             }
-        })
-        .await;
+            read = poll_fn(|context| poll_input(&mut stream.lock(), context, session, &mut input))
+                .await;
+        }
         // Boxed, so that only connections at work pay for the state of a running command.
         if read == 0 || Box::pin(session.run(&mut input)).await.is_err() {
             return;
         }
-        if read >= BUSY_BYTES {
-            tokio::task::yield_now().await;
+        turn += read;
+    }
+}
+
+/// Adds to `input`, and gives the number of bytes: 0 once the connection has ended, or must.
+fn poll_input(
+    stream: &mut Stream,
+    context: &mut Context<'_>,
+    session: &mut Session,
+    input: &mut Vec<u8>,
+) -> Poll<usize> {
+    if session.poll_auth_deadline(context).is_ready() {
+        return Poll::Ready(0);
+    }
+    match session.parser.awaited(input) {
+        argument if argument.len() >= READ_BYTES => {
+            poll_read_large(stream, context, input, argument.end)
         }
+        _ => poll_read(stream, context, |bytes| input.extend_from_slice(bytes)),
     }
 }
 

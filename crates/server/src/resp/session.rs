@@ -52,6 +52,8 @@ pub(super) struct Session {
     pub reads: Reads,
     /// It has published since its publishes were last known to have reached every peer.
     pub has_published: bool,
+    /// Its last batch of publishes began and ended on different channels.
+    pub is_scattering: bool,
     pub transaction: Option<Box<Transaction>>,
     pub watches: Option<Box<Watches>>,
     pub identity: Identity,
@@ -73,6 +75,7 @@ impl Session {
             db: 0,
             reads: Reads::default(),
             has_published: false,
+            is_scattering: false,
             transaction: None,
             watches: None,
             identity,

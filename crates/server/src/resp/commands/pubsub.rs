@@ -35,6 +35,7 @@ pub async fn publish(
     buffer: Option<&Bytes>,
 ) -> Outcome {
     session.has_published = true;
+    session.is_scattering = matches!(messages, [first, .., last] if first.channel != last.channel);
     let replies = &mut session.replies;
     replies.bytes.reserve(messages.len() * ":0\r\n".len());
     let ack = session.node.settings.publish_ack;

@@ -50,8 +50,10 @@ def figures(report: dict[str, Any]) -> Sample:
         "generator_load": report["generator_cpu_seconds"] / report["seconds"],
         "resident_bytes": memory["after"],
         "bytes_per_subscriber": (memory["subscribed"] - memory["before"]) / subscribers,
-        "connects_per_cpu_second": subscribers / report["connect_cpu_seconds"],
         "connects_per_second": subscribers / report["connect_seconds"],
     }
+    # A few connections can be made between two ticks of the CPU clock.
+    if connect_cpu := report["connect_cpu_seconds"]:
+        sample["connects_per_cpu_second"] = subscribers / connect_cpu
     sample.update(report["probe_latency_us"] or report["latency_us"] or {})
     return sample

@@ -12,7 +12,7 @@ from servers import Setup
 from soak import soak
 
 # The default length of one measurement in each suite.
-SECONDS = {"core": 1.0, "more": 0.7, "wide": 0.5, "latency": 1.0, "soak": 1200.0}
+SECONDS = {"core": 1.0, "more": 0.7, "wide": 0.3, "latency": 1.0, "soak": 1200.0}
 RIVALS = ("Redis", "Valkey", "NATS")
 ONE, THREE, DURABLE = Setup(), Setup(nodes=3), Setup(durable=True)
 

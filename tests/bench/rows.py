@@ -231,7 +231,7 @@ def latency() -> Iterator[Row]:
 
 def suites(seed: int) -> dict[str, list[Row]]:
     about = "3 nodes, all protocols, writes, churn and link resets; every delivery checked"
-    job = Job(soak, Setup(nodes=3, proxied=True), fresh=True)
+    job = Job(soak, Setup(nodes=3, proxied=True, short_history=True), fresh=True)
     limits = {"failed_writes": 0, "memory_growth": 1.1}
     return {
         "core": [*core()],

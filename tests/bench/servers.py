@@ -35,6 +35,8 @@ class Setup:
     two_cores: bool = False
     # belfry's nodes reach each other through proxies.
     proxied: bool = False
+    # belfry's Raft log and watch history fill within minutes, so that what still grows is a leak.
+    short_history: bool = False
 
 
 @dataclass
@@ -157,6 +159,8 @@ class Servers:
             if setup.users:
                 rights = f'password = "{PASSWORD}", publish = ["*.*"], subscribe = ["*.*"]'
                 flags += ["--users", f"{USER} = {{ {rights} }}"]
+            if setup.short_history:
+                flags += ["--snapshot-after", "256KiB", "--watch-history", "256KiB"]
             if setup.cluster_ack:
                 flags += ["--publish-ack", "cluster"]
             self._spawn(flags)

@@ -46,14 +46,7 @@ impl Queue {
             .tail
             .get_or_insert_with(|| Chunk::new(Vec::with_capacity(size), memory));
         tail.append(|bytes| {
-            if bytes.capacity() - bytes.len() < size {
-                // Doubling would copy a busy subscriber's messages twice as often.
-                bytes.reserve_exact(
-                    (3 * bytes.len())
-                        .min(TAIL_BYTES.saturating_sub(bytes.len()))
-                        .max(size),
-                );
-            }
+            bytes.reserve(size);
             write(bytes);
         })
     }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use belfry_tests::*;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -172,11 +173,13 @@ async fn many_half_sent_commands_stay_within_the_input_limit() {
             let _ = connection.try_send_raw(&half).await;
             hoarders.push(connection);
         }
-        let replies = hoarders
-            .iter_mut()
-            .map(|connection| Box::pin(connection.read_until_closed()));
-        let (first_closed, ..) = futures_util::future::select_all(replies).await;
-        assert_refused(&first_closed[0], "max-total-input");
+        let mut closings: FuturesUnordered<_> =
+            hoarders.iter_mut().map(Resp::read_until_closed).collect();
+        assert_refused(&closings.next().await.unwrap()[0], "max-total-input");
+        // While the node is still reading the hoarders, an ordinary command may be the largest.
+        while closings.len() > limit as usize / half.len() {
+            closings.next().await;
+        }
         let publish = [&b"PUBLISH"[..], b"news", &vec![0; declared / 4]];
         assert_eq!(node.resp().await.call(&publish).await, Value::Integer(0));
     })

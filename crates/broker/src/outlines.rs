@@ -1,32 +1,19 @@
 //! The lengths and edge bytes that a set of literals has. Most pieces of a channel's name fit none,
 //! and then need no look-up.
 
+use belfry_glob::ByteSet;
 use foldhash::HashMap;
-
-#[derive(Default, PartialEq)]
-pub(crate) struct Edges([u64; 4]);
-
-impl Edges {
-    #[inline]
-    pub(crate) fn contains(&self, edge: u8) -> bool {
-        self.0[usize::from(edge / 64)] >> (edge % 64) & 1 == 1
-    }
-
-    fn toggle(&mut self, edge: u8) {
-        self.0[usize::from(edge / 64)] ^= 1 << (edge % 64);
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Outlines {
     /// Shortest first.
-    by_length: Vec<(usize, Edges)>,
+    by_length: Vec<(usize, ByteSet)>,
     counts: HashMap<(usize, u8), usize>,
 }
 
 impl Outlines {
     #[inline]
-    pub(crate) fn up_to(&self, most: usize) -> impl Iterator<Item = &(usize, Edges)> {
+    pub(crate) fn up_to(&self, most: usize) -> impl Iterator<Item = &(usize, ByteSet)> {
         self.by_length
             .iter()
             .take_while(move |(length, _)| *length <= most)
@@ -53,11 +40,11 @@ impl Outlines {
             .by_length
             .binary_search_by_key(&length, |(length, _)| *length);
         let at = found.unwrap_or_else(|at| {
-            self.by_length.insert(at, (length, Edges::default()));
+            self.by_length.insert(at, (length, ByteSet::default()));
             at
         });
         self.by_length[at].1.toggle(edge);
-        if self.by_length[at].1 == Edges::default() {
+        if self.by_length[at].1 == ByteSet::default() {
             self.by_length.remove(at);
         }
     }

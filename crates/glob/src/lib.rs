@@ -4,9 +4,11 @@
 //! reversed ranges are swapped, an unclosed `[` is accepted, and only the empty pattern matches the
 //! empty text.
 
+mod byte_set;
 mod parse;
 mod segment;
 
+pub use byte_set::ByteSet;
 use segment::Segment;
 
 /// The longest stretch between two stars that may contain `?` or a class. Searching for a longer

@@ -1,6 +1,7 @@
 //! Pattern syntax.
 
-use crate::segment::{ByteSet, Segment};
+use crate::ByteSet;
+use crate::segment::Segment;
 
 /// The segment before the first star, and the one after each star.
 pub(crate) fn segments(mut pattern: &[u8]) -> (Segment, Vec<Segment>) {

@@ -1,26 +1,6 @@
 //! A stretch of a pattern without a star: it matches a fixed number of bytes.
 
-use crate::MAX_WILD_STRETCH;
-
-/// The bytes that one `?` or class accepts.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct ByteSet([u64; 4]);
-
-impl ByteSet {
-    pub(crate) const ANY: Self = Self([u64::MAX; 4]);
-
-    pub(crate) fn insert(&mut self, byte: u8) {
-        self.0[usize::from(byte / 64)] |= 1 << (byte % 64);
-    }
-
-    pub(crate) fn inverted(self) -> Self {
-        Self(self.0.map(|word| !word))
-    }
-
-    fn contains(&self, byte: u8) -> bool {
-        self.0[usize::from(byte / 64)] >> (byte % 64) & 1 == 1
-    }
-}
+use crate::{ByteSet, MAX_WILD_STRETCH};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Segment {

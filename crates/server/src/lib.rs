@@ -15,7 +15,6 @@ mod cluster;
 mod grpc;
 mod http;
 mod input;
-mod keys;
 mod listeners;
 mod node;
 mod peers;
@@ -23,6 +22,6 @@ mod publish;
 mod resp;
 mod server;
 
-pub use keys::new_history;
+pub use belfry_store::new_history;
 pub use listeners::Addresses;
 pub use server::{Server, StartError};

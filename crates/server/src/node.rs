@@ -8,12 +8,12 @@ use belfry_bus::Bus;
 use belfry_config::{Policy, Settings};
 use belfry_net::PeerDialer;
 use belfry_raft::Raft;
+use belfry_store::{Keys, Store};
 use tokio::sync::watch;
 
 use crate::admission::Admission;
 use crate::cluster;
 use crate::input::InputBudget;
-use crate::keys::{Keys, Store};
 use crate::peers::{self, Queries};
 use crate::publish::Intake;
 use crate::resp::Clients;
@@ -68,7 +68,11 @@ impl Node {
         let advertised = settings.advertised(addresses.peer);
         let dialer = PeerDialer::new(&settings, &advertised)?;
         let store = Store::new(settings.watch_history);
-        let machine = store.machine(Arc::clone(&broker));
+        let gap_notice = crate::grpc::notice(
+            belfry_proto::v1::NoticeKind::Gap,
+            "this node caught up by snapshot, and skipped key events",
+        );
+        let machine = store.machine(Arc::clone(&broker), gap_notice);
         let raft = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
         let bus = peers::start_bus(

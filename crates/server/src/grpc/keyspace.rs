@@ -12,13 +12,13 @@ use belfry_proto::v1::{
     SetRequest, SetResponse, UNWRITTEN_TRAILER, WatchRequest,
 };
 use belfry_resp::{Protocol, Value, put_command};
+use belfry_store::{Done, Job, Reads, of_a_read};
 use bytes::Bytes;
 use tonic::{Request, Response, Status};
 
 use super::pubsub::within_bounds;
 use super::{Caller, watch};
 use crate::access;
-use crate::keys::{Done, Job, Reads, of_a_read};
 use crate::node::Node;
 
 pub(super) struct Service(pub Arc<Node>);

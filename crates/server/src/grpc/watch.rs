@@ -7,6 +7,7 @@ use belfry_config::User;
 use belfry_keyspace::{Change, Changed, Entry, Field, FieldsChanged, Table, Value};
 use belfry_proto::v1::watch_request::Start;
 use belfry_proto::v1::{Event, EventKind, FieldChange, WatchRequest, WatchResponse};
+use belfry_store::{Reads, Scope, TooOld, Watcher};
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::mpsc;
@@ -17,7 +18,6 @@ use tonic::Status;
 use super::keyspace::{check_name, expires_at, unavailable};
 use super::responses::{BATCH_BYTES, USUAL_RESPONSE_BYTES};
 use crate::access;
-use crate::keys::{Reads, Scope, TooOld, Watcher};
 use crate::node::{Node, Phase};
 use crate::publish::ShuttingDown;
 
@@ -53,7 +53,11 @@ pub(super) async fn open(
         key: request.key[..].into(),
         is_prefix: request.prefix,
     };
-    let watcher = node.keys.store.watch(scope.clone(), start)?;
+    let watcher = node
+        .keys
+        .store
+        .watch(scope.clone(), start)
+        .map_err(too_old)?;
 
     let (sender, receiver) = mpsc::channel(1);
     let node = Arc::clone(node);
@@ -111,10 +115,8 @@ async fn starting_point(
     }
 }
 
-impl From<TooOld> for Status {
-    fn from(error: TooOld) -> Self {
-        Self::out_of_range(error.to_string())
-    }
+fn too_old(error: TooOld) -> Status {
+    Status::out_of_range(error.to_string())
 }
 
 /// Fills responses and sends them.
@@ -160,7 +162,7 @@ impl Feed {
         let (mut sent, mut next_mark) = (start, Instant::now() + PROGRESS_INTERVAL);
         loop {
             let _ = timeout_at(next_mark, watcher.news()).await;
-            let (changes, revision) = watcher.read()?;
+            let (changes, revision) = watcher.read().map_err(too_old)?;
             for change in changes {
                 self.add_change(&change).await?;
                 self.response.revision = Some(change.revision);

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use belfry_broker::{Broker, Message, Missed, Origin};
 use belfry_bus::{Gap, Sink, Wait};
 use belfry_proto::v1::NoticeKind;
+use belfry_store::Store;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::grpc::notice;
-use crate::keys::Store;
 
 pub(super) struct Inbox {
     broker: Arc<Broker>,

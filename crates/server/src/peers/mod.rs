@@ -11,6 +11,7 @@ use belfry_broker::Broker;
 use belfry_bus::{Bus, Config, Connector};
 use belfry_config::Settings;
 use belfry_net::{Incoming, PeerDialer, Purpose, Stream};
+use belfry_store::Store;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
@@ -18,7 +19,6 @@ use tokio::task::JoinSet;
 pub(crate) use queries::Queries;
 
 use crate::grpc;
-use crate::keys::Store;
 use crate::node::Node;
 
 struct BusDialer(PeerDialer);

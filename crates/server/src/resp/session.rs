@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use belfry_broker::{Format, Outbox, Subscriber};
 use belfry_config::{AuthError, User};
 use belfry_resp::{Limits, Parser, Protocol, Replies};
+use belfry_store::Reads;
 use tokio::time::{Sleep, sleep};
 
 use super::clients::Client;
@@ -16,7 +17,6 @@ use super::error::{Failure, Outcome};
 use super::transaction::{Transaction, Watches};
 use crate::access;
 use crate::input::Holding;
-use crate::keys::Reads;
 use crate::node::Node;
 
 /// Redis's own limits before authentication: enough for `HELLO`, and nothing else.

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use belfry_config::PublishAck;
 use belfry_keyspace::{Answer, Blob, Watched};
 use belfry_resp::split_command;
+use belfry_store::{Done, Job, Reads, Verdict};
 use foldhash::HashSet;
 
 use super::commands::pubsub;
@@ -19,7 +20,6 @@ use super::pipeline::Batch;
 use super::session::Session;
 use super::table::{self, Arguments, Command, Handler};
 use crate::access;
-use crate::keys::{Done, Job, Reads, Verdict};
 
 /// What a watched key costs besides its name.
 const WATCH_OVERHEAD: usize = 128;

@@ -2,9 +2,9 @@
 
 use belfry_keyspace::parse_database;
 use belfry_resp::{Protocol, parse_integer};
+use belfry_store::Reads;
 
 use super::{REDIS_VERSION, client};
-use crate::keys::Reads;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
 use crate::resp::table::Arguments;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use belfry_keyspace::Command;
 use belfry_resp::split_command;
+use belfry_store::{Job, Reads};
 
-use crate::keys::{Job, Reads};
 use crate::resp::error::Outcome;
 use crate::resp::session::{FLUSH_BYTES, ReplyMode, Session};
 use crate::resp::table::Arguments;

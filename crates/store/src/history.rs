@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Store;
+use crate::Store;
 
 /// One read looks at this many changes at most, and takes about this many bytes.
 const READ_CHANGES: usize = 4096;
@@ -20,14 +20,14 @@ const READ_BYTES: usize = 1 << 20;
 
 /// The keys that a watcher follows.
 #[derive(Debug, Clone)]
-pub(crate) struct Scope {
+pub struct Scope {
     pub db: u8,
     pub key: Blob,
     pub is_prefix: bool,
 }
 
 impl Scope {
-    pub(crate) fn covers(&self, key: &[u8]) -> bool {
+    pub fn covers(&self, key: &[u8]) -> bool {
         key == &*self.key || self.is_prefix && key.starts_with(&self.key)
     }
 
@@ -44,7 +44,7 @@ fn is_whole_database(change: &Change) -> bool {
 #[error(
     "revision {wanted} is too old: this node's history starts at {oldest}, and is as long as watch-history allows"
 )]
-pub(crate) struct TooOld {
+pub struct TooOld {
     wanted: u64,
     oldest: u64,
 }
@@ -68,13 +68,13 @@ impl Bookmark {
 }
 
 /// Changes that were recorded together, and are dropped together.
-pub(super) struct Block {
+pub(crate) struct Block {
     changes: Box<[Change]>,
     first: u64,
     size: usize,
 }
 
-pub(super) struct History {
+pub(crate) struct History {
     blocks: VecDeque<Block>,
     size: usize,
     limit: usize,
@@ -87,7 +87,7 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             blocks: VecDeque::new(),
             size: 0,
@@ -118,7 +118,7 @@ impl History {
     }
 
     /// Room is made first, so that no change is dropped in the call that brings it.
-    pub(super) fn record(&mut self, changes: Box<[Change]>) {
+    pub(crate) fn record(&mut self, changes: Box<[Change]>) {
         while let Some(oldest) = self
             .blocks
             .pop_front_if(|block| self.size - block.size >= self.limit)
@@ -164,7 +164,7 @@ impl History {
     }
 
     /// Jumps to a snapshot's revision, and returns the changes that are no longer of use.
-    pub(super) fn skip_to(&mut self, revision: u64) -> VecDeque<Block> {
+    pub(crate) fn skip_to(&mut self, revision: u64) -> VecDeque<Block> {
         if revision == self.latest {
             return VecDeque::new();
         }
@@ -177,18 +177,18 @@ impl History {
 }
 
 /// Follows the changes in a scope until it is dropped.
-pub(crate) struct Watcher {
+pub struct Watcher {
     store: Arc<Store>,
     bookmark: Arc<Bookmark>,
 }
 
 impl Store {
-    pub(crate) fn revision(&self) -> u64 {
+    pub fn revision(&self) -> u64 {
         self.history.lock().latest
     }
 
     /// `after` must not be past [`revision`](Self::revision).
-    pub(crate) fn watch(self: &Arc<Self>, scope: Scope, after: u64) -> Result<Watcher, TooOld> {
+    pub fn watch(self: &Arc<Self>, scope: Scope, after: u64) -> Result<Watcher, TooOld> {
         let mut history = self.history.lock();
         let (wanted, oldest) = (after + 1, history.oldest());
         if wanted < oldest {
@@ -216,14 +216,14 @@ impl Store {
 
 impl Watcher {
     /// Ready when there may be something to read.
-    pub(crate) async fn news(&self) {
+    pub async fn news(&self) {
         if self.bookmark.unread.lock().is_none() {
             self.bookmark.news.notified().await;
         }
     }
 
     /// The next changes in scope, and the revision up to which there are no others.
-    pub(crate) fn read(&self) -> Result<(Vec<Change>, u64), TooOld> {
+    pub fn read(&self) -> Result<(Vec<Change>, u64), TooOld> {
         let history = self.store.history.lock();
         let mut unread = self.bookmark.unread.lock();
         let Some((mut next, last)) = unread.clone().map(RangeInclusive::into_inner) else {

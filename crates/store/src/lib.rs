@@ -4,8 +4,8 @@
 //! `store` and tells its own subscribers and watchers. A read waits until this node has caught up
 //! with the leader, and then looks at a view of the store without holding a lock.
 
+mod events;
 mod expiry;
-mod herald;
 mod history;
 mod machine;
 mod request;
@@ -22,15 +22,15 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 
-pub(crate) use history::{Scope, TooOld, Watcher};
-pub(crate) use request::{Done, Verdict};
+pub use history::{Scope, TooOld, Watcher};
+pub use request::{Done, Verdict};
 use request::{Request, Step, Steps};
-pub(crate) use store::Store;
+pub use store::Store;
 
 /// Listing this many keys takes milliseconds.
 const MANY_KEYS: usize = 50_000;
 
-pub(crate) struct Keys {
+pub struct Keys {
     pub store: Arc<Store>,
     raft: Raft,
     pub limits: Limits,
@@ -42,7 +42,7 @@ pub(crate) struct Keys {
 
 /// How fresh a connection's reads must be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Reads {
+pub enum Reads {
     #[default]
     Linearizable,
     /// Linearizable, and this node has already caught up since they were sent.
@@ -53,7 +53,7 @@ pub(crate) enum Reads {
 
 /// Key commands of one client, which take effect in order.
 #[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
+pub struct Job<'a> {
     pub user: &'a Arc<User>,
     pub protocol: Protocol,
     pub db: u8,
@@ -67,7 +67,7 @@ pub(crate) struct Job<'a> {
 }
 
 impl Keys {
-    pub(crate) fn new(settings: &Settings, store: Arc<Store>, raft: Raft) -> Self {
+    pub fn new(settings: &Settings, store: Arc<Store>, raft: Raft) -> Self {
         let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
         Self {
             store,
@@ -83,13 +83,13 @@ impl Keys {
     }
 
     /// A command's circumstances, by this node's clock.
-    pub(crate) fn call(&self, db: u8) -> Call {
+    pub fn call(&self, db: u8) -> Call {
         let (now, limits) = (unix_time_ms(), self.limits);
         Call { db, now, limits }
     }
 
     /// The keyspace, with every write that was answered before this call unless `reads` says less.
-    pub(crate) async fn view(&self, reads: Reads) -> Result<View, Error> {
+    pub async fn view(&self, reads: Reads) -> Result<View, Error> {
         match reads {
             Reads::Linearizable => self.catch_up().await?,
             Reads::Local => self.raft.loaded().await?,
@@ -107,7 +107,7 @@ impl Keys {
     }
 
     /// Runs a job, or its first commands: at least one, if it has any.
-    pub(crate) async fn run(&self, job: Job<'_>) -> Result<Box<Done>, Error> {
+    pub async fn run(&self, job: Job<'_>) -> Result<Box<Done>, Error> {
         let done = || {
             Done::new(
                 Arc::clone(job.user),
@@ -153,12 +153,12 @@ impl Keys {
     }
 
     /// Without a quorum, the last that this node heard of.
-    pub(crate) async fn notify_flags(&self) -> NotifyFlags {
+    pub async fn notify_flags(&self) -> NotifyFlags {
         let _ = self.catch_up().await;
         self.store.keyspace().notify_flags()
     }
 
-    pub(crate) async fn set_notify_flags(&self, flags: NotifyFlags) -> Result<(), Error> {
+    pub async fn set_notify_flags(&self, flags: NotifyFlags) -> Result<(), Error> {
         let mut request = self.request();
         request.set_flags = Some(flags.0);
         self.propose(request, &[], Box::new(())).await.map(drop)
@@ -199,7 +199,7 @@ impl Keys {
 }
 
 /// A read that went through the log has no outcome to be unsure of.
-pub(crate) fn of_a_read(error: Error) -> Error {
+pub fn of_a_read(error: Error) -> Error {
     match error {
         Error::OutcomeUnknown => Error::NoQuorum,
         other => other,

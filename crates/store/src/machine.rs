@@ -10,9 +10,9 @@ use belfry_keyspace::{Answer, Call, Keyspace, NotifyFlags, Watched};
 use belfry_raft::{Batch, Machine, Snapshot};
 use prost::Message as _;
 
-use super::Store;
-use super::herald::{Herald, Told};
-use super::request::{Done, Request, Step, Steps, Verdict};
+use crate::Store;
+use crate::events::{EventCounts, EventPublisher};
+use crate::request::{Done, Request, Step, Steps, Verdict};
 
 /// How many keys and fields one log entry expires at most. The leader proposes more as needed.
 const EXPIRIES_PER_ENTRY: usize = 4096;
@@ -26,18 +26,19 @@ const SMALL_REPLY_BYTES: usize = 64 << 10;
 /// More than a cluster keeps up for long, and few enough for revisions to stay exact in JSON.
 const REVISIONS_PER_MS: u64 = 2000;
 
-pub(super) struct KeyMachine {
+pub(crate) struct KeyMachine {
     store: Arc<Store>,
-    herald: Herald,
+    events: EventPublisher,
     /// Takes the replies that nobody on this node waits for.
     unheard: Box<Done>,
 }
 
 impl Store {
-    pub(crate) fn machine(self: &Arc<Self>, broker: Arc<Broker>) -> Box<dyn Machine> {
+    /// `gap_notice` is sent to the gRPC subscribers whose events a snapshot makes this node skip.
+    pub fn machine(self: &Arc<Self>, broker: Arc<Broker>, gap_notice: Vec<u8>) -> Box<dyn Machine> {
         Box::new(KeyMachine {
             store: Arc::clone(self),
-            herald: Herald::new(Arc::clone(self), broker),
+            events: EventPublisher::new(Arc::clone(self), broker, gap_notice),
             unheard: Done::new(Arc::new(User::unrestricted()), Answer::default()),
         })
     }
@@ -52,14 +53,14 @@ impl Machine for KeyMachine {
     fn apply(&mut self, batch: Batch<'_>) -> io::Result<()> {
         let Self {
             store,
-            herald,
+            events,
             unheard,
         } = self;
         // Held until all is told, so that whoever reads a value has been sent its events.
         let mut keyspace = store.keyspace.lock();
-        herald.is_replay = batch.replay;
-        keyspace.expire(batch.time_ms, EXPIRIES_PER_ENTRY, &mut herald.effects);
-        drop(herald.notify());
+        events.is_replay = batch.replay;
+        keyspace.expire(batch.time_ms, EXPIRIES_PER_ENTRY, &mut events.effects);
+        drop(events.notify());
 
         let mut reply_room = REPLY_BYTES_PER_ENTRY;
         for proposal in batch.proposals {
@@ -77,23 +78,23 @@ impl Machine for KeyMachine {
             done.answer.room = reply_room.max(SMALL_REPLY_BYTES);
             done.verdict = run(
                 &mut keyspace,
-                herald,
+                events,
                 &request,
                 request.call(batch.time_ms),
                 done,
             )?;
             reply_room = reply_room.saturating_sub(done.answer.bytes.len());
             if request.starts_history {
-                herald.record();
+                events.record();
                 keyspace.skip_to_revision(batch.time_ms * REVISIONS_PER_MS);
                 store.history.lock().skip_to(keyspace.revision());
             }
-            done.pressure.merge(herald.notify());
+            done.pressure.merge(events.notify());
             (done.revision, done.index, done.time_ms) =
                 (keyspace.revision(), batch.index, batch.time_ms);
         }
 
-        herald.record();
+        events.record();
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);
         store.applied.send_replace(batch.index);
@@ -102,7 +103,7 @@ impl Machine for KeyMachine {
 
     fn snapshot(&mut self) -> Box<dyn Snapshot> {
         Box::new(Frozen(
-            self.herald.told,
+            self.events.counts,
             self.store.keyspace.lock().snapshot(),
         ))
     }
@@ -121,14 +122,14 @@ impl Machine for KeyMachine {
         drop(keyspace);
         drop((old, forgotten));
 
-        let told = Told {
+        let counts = EventCounts {
             notifications,
             publishes,
         };
         if gap {
-            self.herald.report_gap(told);
+            self.events.report_gap(counts);
         }
-        self.herald.told = told;
+        self.events.counts = counts;
         self.store.applied.send_replace(index);
         Ok(())
     }
@@ -136,7 +137,7 @@ impl Machine for KeyMachine {
 
 fn run(
     keyspace: &mut Keyspace,
-    herald: &mut Herald,
+    events: &mut EventPublisher,
     request: &Request,
     mut call: Call,
     done: &mut Done,
@@ -157,7 +158,7 @@ fn run(
             return Ok(Verdict::Full);
         }
         let watched: Vec<Watched> = request.watched.iter().map(Into::into).collect();
-        if !keyspace.unchanged(&watched, call, &mut herald.effects) {
+        if !keyspace.unchanged(&watched, call, &mut events.effects) {
             return Ok(Verdict::Conflict);
         }
         call.limits.keyspace_bytes = call
@@ -181,12 +182,12 @@ fn run(
                     args,
                     &visible,
                     &mut done.answer,
-                    &mut herald.effects,
+                    &mut events.effects,
                 );
             }
             Step::Publish { shard } => {
                 let (channel, payload) = (args[1], args[2]);
-                let (receivers, pressure) = herald.publish(Message {
+                let (receivers, pressure) = events.publish(Message {
                     shard,
                     channel,
                     payload,
@@ -198,8 +199,8 @@ fn run(
             Step::Unknown => return Err(too_new()),
         }
         done.finish_step(&steps);
-        if herald.effects.size > UNRECORDED_BYTES {
-            herald.record();
+        if events.effects.size > UNRECORDED_BYTES {
+            events.record();
         }
     }
 }
@@ -218,13 +219,13 @@ fn has_step(request: &Request, mut call: Call, wanted: impl Fn(Step) -> bool) ->
     false
 }
 
-struct Frozen(Told, belfry_keyspace::Snapshot);
+struct Frozen(EventCounts, belfry_keyspace::Snapshot);
 
 impl Snapshot for Frozen {
     fn write(self: Box<Self>, output: &mut dyn Write) -> io::Result<()> {
-        let Self(told, keyspace) = *self;
+        let Self(counts, keyspace) = *self;
         output.write_all(
-            [told.notifications, told.publishes]
+            [counts.notifications, counts.publishes]
                 .map(u64::to_le_bytes)
                 .as_flattened(),
         )?;

@@ -11,19 +11,19 @@ use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
-use super::history::History;
+use crate::history::History;
 
 /// How long a peer's publishes wait for the transaction that they follow.
 const MARKER_PATIENCE: Duration = Duration::from_secs(2);
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
 
-pub(crate) struct Store {
-    pub(super) keyspace: Mutex<Keyspace>,
-    pub(super) history: Mutex<History>,
+pub struct Store {
+    pub(crate) keyspace: Mutex<Keyspace>,
+    pub(crate) history: Mutex<History>,
     /// The last log entry to be applied.
-    pub(super) applied: watch::Sender<u64>,
+    pub(crate) applied: watch::Sender<u64>,
     /// Receivers hear only of its moving earlier.
-    pub(super) first_deadline: watch::Sender<u64>,
+    pub(crate) first_deadline: watch::Sender<u64>,
     /// The latest entry that a marker waited for in vain.
     missed: AtomicU64,
     /// Seconds from a deadline to the removal on this node.
@@ -31,7 +31,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(history_bytes: usize) -> Arc<Self> {
+    pub fn new(history_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             keyspace: Mutex::default(),
             history: Mutex::new(History::new(history_bytes)),
@@ -43,27 +43,27 @@ impl Store {
     }
 
     /// A large write holds the lock for long, which must not stall the caller's other tasks.
-    pub(super) fn keyspace(&self) -> MutexGuard<'_, Keyspace> {
+    pub(crate) fn keyspace(&self) -> MutexGuard<'_, Keyspace> {
         let soon = self.keyspace.try_lock_for(SHORT_LOCK_WAIT);
         soon.unwrap_or_else(|| run_long(true, || self.keyspace.lock()))
     }
 
-    pub(crate) fn stats(&self) -> [DatabaseStats; DATABASES] {
+    pub fn stats(&self) -> [DatabaseStats; DATABASES] {
         self.keyspace().stats(unix_time_ms())
     }
 
-    pub(crate) fn key_count(&self) -> usize {
+    pub fn key_count(&self) -> usize {
         self.stats().iter().map(|database| database.keys).sum()
     }
 
     /// The bytes that count towards `max-keyspace`.
-    pub(crate) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.keyspace().size()
     }
 
     /// Waits until the log entry `index` has been applied. Pub/sub needs no quorum, so it gives up
     /// after a while, and then waits no more until this node has caught up.
-    pub(crate) async fn reach(&self, index: u64) {
+    pub async fn reach(&self, index: u64) {
         let mut applied = self.applied.subscribe();
         let is_behind = *applied.borrow() < self.missed.load(Relaxed);
         let reached = async { drop(applied.wait_for(|&applied| applied >= index).await) };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use belfry_raft::{Role, unix_time_ms};
 use tokio::time::sleep;
 
-use super::Keys;
+use crate::Keys;
 
 /// Each proposal costs every node an fsync, so deadlines this close together share one.
 const EXPIRY_PAUSE: Duration = Duration::from_millis(5);
@@ -16,7 +16,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 impl Keys {
     /// Tells the cluster of this node's flags. Then, whenever this node leads, puts the time in the
     /// log as deadlines pass: applying any entry removes what has expired by its time.
-    pub(crate) async fn keep_time(&self) {
+    pub async fn keep_time(&self) {
         while self.untold_flags.lock().is_some() {
             if self.tick().await.is_err() {
                 sleep(RETRY_PAUSE).await;

@@ -18,7 +18,7 @@ const COMMANDS_TAG: u32 = 1;
 
 /// One proposal. It is stored, so its tags never change their meaning.
 #[derive(Message)]
-pub(super) struct Request {
+pub(crate) struct Request {
     /// RESP arrays: key commands, and in a transaction also `SELECT`, `PUBLISH` and `SPUBLISH`.
     #[prost(bytes = "bytes", tag = 1)]
     pub commands: Bytes,
@@ -42,13 +42,13 @@ pub(super) struct Request {
     /// From `CONFIG SET`.
     #[prost(uint32, optional, tag = 10)]
     pub set_flags: Option<u32>,
-    /// See [`super::new_history`].
+    /// See [`crate::new_history`].
     #[prost(bool, tag = 11)]
     pub starts_history: bool,
 }
 
 #[derive(Message)]
-pub(super) struct WatchedKey {
+pub(crate) struct WatchedKey {
     #[prost(uint32, tag = 1)]
     db: u32,
     #[prost(bytes = "bytes", tag = 2)]
@@ -61,14 +61,14 @@ pub(super) struct WatchedKey {
 
 impl Request {
     /// Encodes the request with borrowed commands, which spares them a copy.
-    pub(super) fn encode_with(&self, commands: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn encode_with(&self, commands: &[u8], out: &mut Vec<u8>) {
         self.encode_raw(out);
         encode_key(COMMANDS_TAG, WireType::LengthDelimited, out);
         encode_varint(commands.len() as u64, out);
         out.extend_from_slice(commands);
     }
 
-    pub(super) fn call(&self, now: u64) -> Call {
+    pub(crate) fn call(&self, now: u64) -> Call {
         let limits = Limits {
             keyspace_bytes: self.keyspace_bytes,
             value_bytes: self.value_bytes,
@@ -105,7 +105,7 @@ impl From<&WatchedKey> for Watched {
     }
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Key(&'static Command),
     Publish {
         shard: bool,
@@ -117,7 +117,7 @@ pub(super) enum Step {
 }
 
 /// Walks a job's commands. All nodes stop at the same one.
-pub(super) struct Steps<'a> {
+pub(crate) struct Steps<'a> {
     rest: &'a [u8],
     /// How much of `rest` has not been looked ahead at.
     unseen: usize,
@@ -128,7 +128,7 @@ pub(super) struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub(super) fn new(commands: &'a [u8], is_transaction: bool) -> Self {
+    pub(crate) fn new(commands: &'a [u8], is_transaction: bool) -> Self {
         Self {
             rest: commands,
             unseen: commands.len(),
@@ -140,7 +140,7 @@ impl<'a> Steps<'a> {
 
     /// Before every [`WARM_GROUP`] commands, has the keyspace fetch their likely keys.
     #[inline]
-    pub(super) fn look_ahead(&mut self, keyspace: &Keyspace, db: u8) {
+    pub(crate) fn look_ahead(&mut self, keyspace: &Keyspace, db: u8) {
         if self.rest.len() > self.unseen {
             return;
         }
@@ -160,7 +160,7 @@ impl<'a> Steps<'a> {
 
     /// The next command and its words. A `SELECT` has already changed `call`.
     #[inline]
-    pub(super) fn next(&mut self, call: &mut Call, answer: &Answer) -> Option<(Step, &[&'a [u8]])> {
+    pub(crate) fn next(&mut self, call: &mut Call, answer: &Answer) -> Option<(Step, &[&'a [u8]])> {
         if !self.is_transaction && (self.must_pause || answer.returned() > ROUND_BYTES) {
             return None;
         }
@@ -185,7 +185,7 @@ impl<'a> Steps<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub enum Verdict {
     Ran,
     /// A watched key has changed, so the transaction did not run.
     Conflict,
@@ -194,7 +194,7 @@ pub(crate) enum Verdict {
 }
 
 /// The outcome of a job.
-pub(crate) struct Done {
+pub struct Done {
     pub verdict: Verdict,
     pub answer: Answer,
     /// In a transaction, where each reply in `answer` ends.
@@ -208,11 +208,11 @@ pub(crate) struct Done {
     pub time_ms: u64,
     /// From this node's subscribers.
     pub pressure: Pressure,
-    pub(super) user: Arc<User>,
+    pub(crate) user: Arc<User>,
 }
 
 impl Done {
-    pub(super) fn new(user: Arc<User>, answer: Answer) -> Box<Self> {
+    pub(crate) fn new(user: Arc<User>, answer: Answer) -> Box<Self> {
         Box::new(Self {
             verdict: Verdict::Ran,
             answer,
@@ -227,7 +227,7 @@ impl Done {
     }
 
     #[inline]
-    pub(super) fn finish_step(&mut self, steps: &Steps<'_>) {
+    pub(crate) fn finish_step(&mut self, steps: &Steps<'_>) {
         self.unrun = steps.rest.len();
         if steps.is_transaction {
             self.reply_ends.push(self.answer.bytes.len());

@@ -4,48 +4,48 @@ use std::sync::Arc;
 
 use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
 use belfry_keyspace::{Changed, Effects, FieldsChanged};
-use belfry_proto::v1::NoticeKind;
 use belfry_raft::unix_time_ms;
 
-use super::Store;
-use crate::grpc::notice;
+use crate::Store;
 
 /// How many effects there is room for between log entries.
 const USUAL_EFFECTS: usize = 16 * 1024;
 
-pub(super) struct Herald {
+pub(crate) struct EventPublisher {
     store: Arc<Store>,
     broker: Arc<Broker>,
+    gap_notice: Vec<u8>,
     /// What is yet to be passed on.
     pub effects: Effects,
     /// The entry is older than this process.
     pub is_replay: bool,
-    pub told: Told,
+    pub counts: EventCounts,
 }
 
 /// Replicated counts, from which a node that skips entries knows what its subscribers missed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Told {
+pub(crate) struct EventCounts {
     pub notifications: u64,
     pub publishes: u64,
 }
 
-impl Herald {
-    pub(super) fn new(store: Arc<Store>, broker: Arc<Broker>) -> Self {
+impl EventPublisher {
+    pub(crate) fn new(store: Arc<Store>, broker: Arc<Broker>, gap_notice: Vec<u8>) -> Self {
         Self {
             store,
             broker,
+            gap_notice,
             effects: Effects::default(),
             is_replay: true,
-            told: Told::default(),
+            counts: EventCounts::default(),
         }
     }
 
     /// Publishes the notifications so far.
-    pub(super) fn notify(&mut self) -> Pressure {
+    pub(crate) fn notify(&mut self) -> Pressure {
         let mut pressure = Pressure::default();
         let notifications = self.effects.notifications.drain(..);
-        self.told.notifications += notifications.len() as u64;
+        self.counts.notifications += notifications.len() as u64;
         if notifications.len() == 0 || self.is_replay || self.broker.subscriptions() == 0 {
             return pressure;
         }
@@ -67,9 +67,9 @@ impl Herald {
     }
 
     /// Publishes a transaction's message, after the events of the commands before it.
-    pub(super) fn publish(&mut self, message: Message<'_>) -> (u64, Pressure) {
+    pub(crate) fn publish(&mut self, message: Message<'_>) -> (u64, Pressure) {
         let (mut receivers, mut pressure) = (0, self.notify());
-        self.told.publishes += 1;
+        self.counts.publishes += 1;
         if !self.is_replay {
             pressure.merge(
                 self.broker
@@ -80,7 +80,7 @@ impl Herald {
     }
 
     /// Moves the changes so far to the history.
-    pub(super) fn record(&mut self) {
+    pub(crate) fn record(&mut self) {
         if !self.is_replay {
             self.measure_expiries();
         }
@@ -99,19 +99,15 @@ impl Herald {
     }
 
     /// Tells those who missed something that this node has jumped to the counts `now`.
-    pub(super) fn report_gap(&self, now: Told) {
-        let missed = if now.publishes != self.told.publishes {
+    pub(crate) fn report_gap(&self, now: EventCounts) {
+        let missed = if now.publishes != self.counts.publishes {
             Missed::Anything
-        } else if now.notifications != self.told.notifications {
+        } else if now.notifications != self.counts.notifications {
             Missed::Prefixed(&[b"__key", b"__subkey"])
         } else {
             return;
         };
-        let notice = notice(
-            NoticeKind::Gap,
-            "this node caught up by snapshot, and skipped key events",
-        );
-        self.broker.report_gap(missed, None, &notice);
+        self.broker.report_gap(missed, None, &self.gap_notice);
     }
 
     fn measure_expiries(&self) {

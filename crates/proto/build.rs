@@ -2,7 +2,9 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use heck::{ToShoutySnakeCase, ToSnakeCase};
 use prost::Message;
+use prost_types::FileDescriptorSet;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -13,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     public.open_files(files_in("proto/belfry/v1")?)?;
     let public = public.file_descriptor_set();
     fs::write(out.join("public.descriptors"), public.encode_to_vec())?;
+    fs::write(out.join("numbers.rs"), field_numbers(&public))?;
     let peer = protox::compile(files_in("proto/belfry/peer/v1")?, ["proto"])?;
 
     for descriptors in [public.clone(), peer] {
@@ -55,6 +58,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
     .compile_fds(served)?;
     Ok(())
+}
+
+/// A module for each message, with a constant for each field.
+fn field_numbers(descriptors: &FileDescriptorSet) -> String {
+    let mut code = String::new();
+    for message in descriptors.file.iter().flat_map(|file| &file.message_type) {
+        code += &format!("pub mod {} {{\n", message.name().to_snake_case());
+        for field in &message.field {
+            let name = field.name().to_shouty_snake_case();
+            code += &format!("    pub const {name}: u32 = {};\n", field.number());
+        }
+        code += "}\n";
+    }
+    code
 }
 
 fn files_in(folder: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {

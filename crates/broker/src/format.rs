@@ -1,7 +1,9 @@
 //! A delivery in each wire format.
 
+use belfry_proto::fields::{field_size, put_field, put_field_header};
+use belfry_proto::numbers::message::{CHANNEL, PATTERN, PAYLOAD};
+use belfry_proto::numbers::subscribe_response::MESSAGES;
 use belfry_resp::{Protocol, put_bulk};
-use prost::encoding::{encode_varint, encoded_len_varint};
 
 use crate::Message;
 
@@ -81,43 +83,16 @@ impl Run<'_> {
     }
 
     fn encode_grpc(&self, out: &mut Vec<u8>) {
-        const MESSAGES: u8 = 1;
-        const CHANNEL: u8 = 1;
-        const PATTERN: u8 = 2;
-        const PAYLOAD: u8 = 3;
         for message in self.messages {
-            let length = field_size(message.channel)
-                + self.pattern.map_or(0, field_size)
-                + field_size(message.payload);
-            put_field_header(out, MESSAGES, length);
-            put_field(out, CHANNEL, message.channel);
+            let length = field_size(message.channel.len())
+                + self.pattern.map_or(0, |pattern| field_size(pattern.len()))
+                + field_size(message.payload.len());
+            put_field_header::<MESSAGES>(out, length);
+            put_field::<CHANNEL>(out, message.channel);
             if let Some(pattern) = self.pattern {
-                put_field(out, PATTERN, pattern);
+                put_field::<PATTERN>(out, pattern);
             }
-            put_field(out, PAYLOAD, message.payload);
+            put_field::<PAYLOAD>(out, message.payload);
         }
-    }
-}
-
-#[inline]
-fn field_size(data: &[u8]) -> usize {
-    1 + encoded_len_varint(data.len() as u64) + data.len()
-}
-
-#[inline(always)]
-fn put_field(out: &mut Vec<u8>, number: u8, data: &[u8]) {
-    put_field_header(out, number, data.len());
-    out.extend_from_slice(data);
-}
-
-#[inline(always)]
-fn put_field_header(out: &mut Vec<u8>, number: u8, length: usize) {
-    const LENGTH_DELIMITED: u8 = 2;
-    let key = number << 3 | LENGTH_DELIMITED;
-    if length < 0x80 {
-        out.extend_from_slice(&[key, length as u8]);
-    } else {
-        out.push(key);
-        encode_varint(length as u64, out);
     }
 }

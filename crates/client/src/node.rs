@@ -58,7 +58,7 @@ impl Node {
     }
 
     /// A connection with room for a subscription or watch, which must keep what this returns.
-    pub(crate) fn seat(&self) -> Arc<Transport> {
+    pub(crate) fn stream_transport(&self) -> Arc<Transport> {
         let mut newest = self.newest.lock();
         if Arc::strong_count(&newest) > STREAMS_PER_CONNECTION {
             let channel = self.endpoint.connect_lazy();

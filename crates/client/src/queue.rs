@@ -9,12 +9,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use belfry_proto::encoded::Encoded;
+use belfry_proto::fields::{field_size, put_field, put_field_header};
+use belfry_proto::numbers::publication::{CHANNEL, PAYLOAD};
+use belfry_proto::numbers::publish_stream_request::MESSAGES;
 use belfry_proto::v1::{PublishStreamRequest, PublishStreamResponse};
 use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::{coop, yield_now};
 
@@ -288,18 +290,11 @@ impl Stream for Requests {
 /// Appends one entry of `PublishStreamRequest.messages`, which prost could encode only from
 /// owned bytes.
 fn encode_publication(channel: &[u8], payload: &[u8], out: &mut Vec<u8>) {
-    let field_len = |len: usize| 1 + encoded_len_varint(len as u64) + len;
-    let start_field = |tag, len: usize, out: &mut Vec<u8>| {
-        encode_key(tag, WireType::LengthDelimited, out);
-        encode_varint(len as u64, out);
-    };
-    let len = field_len(channel.len()) + field_len(payload.len());
-    out.reserve(field_len(len));
-    start_field(1, len, out);
-    start_field(1, channel.len(), out);
-    out.extend_from_slice(channel);
-    start_field(2, payload.len(), out);
-    out.extend_from_slice(payload);
+    let length = field_size(channel.len()) + field_size(payload.len());
+    out.reserve(field_size(length));
+    put_field_header::<MESSAGES>(out, length);
+    put_field::<CHANNEL>(out, channel);
+    put_field::<PAYLOAD>(out, payload);
 }
 
 #[cfg(test)]

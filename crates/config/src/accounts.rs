@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::document::Entry;
-use crate::source::Source;
+use crate::secret::secret;
+use crate::source::{Entry, Source};
 use crate::user::{DEFAULT_USER, Grant};
 use crate::{Error, Secret, User, value};
 
@@ -37,8 +37,8 @@ fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {
                 "password" | "password-file" if password.is_some() => {
                     return Err(source.invalid("give password or password-file, not both"));
                 }
-                "password" => password = Some(source.text(value::secret)?),
-                "password-file" => password = Some(source.file(|file| file.text(value::secret))?),
+                "password" => password = Some(source.text(secret)?),
+                "password-file" => password = Some(source.file(|file| file.text(secret))?),
                 "publish" => user.publish = grant()?,
                 "subscribe" => user.subscribe = grant()?,
                 "read" => user.read = grant()?,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
-use crate::document::{self, Document, Entry};
+use crate::document;
 use crate::settings::{SETTINGS, Setting};
-use crate::source::Source;
+use crate::source::{Entry, Source};
 use crate::{Error, Settings};
 
 const CONFIG: &str = "config";
@@ -38,11 +38,11 @@ impl SettingsArgs {
             Some(path) => (path.display().to_string(), document::read(path)?),
             None => Default::default(),
         };
-        let document = Document {
-            name: &name,
+        let document = Source::Text {
+            place: &name,
             text: &text,
         };
-        document.parse(|file| merge([&layers[0], &layers[1], file]))
+        document.table(|file| merge([&layers[0], &layers[1], file]))
     }
 }
 

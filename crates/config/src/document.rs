@@ -3,11 +3,9 @@
 use std::ops::Range;
 use std::path::Path;
 
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
 use crate::Error;
-use crate::source::Source;
 
 pub(crate) fn read(path: &Path) -> Result<String, Error> {
     match std::fs::read_to_string(path) {
@@ -25,41 +23,10 @@ pub(crate) struct Document<'a> {
     pub(crate) text: &'a str,
 }
 
-/// One `key = value` of a table.
-pub(crate) struct Entry<'a> {
-    pub(crate) key: &'a str,
-    pub(crate) source: Source<'a>,
-}
-
 impl<'a> Document<'a> {
-    /// Hands `use_entries` the top-level entries.
-    pub(crate) fn parse<T>(
-        self,
-        use_entries: impl FnOnce(&[Entry<'_>]) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        match DeTable::parse(self.text) {
-            Ok(table) => use_entries(&self.entries(table.get_ref())),
-            Err(error) => Err(self.syntax_error(&error)),
-        }
-    }
-
-    /// In the order of the text, so that the first mistake is the one reported.
-    pub(crate) fn entries(self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
-        let mut pairs: Vec<_> = table.iter().collect();
-        pairs.sort_by_key(|(key, _)| key.span().start);
-        let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue<'a>>)| {
-            let name: &str = std::borrow::Cow::as_ref(key.get_ref());
-            Entry {
-                key: name,
-                source: Source::Toml {
-                    document: self,
-                    key: name,
-                    span: key.span(),
-                    value: value.get_ref(),
-                },
-            }
-        };
-        pairs.into_iter().map(entry).collect()
+    pub(crate) fn parse(self) -> Result<DeTable<'a>, Error> {
+        let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
+        Ok(table.into_inner())
     }
 
     pub(crate) fn place(self, span: &Range<usize>, key: &str) -> String {

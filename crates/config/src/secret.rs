@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::{Error, document, value};
+use crate::value::Parsed;
+use crate::{Error, document};
 
 /// A password or cluster secret. It has no `Display`, and `Debug` hides it.
 #[derive(Clone)]
@@ -12,7 +13,7 @@ pub struct Secret(String);
 impl Secret {
     /// Reads a secret as a node reads its own, so that one file serves both ends.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        value::secret(&document::read(path)?).map_err(|problem| Error::Invalid {
+        secret(&document::read(path)?).map_err(|problem| Error::Invalid {
             place: path.display().to_string(),
             problem,
         })
@@ -20,6 +21,14 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+/// A secret is one line. The line ending that editors and `echo` add is no part of it.
+pub(crate) fn secret(text: &str) -> Parsed<Secret> {
+    match text.trim_end_matches(['\r', '\n']) {
+        "" => Err("must not be empty".into()),
+        line => Ok(line.into()),
     }
 }
 

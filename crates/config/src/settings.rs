@@ -7,10 +7,10 @@ use std::time::Duration;
 use belfry_keyspace::NotifyFlags;
 
 use crate::accounts::accounts;
+use crate::secret::secret;
 use crate::source::Source;
 use crate::value::{
-    choice, count, duration, flags, hosts, level, listener, path, remote, remotes, secret, size,
-    switch,
+    choice, count, duration, flags, hosts, level, listener, path, remote, remotes, size, switch,
 };
 use crate::{Account, Error, Secret};
 

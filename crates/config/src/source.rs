@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::path::Path;
 
-use toml::de::DeValue;
+use toml::de::{DeTable, DeValue};
 
 use crate::Error;
-use crate::document::{self, Document, Entry};
+use crate::document::{self, Document};
 use crate::value::{self, Parsed};
 
 pub(crate) enum Source<'a> {
@@ -18,6 +18,28 @@ pub(crate) enum Source<'a> {
         span: Range<usize>,
         value: &'a DeValue<'a>,
     },
+}
+
+/// One `key = value` of a table.
+pub(crate) struct Entry<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) source: Source<'a>,
+}
+
+/// In the order of the text, so that the first mistake is the one reported.
+fn entries<'a>(document: Document<'a>, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+    let mut pairs: Vec<_> = table.iter().collect();
+    pairs.sort_by_key(|(key, _)| key.span().start);
+    let entries = pairs.into_iter().map(|(key, value)| Entry {
+        key: key.get_ref(),
+        source: Source::Toml {
+            document,
+            key: key.get_ref(),
+            span: key.span(),
+            value: value.get_ref(),
+        },
+    });
+    entries.collect()
 }
 
 impl Source<'_> {
@@ -77,11 +99,14 @@ impl Source<'_> {
         use_entries: impl FnOnce(&[Entry<'_>]) -> Result<T, Error>,
     ) -> Result<T, Error> {
         match self {
-            Self::Text { place, text } => Document { name: place, text }.parse(use_entries),
+            Self::Text { place, text } => {
+                let document = Document { name: place, text };
+                use_entries(&entries(document, &document.parse()?))
+            }
             Self::Toml {
                 document, value, ..
             } => match value.as_table() {
-                Some(table) => use_entries(&document.entries(table)),
+                Some(table) => use_entries(&entries(*document, table)),
                 None => Err(self.invalid("expected a table, such as [users.alice]")),
             },
         }

@@ -23,7 +23,7 @@ fn is_exposed(address: SocketAddr) -> bool {
 }
 
 impl Settings {
-    /// Refuses settings that contradict each other or would leave the node open to strangers.
+    /// Refuses settings that contradict each other or would leave the node open to anyone.
     pub fn validate(&self) -> Result<(), Error> {
         self.check_tls()?;
         self.check_client_access()?;

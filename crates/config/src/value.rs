@@ -8,8 +8,6 @@ use belfry_keyspace::NotifyFlags;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 
-use crate::Secret;
-
 /// Upper bounds that keep arithmetic on settings far from overflow.
 const MAX_SIZE: ByteSize = ByteSize::tib(1);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -70,14 +68,6 @@ pub(crate) fn path(text: &str) -> Parsed<PathBuf> {
     match text {
         "" => Err(expected("a path", text)),
         _ => Ok(text.into()),
-    }
-}
-
-/// A secret is one line. The line ending that editors and `echo` add is no part of it.
-pub(crate) fn secret(text: &str) -> Parsed<Secret> {
-    match text.trim_end_matches(['\r', '\n']) {
-        "" => Err("must not be empty".into()),
-        line => Ok(line.into()),
     }
 }
 

@@ -4,15 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belfry_config::Settings;
 use rustls::{InvalidMessage, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use crate::reload::Reloading;
 use crate::socket::{tune, within};
-use crate::tls::{Terms, TlsError, TlsPaths};
-use crate::{Incoming, Stream};
+use crate::tls::{Terms, TlsError};
+use crate::{Incoming, Options, Stream};
 
 /// What a client listener speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,25 +44,16 @@ pub struct ClientAcceptor {
 }
 
 impl ClientAcceptor {
-    pub fn new(settings: &Settings, protocol: Protocol) -> Result<Self, TlsError> {
-        let paths = [
-            &settings.tls_cert,
-            &settings.tls_key,
-            &settings.tls_client_ca,
-        ];
-        Self::with_tls(settings, TlsPaths::new(paths), protocol.terms())
+    pub fn new(options: &Options, protocol: Protocol) -> Result<Self, TlsError> {
+        Self::with_terms(options, protocol.terms())
     }
 
-    pub(crate) fn with_tls(
-        settings: &Settings,
-        paths: Option<TlsPaths>,
-        terms: Terms,
-    ) -> Result<Self, TlsError> {
-        let tls = paths.map(|paths| Reloading::new(paths, move |files| files.server(terms)));
+    pub(crate) fn with_terms(options: &Options, terms: Terms) -> Result<Self, TlsError> {
+        let load = |paths| Reloading::new(paths, move |files| files.server(terms));
         Ok(Self {
-            tls: tls.transpose()?,
-            keepalive: settings.keepalive,
-            timeout: settings.auth_timeout,
+            tls: options.tls.clone().map(load).transpose()?,
+            keepalive: options.keepalive,
+            timeout: options.handshake_timeout,
         })
     }
 

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-/// Bounds the memory that strangers can hold. Further connections wait in the kernel's queue.
+/// Bounds the memory that unauthenticated connections can hold. Further connections wait in the kernel's queue.
 const MAX_HANDSHAKES: usize = 4096;
 /// Accepting fails when descriptors run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);

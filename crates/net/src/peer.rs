@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belfry_config::{Secret, Settings};
 use hyper_util::rt::TokioIo;
 use ring::hmac;
 use rustls::ClientConfig;
@@ -16,8 +15,8 @@ use tonic::transport::{Channel, Endpoint};
 use crate::preamble::{self, Preamble, Purpose};
 use crate::reload::Reloading;
 use crate::socket::{tune, within};
-use crate::tls::{Terms, TlsError, TlsFiles, TlsPaths};
-use crate::{ClientAcceptor, Incoming, Stream};
+use crate::tls::{Terms, TlsError, TlsFiles};
+use crate::{ClientAcceptor, Incoming, Options, Stream};
 
 /// HTTP/2 windows for both ends of a peer's RPC connection. The connection's is the larger, so
 /// that one big call cannot stall a heartbeat.
@@ -29,17 +28,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_EVERY: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
-fn key(settings: &Settings) -> hmac::Key {
-    let secret = settings.cluster_secret.as_ref().map_or("", Secret::expose);
-    hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())
-}
-
-fn tls_paths(settings: &Settings) -> Option<TlsPaths> {
-    TlsPaths::new([
-        &settings.peer_tls_cert,
-        &settings.peer_tls_key,
-        &settings.peer_tls_ca,
-    ])
+fn key(secret: Option<&str>) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret.unwrap_or_default().as_bytes())
 }
 
 /// Opens connections to other nodes. Cheap to clone.
@@ -53,13 +43,20 @@ pub struct PeerDialer {
 
 impl PeerDialer {
     /// `advertised` is this node's own address.
-    pub fn new(settings: &Settings, advertised: &str) -> Result<Self, TlsError> {
-        let tls = tls_paths(settings).map(|paths| Reloading::new(paths, TlsFiles::client));
+    pub fn new(
+        options: &Options,
+        secret: Option<&str>,
+        advertised: &str,
+    ) -> Result<Self, TlsError> {
+        let tls = options
+            .tls
+            .clone()
+            .map(|paths| Reloading::new(paths, TlsFiles::client));
         Ok(Self {
             advertised: advertised.into(),
-            key: key(settings).into(),
+            key: key(secret).into(),
             tls: tls.transpose()?,
-            keepalive: settings.keepalive,
+            keepalive: options.keepalive,
         })
     }
 
@@ -128,10 +125,10 @@ pub struct PeerAcceptor {
 }
 
 impl PeerAcceptor {
-    pub fn new(settings: &Settings) -> Result<Self, TlsError> {
+    pub fn new(options: &Options, secret: Option<&str>) -> Result<Self, TlsError> {
         Ok(Self {
-            transport: ClientAcceptor::with_tls(settings, tls_paths(settings), Terms::default())?,
-            key: key(settings).into(),
+            transport: ClientAcceptor::with_terms(options, Terms::default())?,
+            key: key(secret).into(),
         })
     }
 

@@ -31,7 +31,7 @@ const OTHER_SECRET: u8 = b's';
 /// The first byte of TLS's alert and handshake records.
 const TLS_RECORDS: [u8; 2] = [21, 22];
 const TLS_MISMATCH: &str = "the other side speaks TLS, but this node has no peer-tls-cert";
-const STRANGER: &str = "the other side is not a belfry node's peer connection";
+const NOT_A_PEER: &str = "the other side is not a belfry node's peer connection";
 const SECRET_MISMATCH: &str = "the two nodes' cluster secrets differ";
 
 type Nonce = [u8; 32];
@@ -67,7 +67,7 @@ impl Preamble {
                 purpose,
                 from: String::from_utf8_lossy(from).into(),
             })),
-            Some(_) => Err(invalid(STRANGER)),
+            Some(_) => Err(invalid(NOT_A_PEER)),
         }
     }
 
@@ -87,7 +87,7 @@ impl Preamble {
 fn parse_header(header: &[u8; HEADER]) -> io::Result<(Purpose, usize)> {
     let [magic @ .., version, purpose, high, low] = *header;
     if magic != MAGIC {
-        return Err(stranger(magic[0]));
+        return Err(other_protocol(magic[0]));
     }
     if version != VERSION {
         let problem = format!("the dialer speaks peer protocol {version}, this node {VERSION}");
@@ -97,7 +97,7 @@ fn parse_header(header: &[u8; HEADER]) -> io::Result<(Purpose, usize)> {
     let mut purposes = [Purpose::Bus, Purpose::Rpc].into_iter();
     match purposes.find(|known| *known as u8 == purpose) {
         Some(purpose) if length <= MAX_ADDRESS => Ok((purpose, length)),
-        _ => Err(invalid(STRANGER)),
+        _ => Err(invalid(NOT_A_PEER)),
     }
 }
 
@@ -130,7 +130,7 @@ pub(crate) async fn answer(stream: &mut Stream, key: &hmac::Key) -> io::Result<P
     };
     let mut transcript = header.to_vec();
     receive(stream, &mut transcript, length + size_of::<Nonce>()).await?;
-    let preamble = Preamble::parse(&transcript)?.ok_or_else(|| invalid(STRANGER))?;
+    let preamble = Preamble::parse(&transcript)?.ok_or_else(|| invalid(NOT_A_PEER))?;
 
     let challenge = nonce()?;
     transcript.extend(challenge);
@@ -160,7 +160,7 @@ async fn expect_acceptance(stream: &mut Stream) -> io::Result<()> {
         OTHER_VERSION => Err(invalid(
             "the other node speaks another peer protocol version",
         )),
-        other => Err(stranger(other)),
+        other => Err(other_protocol(other)),
     }
 }
 
@@ -193,10 +193,10 @@ fn nonce() -> io::Result<Nonce> {
         .expose())
 }
 
-fn stranger(first_byte: u8) -> io::Error {
+fn other_protocol(first_byte: u8) -> io::Error {
     match TLS_RECORDS.contains(&first_byte) {
         true => invalid(TLS_MISMATCH),
-        false => invalid(STRANGER),
+        false => invalid(NOT_A_PEER),
     }
 }
 

@@ -19,23 +19,14 @@ pub struct TlsError {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct TlsPaths {
-    pub(crate) cert: PathBuf,
-    key: PathBuf,
+pub struct TlsPaths {
+    pub cert: PathBuf,
+    pub key: PathBuf,
     /// Whose certificates the other side must show.
-    ca: Option<PathBuf>,
+    pub ca: Option<PathBuf>,
 }
 
 impl TlsPaths {
-    /// `None` when TLS is off.
-    pub(crate) fn new([cert, key, ca]: [&Option<PathBuf>; 3]) -> Option<Self> {
-        Some(Self {
-            cert: cert.clone()?,
-            key: key.clone()?,
-            ca: ca.clone(),
-        })
-    }
-
     pub(crate) fn read(&self) -> Result<TlsFiles, TlsError> {
         Ok(TlsFiles {
             cert: PemFile::read(&self.cert)?,

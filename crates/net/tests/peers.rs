@@ -3,8 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use belfry_config::Settings;
-use belfry_net::{PeerAcceptor, PeerDialer, Preamble, Purpose, Stream, listen};
+use belfry_net::{Options, PeerAcceptor, PeerDialer, Preamble, Purpose, Stream, listen};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -13,10 +12,30 @@ const OWN_ADDRESS: &str = "node-1.internal:9379";
 /// The header, the address and the nonce.
 const OPENING: usize = 8 + OWN_ADDRESS.len() + 32;
 
-fn settings(secret: Option<&str>) -> Settings {
+#[derive(Clone, Copy)]
+struct Settings<'a> {
+    secret: Option<&'a str>,
+    auth_timeout: Duration,
+}
+
+impl Settings<'_> {
+    fn options(&self) -> Options {
+        Options {
+            keepalive: Duration::from_secs(30),
+            handshake_timeout: self.auth_timeout,
+            tls: None,
+        }
+    }
+
+    fn acceptor(&self) -> PeerAcceptor {
+        PeerAcceptor::new(&self.options(), self.secret).unwrap()
+    }
+}
+
+fn settings(secret: Option<&str>) -> Settings<'_> {
     Settings {
-        cluster_secret: secret.map(Into::into),
-        ..Settings::default()
+        secret,
+        auth_timeout: Duration::from_secs(60),
     }
 }
 
@@ -27,17 +46,17 @@ fn listener() -> (TcpListener, String) {
 }
 
 async fn dial(secret: Option<&str>, address: &str, purpose: Purpose) -> io::Result<Stream> {
-    let dialer = PeerDialer::new(&settings(secret), OWN_ADDRESS).unwrap();
+    let dialer = PeerDialer::new(&settings(secret).options(), secret, OWN_ADDRESS).unwrap();
     dialer.connect(address, purpose).await
 }
 
-async fn admit(settings: &Settings, listener: &TcpListener) -> io::Result<(Purpose, Stream)> {
+async fn admit(settings: &Settings<'_>, listener: &TcpListener) -> io::Result<(Purpose, Stream)> {
     let (tcp, _) = listener.accept().await.unwrap();
-    PeerAcceptor::new(settings).unwrap().accept(tcp).await
+    settings.acceptor().accept(tcp).await
 }
 
 /// What the acceptor makes of a client that sends `bytes` and then waits.
-async fn verdict_on(settings: &Settings, bytes: &[u8]) -> io::Error {
+async fn verdict_on(settings: &Settings<'_>, bytes: &[u8]) -> io::Error {
     let (listener, address) = listener();
     let mut client = TcpStream::connect(address).await.unwrap();
     client.write_all(bytes).await.unwrap();
@@ -162,7 +181,7 @@ async fn a_silent_dialer_runs_out_of_time() {
 async fn a_silent_dialer_holds_up_nobody() {
     let ((listener, address), mut settings) = (listener(), settings(None));
     settings.auth_timeout = Duration::from_secs(3600);
-    let mut incoming = PeerAcceptor::new(&settings).unwrap().incoming(listener);
+    let mut incoming = settings.acceptor().incoming(listener);
     let _silent = TcpStream::connect(&address).await.unwrap();
     let admitted = tokio::spawn(async move { incoming.accept().await });
     let dialed = dial(None, &address, Purpose::Bus).await.unwrap();

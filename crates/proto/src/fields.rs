@@ -1,7 +1,10 @@
-//! Reads protobuf fields in place, for batches of messages. prost would split a buffer and count a
-//! reference for each field, which costs more than the rest of a message's handling.
+//! Reads and writes protobuf fields in place, for batches of messages. prost would split a buffer and
+//! count a reference for each field, which costs more than the rest of a message's handling.
 
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::encoding::{
+    DecodeContext, WireType, decode_key, decode_varint, encode_varint, encoded_len_varint,
+    skip_field,
+};
 
 use crate::encoded::Undecoded;
 
@@ -51,4 +54,61 @@ fn field<'a>(number: u32, wire_type: WireType, input: &mut &'a [u8]) -> Option<F
             .map(|()| Field::Other)
             .ok()?,
     })
+}
+
+/// The byte that starts a bytes or message field.
+#[inline(always)]
+pub const fn key<const NUMBER: u32>() -> u8 {
+    const { assert!(NUMBER < 16, "the key must fit in one byte") };
+    (NUMBER as u8) << 3 | WireType::LengthDelimited as u8
+}
+
+/// The encoded size of a field that holds `length` bytes.
+#[inline]
+pub fn field_size(length: usize) -> usize {
+    1 + encoded_len_varint(length as u64) + length
+}
+
+#[inline(always)]
+pub fn put_field<const NUMBER: u32>(out: &mut Vec<u8>, data: &[u8]) {
+    put_field_header::<NUMBER>(out, data.len());
+    out.extend_from_slice(data);
+}
+
+/// Starts a field, whose `length` bytes must follow.
+#[inline(always)]
+pub fn put_field_header<const NUMBER: u32>(out: &mut Vec<u8>, length: usize) {
+    if length < 0x80 {
+        out.extend_from_slice(&[key::<NUMBER>(), length as u8]);
+    } else {
+        out.push(key::<NUMBER>());
+        encode_varint(length as u64, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message as _;
+
+    use super::*;
+    use crate::numbers::message::{CHANNEL, PATTERN, PAYLOAD};
+    use crate::v1::Message;
+
+    #[test]
+    fn writes_what_the_generated_code_writes() {
+        for length in [1, 127, 128, 20_000] {
+            let [channel, pattern, payload] = [1, 2, 3].map(|byte| vec![byte; length]);
+            let mut written = Vec::new();
+            put_field::<CHANNEL>(&mut written, &channel);
+            put_field::<PATTERN>(&mut written, &pattern);
+            put_field::<PAYLOAD>(&mut written, &payload);
+            let message = Message {
+                channel: channel.into(),
+                pattern: Some(pattern.into()),
+                payload: payload.into(),
+            };
+            assert_eq!(written, message.encode_to_vec());
+            assert_eq!(written.len(), 3 * field_size(length));
+        }
+    }
 }

@@ -3,6 +3,18 @@
 pub mod encoded;
 pub mod fields;
 
+/// The field numbers of `belfry.v1`, for code that reads or writes [`fields`] in place.
+pub mod numbers {
+    include!(concat!(env!("OUT_DIR"), "/numbers.rs"));
+
+    // One encoding serves both kinds of subscription.
+    const _: () = assert!(
+        subscribe_response::MESSAGES == listen_response::MESSAGES
+            && subscribe_response::CONFIRMATION == listen_response::CONFIRMATION
+            && subscribe_response::NOTICE == listen_response::NOTICE
+    );
+}
+
 /// The public API, `belfry.v1`.
 pub mod v1 {
     tonic::include_proto!("belfry.v1");

@@ -58,16 +58,16 @@ impl Admission {
     }
 }
 
-/// One client connection's place on the node, until dropped.
-pub(crate) struct Seat(Arc<Node>);
+/// Counts one client connection towards the limit, until dropped.
+pub(crate) struct ConnectionPermit(Arc<Node>);
 
 impl Node {
-    pub(crate) fn admit(self: &Arc<Self>) -> Result<Seat, Full> {
+    pub(crate) fn admit(self: &Arc<Self>) -> Result<ConnectionPermit, Full> {
         let admission = &self.admission;
-        let seat = Seat(Arc::clone(self));
+        let permit = ConnectionPermit(Arc::clone(self));
         if admission.open.fetch_add(1, Relaxed) < admission.limit {
             admission.accepted.fetch_add(1, Relaxed);
-            return Ok(seat);
+            return Ok(permit);
         }
         let refused = admission.refused.fetch_add(1, Relaxed) + 1;
         if refused.is_power_of_two() {
@@ -81,13 +81,13 @@ impl Node {
     }
 }
 
-impl Seat {
+impl ConnectionPermit {
     pub(crate) fn node(&self) -> &Arc<Node> {
         &self.0
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         if self.0.admission.open.fetch_sub(1, Relaxed) == 1 {
             self.0.admission.emptied.notify_one();

@@ -11,11 +11,11 @@ type Evict = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct InputBudget {
     limit: usize,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     total: usize,
     last_id: u64,
     holders: HashMap<u64, (usize, Evict)>,
@@ -25,20 +25,20 @@ impl InputBudget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
-            ledger: Mutex::default(),
+            usage: Mutex::default(),
         })
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.ledger.lock().total
+        self.usage.lock().total
     }
 
     /// Opens an account. `evict` must make its holder drop the input.
     pub(crate) fn hold(self: &Arc<Self>, evict: impl FnOnce() + Send + 'static) -> Holding {
-        let mut ledger = self.ledger.lock();
-        ledger.last_id += 1;
-        let id = ledger.last_id;
-        ledger.holders.insert(id, (0, Box::new(evict)));
+        let mut usage = self.usage.lock();
+        usage.last_id += 1;
+        let id = usage.last_id;
+        usage.holders.insert(id, (0, Box::new(evict)));
         Holding {
             budget: Arc::clone(self),
             id,
@@ -46,7 +46,7 @@ impl InputBudget {
     }
 }
 
-impl Ledger {
+impl Usage {
     fn close(&mut self, id: u64) -> Option<Evict> {
         let (bytes, evict) = self.holders.remove(&id)?;
         self.total -= bytes;
@@ -74,16 +74,16 @@ pub(crate) struct Holding {
 
 impl Holding {
     pub(crate) fn set(&self, bytes: usize) {
-        let mut ledger = self.budget.ledger.lock();
-        let Some((held, _)) = ledger.holders.get_mut(&self.id) else {
+        let mut usage = self.budget.usage.lock();
+        let Some((held, _)) = usage.holders.get_mut(&self.id) else {
             return;
         };
         let before = std::mem::replace(held, bytes);
-        ledger.total = ledger.total - before + bytes;
-        if ledger.total > self.budget.limit {
+        usage.total = usage.total - before + bytes;
+        if usage.total > self.budget.limit {
             // Some headroom, so that the next read does not have to sort again.
-            let evictions = ledger.close_largest(self.budget.limit / 8 * 7);
-            drop(ledger);
+            let evictions = usage.close_largest(self.budget.limit / 8 * 7);
+            drop(usage);
             evictions.into_iter().for_each(|evict| evict());
         }
     }
@@ -92,7 +92,7 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         // Dropped outside the lock.
-        let _evict = self.budget.ledger.lock().close(self.id);
+        let _evict = self.budget.usage.lock().close(self.id);
     }
 }
 

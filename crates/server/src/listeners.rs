@@ -1,9 +1,13 @@
 //! The node's four ports.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use belfry_config::Settings;
-use belfry_net::{ClientAcceptor, Incoming, PeerAcceptor, Protocol, Purpose, Stream};
+use belfry_config::{Secret, Settings};
+use belfry_net::{
+    ClientAcceptor, Incoming, Options, PeerAcceptor, PeerDialer, Protocol, Purpose, Stream,
+    TlsError, TlsPaths,
+};
 use tokio::net::TcpListener;
 
 use crate::StartError;
@@ -31,6 +35,14 @@ impl Listeners {
         let grpc = bind("grpc", settings.grpc)?;
         let http = bind("http", settings.http)?;
         let peer = bind("peer", settings.peer)?;
+        let clients = options(
+            settings,
+            [
+                &settings.tls_cert,
+                &settings.tls_key,
+                &settings.tls_client_ca,
+            ],
+        );
         Ok(Self {
             addresses: Addresses {
                 resp: resp.1,
@@ -38,11 +50,39 @@ impl Listeners {
                 http: http.1,
                 peer: peer.1,
             },
-            resp: ClientAcceptor::new(settings, Protocol::Resp)?.incoming(resp.0),
-            grpc: ClientAcceptor::new(settings, Protocol::Grpc)?.incoming(grpc.0),
-            http: ClientAcceptor::new(settings, Protocol::Http)?.incoming(http.0),
-            peer: PeerAcceptor::new(settings)?.incoming(peer.0),
+            resp: ClientAcceptor::new(&clients, Protocol::Resp)?.incoming(resp.0),
+            grpc: ClientAcceptor::new(&clients, Protocol::Grpc)?.incoming(grpc.0),
+            http: ClientAcceptor::new(&clients, Protocol::Http)?.incoming(http.0),
+            peer: PeerAcceptor::new(&peer_options(settings), secret(settings))?.incoming(peer.0),
         })
+    }
+}
+
+pub(crate) fn peer_dialer(settings: &Settings, advertised: &str) -> Result<PeerDialer, TlsError> {
+    PeerDialer::new(&peer_options(settings), secret(settings), advertised)
+}
+
+fn secret(settings: &Settings) -> Option<&str> {
+    settings.cluster_secret.as_ref().map(Secret::expose)
+}
+
+fn peer_options(settings: &Settings) -> Options {
+    options(
+        settings,
+        [
+            &settings.peer_tls_cert,
+            &settings.peer_tls_key,
+            &settings.peer_tls_ca,
+        ],
+    )
+}
+
+fn options(settings: &Settings, tls: [&Option<PathBuf>; 3]) -> Options {
+    let [cert, key, ca] = tls.map(Clone::clone);
+    Options {
+        keepalive: settings.keepalive,
+        handshake_timeout: settings.auth_timeout,
+        tls: cert.zip(key).map(|(cert, key)| TlsPaths { cert, key, ca }),
     }
 }
 

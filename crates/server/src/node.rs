@@ -6,7 +6,6 @@ use std::time::Instant;
 use belfry_broker::{Broker, Limits};
 use belfry_bus::Bus;
 use belfry_config::{Policy, Settings};
-use belfry_net::PeerDialer;
 use belfry_raft::Raft;
 use belfry_store::{Keys, Store};
 use tokio::sync::watch;
@@ -66,7 +65,7 @@ impl Node {
             min_read_rate: settings.min_read_rate,
         });
         let advertised = settings.advertised(addresses.peer);
-        let dialer = PeerDialer::new(&settings, &advertised)?;
+        let dialer = crate::listeners::peer_dialer(&settings, &advertised)?;
         let store = Store::new(settings.watch_history);
         let gap_notice = crate::grpc::notice(
             belfry_proto::v1::NoticeKind::Gap,

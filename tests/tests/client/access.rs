@@ -15,8 +15,8 @@ subscribe = ['app.*']
 async fn a_user_needs_the_password_and_is_refused_only_what_is_forbidden() {
     let mut cluster = Cluster::of(1).config(USERS).start().await;
     let app = builder(&*cluster).user("app");
-    for stranger in [builder(&*cluster), app.clone().password("wrong")] {
-        let refusal = stranger.connect().await;
+    for credentials in [builder(&*cluster), app.clone().password("wrong")] {
+        let refusal = credentials.connect().await;
         assert!(
             matches!(refusal, Err(Error::Unauthenticated(_))),
             "{refusal:?}"

@@ -7,7 +7,7 @@ use belfry_tests::{Node, Value, ok};
 use crate::users::Right::{self, Admin, Publish, Read, Subscribe, Write};
 use crate::users::{guarded, is_error, login, words};
 
-/// The only commands that a stranger may send.
+/// The only commands that need no login.
 const BEFORE_LOGIN: [&str; 4] = ["auth", "hello", "quit", "reset"];
 
 /// Samples of every command, by the rights that they need. Where a command takes several names,
@@ -104,16 +104,16 @@ async fn every_command_has_a_sample() {
 #[tokio::test]
 async fn every_command_wants_a_login() {
     let cluster = guarded(1).args(["--auth-timeout", "1h"]).start().await;
-    let mut stranger = cluster[0].resp().await;
+    let mut anonymous = cluster[0].resp().await;
     for (_, sample) in samples().filter(|(_, sample)| !BEFORE_LOGIN.contains(&sample[0])) {
-        let reply = stranger.call(&sample).await;
+        let reply = anonymous.call(&sample).await;
         assert!(is_error(&reply, "NOAUTH"), "{sample:?}: {reply:?}");
-        stranger
+        anonymous
             .send_raw(format!("{}\r\n", sample.join(" ")).as_bytes())
             .await;
-        assert_eq!(stranger.read().await, reply, "inline {sample:?}");
+        assert_eq!(anonymous.read().await, reply, "inline {sample:?}");
     }
-    assert!(is_error(&stranger.call(&["HELLO", "3"]).await, "NOAUTH"));
+    assert!(is_error(&anonymous.call(&["HELLO", "3"]).await, "NOAUTH"));
 }
 
 #[tokio::test]

@@ -48,9 +48,9 @@ async fn every_route_but_the_probes_wants_a_login_and_its_right() {
         let status =
             async |login: &str| status(&cluster[0], route, &format!("{HOST}{login}")).await;
         let is_probe = PROBES.contains(&route);
-        for stranger in ["", &authorization("default", "wrong")] {
+        for credentials in ["", &authorization("default", "wrong")] {
             assert_eq!(
-                status(stranger).await,
+                status(credentials).await,
                 if is_probe { 200 } else { 401 },
                 "{route}"
             );

@@ -6,6 +6,6 @@ mod leaks;
 mod peers;
 mod rpcs;
 mod startup;
-mod strangers;
 mod tls;
+mod unauthenticated;
 mod users;

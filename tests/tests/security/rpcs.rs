@@ -116,9 +116,9 @@ async fn every_rpc_wants_a_login_and_its_rights() {
     let cluster = guarded(1).start_with_quorum().await;
     let node = &cluster[0];
     for path in &paths() {
-        for stranger in [None, Some("Bearer wrong"), Some(&basic("nobody", PASSWORD))] {
-            let (_, code) = sample(node, path, stranger).await;
-            assert_eq!(code, Code::Unauthenticated, "{path} with {stranger:?}");
+        for credentials in [None, Some("Bearer wrong"), Some(&basic("nobody", PASSWORD))] {
+            let (_, code) = sample(node, path, credentials).await;
+            assert_eq!(code, Code::Unauthenticated, "{path} with {credentials:?}");
         }
         let (_, code) = sample(node, path, Some(&format!("Bearer {PASSWORD}"))).await;
         assert_eq!(code, Code::Ok, "{path}");

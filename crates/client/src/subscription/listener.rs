@@ -30,7 +30,7 @@ pub(super) struct Listener {
 struct Call {
     last_request: oneshot::Sender<ListenRequest>,
     responses: Streaming<Undecoded>,
-    _seat: Arc<Transport>,
+    _transport: Arc<Transport>,
 }
 
 impl Listener {
@@ -94,14 +94,14 @@ impl Call {
         };
         let (last_request, last) = oneshot::channel();
         let requests = stream::iter([first]).chain(last.map(stream::iter).flatten_stream());
-        let seat = node.seat();
+        let transport = node.stream_transport();
         let path = "/belfry.v1.PubSub/Listen";
-        let mut responses = open_stream(Transport::clone(&seat), path, requests).await?;
+        let mut responses = open_stream(Transport::clone(&transport), path, requests).await?;
         confirmation(&mut responses).await?;
         Ok(Self {
             last_request,
             responses,
-            _seat: seat,
+            _transport: transport,
         })
     }
 

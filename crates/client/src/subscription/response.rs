@@ -2,6 +2,8 @@
 
 use belfry_proto::encoded::Undecoded;
 use belfry_proto::fields::{Field, read_fields};
+use belfry_proto::numbers::listen_response::{CONFIRMATION, MESSAGES, NOTICE};
+use belfry_proto::numbers::message::{CHANNEL, PATTERN, PAYLOAD};
 use belfry_proto::v1;
 use prost::Message as _;
 
@@ -20,14 +22,14 @@ impl Response {
         let mut response = Self::default();
         wire.read_fields(|number, field| {
             match (number, field) {
-                (1, Field::Bytes(fields)) => {
+                (MESSAGES, Field::Bytes(fields)) => {
                     response.deliveries.push(Ok(message(fields, &wire.rest)?));
                 }
-                (2, Field::Bytes(_)) => response.is_confirmation = true,
-                (3, Field::Bytes(fields)) => {
+                (CONFIRMATION, Field::Bytes(_)) => response.is_confirmation = true,
+                (NOTICE, Field::Bytes(fields)) => {
                     response.notice = Some(v1::Notice::decode(fields).ok()?);
                 }
-                (1..=3, _) => return None,
+                (MESSAGES | CONFIRMATION | NOTICE, _) => return None,
                 _ => {}
             }
             Some(())
@@ -40,10 +42,10 @@ fn message(fields: &[u8], wire: &Bytes) -> Option<Message> {
     let (mut channel, mut pattern, mut payload) = (&[][..], None, &[][..]);
     read_fields(fields, |number, field| {
         match (number, field) {
-            (1, Field::Bytes(bytes)) => channel = bytes,
-            (2, Field::Bytes(bytes)) => pattern = Some(bytes),
-            (3, Field::Bytes(bytes)) => payload = bytes,
-            (1..=3, _) => return None,
+            (CHANNEL, Field::Bytes(bytes)) => channel = bytes,
+            (PATTERN, Field::Bytes(bytes)) => pattern = Some(bytes),
+            (PAYLOAD, Field::Bytes(bytes)) => payload = bytes,
+            (CHANNEL | PATTERN | PAYLOAD, _) => return None,
             _ => {}
         }
         Some(())

@@ -28,7 +28,7 @@ pub(super) struct Follower {
 struct Call {
     confirmation: WatchResponse,
     responses: Streaming<WatchResponse>,
-    _seat: Arc<Transport>,
+    _transport: Arc<Transport>,
 }
 
 impl Follower {
@@ -100,13 +100,13 @@ impl Call {
     }
 
     async fn open_on(node: Arc<Node>, request: WatchRequest) -> Result<Self, Status> {
-        let seat = node.seat();
-        let mut service = keyspace(Transport::clone(&seat));
+        let transport = node.stream_transport();
+        let mut service = keyspace(Transport::clone(&transport));
         let mut responses = service.watch(request).await?.into_inner();
         Ok(Self {
             confirmation: responses.message().await?.ok_or_else(ended_early)?,
             responses,
-            _seat: seat,
+            _transport: transport,
         })
     }
 }

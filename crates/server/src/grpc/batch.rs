@@ -3,6 +3,8 @@
 use belfry_broker::Message;
 use belfry_proto::encoded::{MAX_ELEMENTS, Undecoded};
 use belfry_proto::fields::{Field, read_fields};
+use belfry_proto::numbers::publication::{CHANNEL, PAYLOAD};
+use belfry_proto::numbers::publish_stream_request::{ACK, MESSAGES, SKIP_REFUSED};
 use tonic::Status;
 
 #[derive(Debug, Default, PartialEq)]
@@ -17,12 +19,12 @@ impl<'a> Batch<'a> {
         let mut batch = Self::default();
         let read = request.read_fields(|number, field| {
             match (number, field) {
-                (1, Field::Bytes(fields)) if batch.messages.len() < MAX_ELEMENTS => {
+                (MESSAGES, Field::Bytes(fields)) if batch.messages.len() < MAX_ELEMENTS => {
                     batch.messages.push(message(fields)?);
                 }
-                (2, Field::Number(ack)) => batch.ack = ack as i32,
-                (3, Field::Number(skip)) => batch.skip_refused = skip != 0,
-                (1..=3, _) => return None,
+                (ACK, Field::Number(ack)) => batch.ack = ack as i32,
+                (SKIP_REFUSED, Field::Number(skip)) => batch.skip_refused = skip != 0,
+                (MESSAGES | ACK | SKIP_REFUSED, _) => return None,
                 _ => {}
             }
             Some(())
@@ -46,9 +48,9 @@ fn message(fields: &[u8]) -> Option<Message<'_>> {
     };
     read_fields(fields, |number, field| {
         match (number, field) {
-            (1, Field::Bytes(channel)) => message.channel = channel,
-            (2, Field::Bytes(payload)) => message.payload = payload,
-            (1 | 2, _) => return None,
+            (CHANNEL, Field::Bytes(channel)) => message.channel = channel,
+            (PAYLOAD, Field::Bytes(payload)) => message.payload = payload,
+            (CHANNEL | PAYLOAD, _) => return None,
             _ => {}
         }
         Some(())

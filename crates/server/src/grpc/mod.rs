@@ -4,8 +4,8 @@ mod batch;
 mod input;
 mod keyspace;
 mod pubsub;
+mod read_limit;
 mod responses;
-mod stranger;
 mod subscription;
 mod watch;
 
@@ -37,7 +37,7 @@ pub(crate) use responses::{Responses, fields, is_message, notice};
 pub(crate) use subscription::open as subscribe;
 
 use crate::access::Denied;
-use crate::admission::{Full, REFUSAL_TIME, Seat};
+use crate::admission::{ConnectionPermit, Full, REFUSAL_TIME};
 use crate::node::{Node, Phase};
 use crate::publish::ShuttingDown;
 
@@ -73,8 +73,8 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
     loop {
         let (stream, address) = incoming.accept().await;
         match node.admit() {
-            Ok(seat) => drop(tokio::spawn(serve_client(
-                seat,
+            Ok(permit) => drop(tokio::spawn(serve_client(
+                permit,
                 stream,
                 address,
                 routes.clone(),
@@ -101,7 +101,7 @@ async fn refuse(
             status.clone().into_http::<tonic::body::Body>(),
         ))
     };
-    let stream = stranger::Rationed::new(stream, CancellationToken::new());
+    let stream = read_limit::ReadLimited::new(stream, CancellationToken::new());
     let connection =
         http2.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer));
     let _ = tokio::time::timeout(REFUSAL_TIME, connection).await;
@@ -167,13 +167,18 @@ pub(crate) fn http2(node: &Node) -> http2::Builder<TokioExecutor> {
     builder
 }
 
-async fn serve_client(seat: Seat, stream: Stream, address: SocketAddr, routes: Routes) {
-    let node = seat.node();
+async fn serve_client(
+    permit: ConnectionPermit,
+    stream: Stream,
+    address: SocketAddr,
+    routes: Routes,
+) {
+    let node = permit.node();
     let authenticated = CancellationToken::new();
     if node.policy.anonymous().is_some() {
         authenticated.cancel();
     }
-    let stream = stranger::Rationed::new(stream, authenticated.clone());
+    let stream = read_limit::ReadLimited::new(stream, authenticated.clone());
     let call = |mut request: http::Request<hyper::body::Incoming>| {
         let header = request.headers().get(http::header::AUTHORIZATION);
         let user = node

@@ -11,6 +11,8 @@ use std::task::{Context, Poll, ready};
 
 use belfry_broker::{CloseReason, Outbox};
 use belfry_proto::encoded::Encoded;
+use belfry_proto::fields::key;
+use belfry_proto::numbers::subscribe_response::MESSAGES;
 use belfry_proto::v1::{Notice, NoticeKind, SubscribeResponse};
 use bytes::Bytes;
 use futures_util::Stream;
@@ -24,8 +26,6 @@ pub(super) const USUAL_RESPONSE_BYTES: usize = 4 * 1024 * 1024;
 pub(super) const MIN_RESPONSE_BYTES: usize = 16 * 1024;
 /// Larger batches save nothing, and each stream's encoder keeps a buffer of this size.
 pub(super) const BATCH_BYTES: usize = 256 * 1024;
-/// The first byte of a `messages` field.
-const MESSAGE_KEY: u8 = 0x0a;
 
 /// What the stream shares with the task that holds its subscriptions.
 pub(super) struct Control {
@@ -133,7 +133,7 @@ fn leading_messages(piece: &[u8], room: usize) -> usize {
 
 #[inline]
 pub(crate) fn is_message(field: &[u8]) -> bool {
-    field.first() == Some(&MESSAGE_KEY)
+    field.first() == Some(&key::<MESSAGES>())
 }
 
 /// Each message, confirmation or notice in a piece of a response. It decodes as a response itself.

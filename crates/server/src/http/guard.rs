@@ -37,7 +37,7 @@ pub(super) enum Refusal {
     #[error("requests from other sites' pages are refused")]
     OtherSite,
     #[error(transparent)]
-    Stranger(#[from] AuthError),
+    Unauthenticated(#[from] AuthError),
     #[error("the status page needs the admin right")]
     NotAdmin,
 }
@@ -45,7 +45,7 @@ pub(super) enum Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let text = format!("{self}\n");
-        if let Self::Stranger(_) = self {
+        if let Self::Unauthenticated(_) = self {
             let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="belfry", charset="UTF-8""#)];
             return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
         }

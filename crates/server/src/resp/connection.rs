@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
 
 use super::session::Session;
-use crate::admission::Seat;
+use crate::admission::ConnectionPermit;
 use crate::node::BUSY_BYTES;
 
 /// The most that one read takes, and so the largest batch.
@@ -39,8 +39,12 @@ thread_local! {
 }
 
 // Not an `async fn`, which would keep a second copy of each argument in every connection's task.
-pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Future<Output = ()> {
-    let mut session = Box::new(Session::new(Arc::clone(seat.node()), address));
+pub(super) fn serve(
+    permit: ConnectionPermit,
+    stream: Stream,
+    address: SocketAddr,
+) -> impl Future<Output = ()> {
+    let mut session = Box::new(Session::new(Arc::clone(permit.node()), address));
     let outbox = Arc::clone(session.outbox());
     let stream = Mutex::new(stream);
     async move {
@@ -70,7 +74,7 @@ pub(super) fn serve(seat: Seat, stream: Stream, address: SocketAddr) -> impl Fut
         };
         drop(session);
         outbox.close(reason);
-        let patience = seat.node().settings.keepalive;
+        let patience = permit.node().settings.keepalive;
         let finished = finish(stream.into_inner(), &outbox, taken);
         let _ = Box::pin(timeout(patience, finished)).await;
     }

@@ -27,7 +27,7 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
     loop {
         let (stream, address) = incoming.accept().await;
         match node.admit() {
-            Ok(seat) => tokio::spawn(connection::serve(seat, stream, address)),
+            Ok(permit) => tokio::spawn(connection::serve(permit, stream, address)),
             Err(full) => tokio::spawn(refuse(stream, format!("-ERR {full}\r\n"))),
         };
     }

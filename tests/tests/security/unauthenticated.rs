@@ -25,7 +25,7 @@ async fn last_words(address: SocketAddr, bytes: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_stranger_is_dropped_at_the_deadline_on_every_port() {
+async fn an_unauthenticated_connection_is_dropped_at_the_deadline_on_every_port() {
     let cluster = guarded(1).args(["--auth-timeout", "4s"]).start().await;
     let node = &cluster[0];
     let mut member = login(node, "default").await;
@@ -40,7 +40,7 @@ async fn a_stranger_is_dropped_at_the_deadline_on_every_port() {
         last_words(node.http_address, b"GET / HTTP/1.1\r\n"),
         last_words(node.peer_address, b""),
         former_member.read_until_closed(),
-        within("a busy stranger to be dropped too", async {
+        within("a busy guesser to be dropped too", async {
             while guesser.try_call(&["AUTH", "guess"]).await.is_ok()
                 && guesser.try_call(&["RESET"]).await.is_ok()
             {
@@ -52,7 +52,7 @@ async fn a_stranger_is_dropped_at_the_deadline_on_every_port() {
 }
 
 #[tokio::test]
-async fn a_resp_stranger_may_send_only_small_commands() {
+async fn an_unauthenticated_resp_client_may_send_only_small_commands() {
     let cluster = guarded(1).args(["--auth-timeout", "1h"]).start().await;
     let node = &cluster[0];
     for (bytes, problem) in [
@@ -63,10 +63,10 @@ async fn a_resp_stranger_may_send_only_small_commands() {
         ),
         (&"x".repeat(20_000), "too big inline request"),
     ] {
-        let mut stranger = node.resp().await;
-        stranger.send_raw(bytes.as_bytes()).await;
+        let mut client = node.resp().await;
+        client.send_raw(bytes.as_bytes()).await;
         let error = Value::Error(format!("ERR Protocol error: {problem}"));
-        assert_eq!(stranger.read_until_closed().await, [error]);
+        assert_eq!(client.read_until_closed().await, [error]);
     }
     // The limits lift within the very write that authenticates.
     let large = "x".repeat(100_000);
@@ -79,7 +79,7 @@ async fn a_resp_stranger_may_send_only_small_commands() {
 }
 
 #[tokio::test]
-async fn a_grpc_stranger_is_read_only_a_little() {
+async fn an_unauthenticated_grpc_client_is_read_only_a_little() {
     const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0ping!!!!";
     let cluster = guarded(1).args(["--auth-timeout", "4s"]).start().await;
     let node = &cluster[0];

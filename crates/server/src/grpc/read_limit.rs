@@ -9,39 +9,39 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 /// Room for the largest headers that hyper takes, and so for any credentials.
-const STRANGER_BYTES: usize = 32 * 1024;
+const UNAUTHENTICATED_BYTES: usize = 32 * 1024;
 
 /// HTTP/2's windows and stream limit are fixed before the first call, and are generous. So reading
 /// pauses after a few bytes, until a call has authenticated.
-pub(super) struct Rationed {
+pub(super) struct ReadLimited {
     stream: Stream,
-    ration: Option<Ration>,
+    allowance: Option<Allowance>,
 }
 
-struct Ration {
+struct Allowance {
     left: usize,
     authenticated: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
-impl Rationed {
+impl ReadLimited {
     pub(super) fn new(stream: Stream, authenticated: CancellationToken) -> Self {
-        let ration = Some(Ration {
-            left: STRANGER_BYTES,
+        let allowance = Some(Allowance {
+            left: UNAUTHENTICATED_BYTES,
             authenticated: Box::pin(authenticated.cancelled_owned()),
         });
-        Self { stream, ration }
+        Self { stream, allowance }
     }
 }
 
-impl AsyncRead for Rationed {
+impl AsyncRead for ReadLimited {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, ration } = self.get_mut();
-        ration.take_if(|ration| ration.authenticated.as_mut().poll(context).is_ready());
-        let Some(Ration { left, .. }) = ration else {
+        let Self { stream, allowance } = self.get_mut();
+        allowance.take_if(|allowance| allowance.authenticated.as_mut().poll(context).is_ready());
+        let Some(Allowance { left, .. }) = allowance else {
             return Pin::new(stream).poll_read(context, buffer);
         };
         if *left == 0 {
@@ -56,7 +56,7 @@ impl AsyncRead for Rationed {
     }
 }
 
-impl AsyncWrite for Rationed {
+impl AsyncWrite for ReadLimited {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,16 +1,16 @@
 //! The command line.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 
-use crate::Error;
-use crate::ledger::{MAX_PUBLISHERS, STAMP_BYTES};
+use crate::error::Error;
+use crate::keys::model::{Operation, Pipelines, VALUE_DIGITS};
 use crate::shape::{Shape, Subscription, Workload};
-use crate::wire::Protocol;
+use crate::target::{Credentials, Protocol, Target};
+use crate::tracker::{HEADER_BYTES, MAX_PUBLISHERS};
 
 const MAX_PAYLOAD_BYTES: u64 = 512 << 20;
 /// Well below the backlog at which servers drop a subscriber.
@@ -28,15 +28,17 @@ pub struct Args {
     #[arg(long)]
     pub(crate) json: bool,
     #[command(flatten)]
-    pub(crate) server: ServerArgs,
+    server: ServerArgs,
     #[command(flatten)]
     shape: ShapeArgs,
+    #[command(flatten)]
+    keys: KeyArgs,
     #[command(flatten)]
     pub(crate) run: RunArgs,
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Server")]
+#[command(next_help_heading = "Connection")]
 pub struct ServerArgs {
     /// The nodes; clients are dealt over them in turn [default: the protocol's port on 127.0.0.1]
     #[arg(short, long = "node", alias = "nodes", value_name = "HOST:PORT")]
@@ -45,16 +47,6 @@ pub struct ServerArgs {
     /// What to speak to the nodes
     #[arg(long, default_value = "resp2")]
     pub protocol: Protocol,
-    /// Log in as this user
-    #[arg(long, env = "BELFRY_CLIENT_USER", requires = "password")]
-    pub user: Option<String>,
-    /// Log in with this password
-    #[arg(long, env = "BELFRY_CLIENT_PASSWORD", hide_env_values = true)]
-    #[arg(allow_hyphen_values = true)]
-    pub password: Option<String>,
-    /// Use TLS, and trust the certificates in this PEM file
-    #[arg(long, env = "BELFRY_CLIENT_TLS_CA", value_name = "FILE")]
-    pub tls_ca: Option<PathBuf>,
     /// Keep a message in the window until its publish is answered too. Over gRPC, ask for cluster acks
     #[arg(long)]
     pub acked: bool,
@@ -86,11 +78,36 @@ struct ShapeArgs {
     window: Option<usize>,
 }
 
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Key commands (in place of a workload)")]
+#[group(requires = "commands", conflicts_with_all = ["workloads", "ShapeArgs", "acked"])]
+#[group(conflicts_with_all = ["rate", "churn", "probe", "storm", "idle"])]
+struct KeyArgs {
+    /// Send these in turn to the first node, and check each reply. Publishes are heard on the last
+    #[arg(long, value_name = "COMMAND", value_delimiter = ',')]
+    commands: Vec<Operation>,
+    /// Draw each command at random from --commands, starting from this seed
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Connections, each with keys of its own
+    #[arg(long, value_name = "N", default_value = "1", value_parser = up_to(10_000))]
+    connections: usize,
+    /// Commands that a connection sends before it waits for their replies
+    #[arg(long, value_name = "N", default_value = "500", value_parser = up_to(100_000))]
+    pipeline: usize,
+    /// The size of a value
+    #[arg(long, value_name = "SIZE", default_value = "16", value_parser = payload_size)]
+    value_bytes: usize,
+    /// Subscribe each connection to a quiet channel first (resp3 only)
+    #[arg(long)]
+    subscribed: bool,
+}
+
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Run")]
 pub struct RunArgs {
     /// How long to measure each workload
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "2s", value_parser = positive_duration)]
     pub duration: Duration,
     /// How long to run it first, unmeasured
     #[arg(long, default_value = "200ms", value_parser = humantime::parse_duration)]
@@ -125,17 +142,74 @@ fn up_to(most: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most as u64)
 }
 
+fn name_of(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("none is skipped");
+    value.get_name().to_owned()
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("must be more than 0".to_owned()),
+        duration => Ok(duration),
+    }
+}
+
 fn payload_size(text: &str) -> Result<usize, String> {
     let ByteSize(bytes) = text.parse()?;
-    if (STAMP_BYTES as u64..=MAX_PAYLOAD_BYTES).contains(&bytes) {
+    if (HEADER_BYTES as u64..=MAX_PAYLOAD_BYTES).contains(&bytes) {
         Ok(bytes as usize)
     } else {
         let most = ByteSize(MAX_PAYLOAD_BYTES);
-        Err(format!("must be from {STAMP_BYTES} B to {most}"))
+        Err(format!("must be from {HEADER_BYTES} B to {most}"))
     }
 }
 
 impl Args {
+    pub(crate) fn target(&self, credentials: Credentials) -> Target {
+        let server = &self.server;
+        Target {
+            protocol: server.protocol,
+            addresses: match &server.nodes[..] {
+                [] => vec![format!("127.0.0.1:{}", server.protocol.default_port())],
+                given => given.to_vec(),
+            },
+            acked: server.acked,
+            credentials,
+        }
+    }
+
+    /// The pipelines of key commands, if they are asked for.
+    pub(crate) fn pipelines(&self) -> Result<Option<Pipelines>, Error> {
+        let (keys, protocol) = (&self.keys, self.server.protocol);
+        let resp_only = keys.commands.iter().find(|command| !command.has_rpc());
+        let problem = if keys.commands.is_empty() {
+            return Ok(None);
+        } else if protocol == Protocol::Nats {
+            "--commands does not apply to NATS".to_owned()
+        } else if let Some(command) = resp_only.filter(|_| !protocol.is_resp()) {
+            format!("{} needs --protocol resp2 or resp3", name_of(command))
+        } else if keys.subscribed && protocol != Protocol::Resp3 {
+            "--subscribed needs --protocol resp3".to_owned()
+        } else if keys.value_bytes < VALUE_DIGITS {
+            format!("--value-bytes must be at least {VALUE_DIGITS}")
+        } else if keys.connections * keys.pipeline * keys.value_bytes > MAX_PAYLOAD_BYTES as usize {
+            let most = ByteSize(MAX_PAYLOAD_BYTES);
+            format!("--connections times --pipeline times --value-bytes may be at most {most}")
+        } else {
+            let names: Vec<_> = keys.commands.iter().map(name_of).collect();
+            return Ok(Some(Pipelines {
+                name: names.join(","),
+                operations: keys.commands.clone(),
+                seed: keys.seed,
+                connections: keys.connections,
+                depth: keys.pipeline,
+                value_bytes: keys.value_bytes,
+                subscribed: keys.subscribed,
+            }));
+        };
+        Err(Error::Usage(problem))
+    }
+
     /// Each workload's name and shape.
     pub(crate) fn workloads(&self) -> Result<Vec<(String, Shape)>, Error> {
         let changed = self.shape != ShapeArgs::default();
@@ -147,11 +221,10 @@ impl Args {
         let resolve = |workload: &Workload| {
             let shape = self.shape.applied_to(workload.shape());
             self.validate(&shape)?;
-            let value = workload.to_possible_value().expect("none is skipped");
-            let name = match value.get_name() {
+            let name = match name_of(workload) {
                 _ if changed && self.workloads.is_empty() => "custom".to_owned(),
                 name if changed => format!("{name} (changed)"),
-                name => name.to_owned(),
+                name => name,
             };
             Ok((name, shape))
         };
@@ -160,7 +233,6 @@ impl Args {
 
     fn validate(&self, shape: &Shape) -> Result<(), Error> {
         let protocol = self.server.protocol;
-        let speaks_resp = matches!(protocol, Protocol::Resp2 | Protocol::Resp3);
         let publishers_per_channel = shape.publishers.div_ceil(shape.channels);
         let problem = if shape.fanout > shape.subscribers {
             "--fanout cannot be more than --subscribers".to_owned()
@@ -168,12 +240,10 @@ impl Args {
             format!("subscriptions times the publishers of each may be at most {MAX_TABLE_ROWS}")
         } else if shape.publishers * shape.window > MAX_TABLE_ROWS {
             format!("--publishers times --window may be at most {MAX_TABLE_ROWS}")
-        } else if shape.subscription == Subscription::Shard && !speaks_resp {
+        } else if shape.subscription == Subscription::Shard && !protocol.is_resp() {
             "shard channels need --protocol resp2 or resp3".to_owned()
         } else if self.server.acked && protocol == Protocol::Nats {
             "--acked does not apply to NATS, which does not answer a publish".to_owned()
-        } else if self.run.duration.is_zero() {
-            "--duration must be more than 0".to_owned()
         } else {
             return Ok(());
         };

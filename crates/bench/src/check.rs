@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::ledger::{Ledger, read_stamp};
-use crate::shape::Stop;
+use crate::shape::Position;
+use crate::tracker::{Tracker, read_header};
 
 /// What a server did wrong.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -32,87 +32,90 @@ pub enum Violation {
 
 /// Knows which message must come next from each publisher.
 pub struct Checker {
-    pub ledger: Rc<Ledger>,
+    pub tracker: Rc<Tracker>,
     /// Sorted by publisher.
-    lanes: Vec<Lane>,
-    latest_lane: usize,
-    /// A guest comes and goes in mid-run, so no publisher waits for it.
-    is_guest: bool,
+    sequences: Vec<Sequence>,
+    latest_sequence: usize,
+    /// A transient subscriber comes and goes in mid-run, so no publisher waits for it.
+    is_transient: bool,
     received_at: u64,
 }
 
 /// The messages of one publisher for one subscriber.
-struct Lane {
+struct Sequence {
     publisher: usize,
-    stops: Vec<Stop>,
-    next_stop: usize,
+    positions: Vec<Position>,
+    next_position: usize,
     round_length: u64,
-    /// The first message of the publisher's current round. A guest learns it from its first message.
+    /// The first message of the publisher's current round. A transient subscriber learns it from its first message.
     round_start: Option<u64>,
 }
 
 impl Checker {
     /// For a subscriber of `channels`, in rising order, who is there from first to last.
-    pub fn new(ledger: Rc<Ledger>, channels: &[u32]) -> Self {
-        let shape = ledger.shape;
-        let mut stops = BTreeMap::<usize, Vec<Stop>>::new();
-        for (publisher, stop) in channels.iter().flat_map(|&channel| shape.stops_at(channel)) {
-            stops.entry(publisher).or_default().push(stop);
+    pub fn new(tracker: Rc<Tracker>, channels: &[u32]) -> Self {
+        let shape = tracker.shape;
+        let mut positions = BTreeMap::<usize, Vec<Position>>::new();
+        for (publisher, position) in channels
+            .iter()
+            .flat_map(|&channel| shape.positions_of(channel))
+        {
+            positions.entry(publisher).or_default().push(position);
         }
-        let lane = |(publisher, stops)| Lane {
+        let sequence = |(publisher, positions)| Sequence {
             publisher,
-            stops,
-            next_stop: 0,
+            positions,
+            next_position: 0,
             round_length: shape.round_of(publisher).len() as u64,
             round_start: Some(0),
         };
         Self {
-            ledger,
-            lanes: stops.into_iter().map(lane).collect(),
-            latest_lane: 0,
-            is_guest: false,
+            tracker,
+            sequences: positions.into_iter().map(sequence).collect(),
+            latest_sequence: 0,
+            is_transient: false,
             received_at: 0,
         }
     }
 
     /// For a subscriber who joins in mid-run: it may start anywhere, but not skip from there on.
-    pub fn guest(ledger: Rc<Ledger>, channel: u32) -> Self {
-        let mut guest = Self::new(ledger, &[channel]);
-        guest.is_guest = true;
-        for lane in &mut guest.lanes {
-            lane.round_start = None;
+    pub fn transient(tracker: Rc<Tracker>, channel: u32) -> Self {
+        let mut subscriber = Self::new(tracker, &[channel]);
+        subscriber.is_transient = true;
+        for sequence in &mut subscriber.sequences {
+            sequence.round_start = None;
         }
-        guest
+        subscriber
     }
 
     /// Reads the clock once for all the messages that have just come.
     #[inline]
     pub fn note_arrival(&mut self) {
-        if self.ledger.latencies.is_some() {
-            self.received_at = self.ledger.now();
+        if self.tracker.latencies.is_some() {
+            self.received_at = self.tracker.now();
         }
     }
 
     #[inline]
     pub fn check(&mut self, channel: &[u8], payload: &[u8]) -> Result<(), Violation> {
-        let (&stamp, body) = payload.split_first_chunk().ok_or(Violation::Altered)?;
-        let (publisher, got) = read_stamp(stamp);
-        let lane = self.lane_of(publisher).ok_or(Violation::Altered)?;
-        let expected_channel = lane.advance(got)?;
+        let (&header, body) = payload.split_first_chunk().ok_or(Violation::Altered)?;
+        let (publisher, got) = read_header(header);
+        let sequence = self.sequence_of(publisher).ok_or(Violation::Altered)?;
+        let expected_channel = sequence.advance(got)?;
 
-        let ledger = &*self.ledger;
-        let flight = &ledger.flights[publisher];
-        if !flight.has_sent(got)
-            || channel != ledger.names.channel(expected_channel as usize)
-            || body != ledger.body(got)
+        let tracker = &*self.tracker;
+        let window = &tracker.windows[publisher];
+        if !window.has_sent(got)
+            || channel != tracker.names.channel(expected_channel as usize)
+            || body != tracker.body(got)
         {
             return Err(Violation::Altered);
         }
-        if self.is_guest {
+        if self.is_transient {
             return Ok(());
         }
-        let sent_at = flight.deliver(got);
-        if let Some(latencies) = &ledger.latencies {
+        let sent_at = window.deliver(got);
+        if let Some(latencies) = &tracker.latencies {
             let latency = self.received_at.saturating_sub(sent_at);
             let recorded = latencies.borrow_mut().record(latency);
             recorded.expect("the histogram grows as needed");
@@ -121,25 +124,25 @@ impl Checker {
     }
 
     #[inline]
-    fn lane_of(&mut self, publisher: usize) -> Option<&mut Lane> {
-        if self.lanes.get(self.latest_lane)?.publisher != publisher {
-            let lanes = &self.lanes;
-            let found = lanes.binary_search_by_key(&publisher, |lane| lane.publisher);
-            self.latest_lane = found.ok()?;
+    fn sequence_of(&mut self, publisher: usize) -> Option<&mut Sequence> {
+        if self.sequences.get(self.latest_sequence)?.publisher != publisher {
+            let sequences = &self.sequences;
+            let found = sequences.binary_search_by_key(&publisher, |sequence| sequence.publisher);
+            self.latest_sequence = found.ok()?;
         }
-        self.lanes.get_mut(self.latest_lane)
+        self.sequences.get_mut(self.latest_sequence)
     }
 }
 
-impl Lane {
+impl Sequence {
     /// Moves past message `got` if it is the next, and returns the channel it was sent to.
     #[inline]
     fn advance(&mut self, got: u64) -> Result<u32, Violation> {
-        let (publisher, stop) = (self.publisher, self.stops[self.next_stop]);
+        let (publisher, position) = (self.publisher, self.positions[self.next_position]);
         let round_start = self
             .round_start
             .get_or_insert_with(|| got - got % self.round_length);
-        let expected = *round_start + u64::from(stop.place);
+        let expected = *round_start + u64::from(position.index);
         if got > expected {
             return Err(Violation::Skipped {
                 publisher,
@@ -154,12 +157,12 @@ impl Lane {
                 got,
             });
         }
-        self.next_stop += 1;
-        if self.next_stop == self.stops.len() {
-            self.next_stop = 0;
+        self.next_position += 1;
+        if self.next_position == self.positions.len() {
+            self.next_position = 0;
             *round_start += self.round_length;
         }
-        Ok(stop.channel)
+        Ok(position.channel)
     }
 }
 

@@ -1,7 +1,7 @@
 use std::io;
 use std::time::Duration;
 
-use crate::Violation;
+use crate::check::Violation;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -10,13 +10,11 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error("{0}")]
     Usage(String),
-    #[error("cannot connect to {address}; check --node, --protocol and --tls-ca")]
+    #[error("cannot connect to {address}; check --node, --protocol and the --tls flags")]
     Connect { address: String, source: Cause },
-    #[error("cannot use the certificates in --tls-ca")]
-    Certificates(#[source] Cause),
     #[error("cannot measure process {pid}")]
     Process { pid: i32, source: io::Error },
-    #[error("the server did not answer within {0:?}; check --protocol and --tls-ca")]
+    #[error("the server did not answer within {0:?}; check --protocol and the --tls flags")]
     Silent(Duration),
     #[error("the server refused: {0}")]
     Refused(String),
@@ -24,12 +22,14 @@ pub enum Error {
     Unexpected(String),
     #[error("void run")]
     Void(#[from] Violation),
+    #[error("void run: expected {expected}, got {got}")]
+    WrongReply { expected: String, got: String },
     #[error("void run: the server closed a connection")]
     Closed,
     #[error("void run: a connection failed")]
     Connection(#[from] io::Error),
     #[error("a subscriber who joined in mid-run")]
-    Guest(#[source] Box<Error>),
+    Churn(#[source] Box<Error>),
     #[error("cannot set up the generator")]
     Setup(#[source] io::Error),
     #[error("cannot write the results")]
@@ -45,8 +45,23 @@ impl Error {
     }
 
     pub(crate) fn unexpected(input: &[u8]) -> Self {
-        Self::Unexpected(input[..input.len().min(80)].escape_ascii().to_string())
+        Self::Unexpected(excerpt(input))
     }
+
+    pub(crate) fn refused(error: impl ToString) -> Self {
+        Self::Refused(error.to_string())
+    }
+
+    pub(crate) fn wrong_reply(expected: &[u8], got: &[u8]) -> Self {
+        Self::WrongReply {
+            expected: excerpt(expected),
+            got: excerpt(got),
+        }
+    }
+}
+
+fn excerpt(bytes: &[u8]) -> String {
+    bytes[..bytes.len().min(80)].escape_ascii().to_string()
 }
 
 impl From<tonic::Status> for Error {

@@ -2,44 +2,62 @@
 //!
 //! Each publisher keeps at most a window of messages undelivered. Each subscriber checks that it
 //! gets exactly its messages, once, intact and in each publisher's order; any other run is void.
+//! Pipelines of key commands have each reply checked against a model of their keys.
 //! Everything runs on one thread, so that the generator fits on one core beside the servers.
 
 mod args;
 mod check;
+mod connection;
 mod error;
-mod ledger;
+mod keys;
 mod measure;
 mod names;
 mod report;
 mod shape;
+mod target;
+mod task;
+mod tracker;
 mod traffic;
 mod usage;
 mod wire;
 
 use std::io::Write;
 
+use serde::Serialize;
+
 pub use args::Args;
 pub use check::Violation;
 pub use error::Error;
+pub use target::Credentials;
 
 /// Runs the workloads that `args` asks for and writes their results to `out`.
 ///
 /// This blocks and starts its own runtime, so it must not be called from an async task.
-pub fn run(args: &Args, mut out: impl Write) -> Result<(), Error> {
-    let workloads = args.workloads()?;
-    let target = wire::Target::new(&args.server)?;
+pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result<(), Error> {
+    let mut print = |text: String| writeln!(out, "{text}").map_err(Error::Output);
+    let target = args.target(credentials);
     usage::allow_many_connections()?;
+    if let Some(pipelines) = args.pipelines()? {
+        let report = keys::measure::measure(pipelines, target, args.run.clone())?;
+        return print(match args.json {
+            true => json(&report),
+            false => report::table(report::KEY_COLUMNS, &[report]),
+        });
+    }
     let mut reports = Vec::new();
-    for (name, shape) in workloads {
+    for (name, shape) in args.workloads()? {
         let report = measure::measure(name, shape, &target, &args.run)?;
         if args.json {
-            let line = serde_json::to_string(&report).expect("a report is plain data");
-            writeln!(out, "{line}").map_err(Error::Output)?;
+            print(json(&report))?;
         }
         reports.push(report);
     }
     if !args.json {
-        writeln!(out, "{}", report::table(&reports)).map_err(Error::Output)?;
+        print(report::table(report::COLUMNS, &reports))?;
     }
     Ok(())
+}
+
+fn json(report: &impl Serialize) -> String {
+    serde_json::to_string(report).expect("a report is plain data")
 }

@@ -5,7 +5,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use crate::shape::Shape;
-use crate::wire::Protocol;
+use crate::target::Protocol;
 
 /// Figures about the servers are absent when no process was named.
 #[derive(Debug, Serialize)]
@@ -26,11 +26,26 @@ pub struct Report {
     pub latency_us: Option<Latency>,
     pub probe_latency_us: Option<Latency>,
     /// Subscribers who joined and left in mid-run.
-    pub guests: u64,
+    pub churned: u64,
     /// What it took to connect and subscribe all subscribers.
     pub connect_seconds: f64,
     pub connect_cpu_seconds: Option<f64>,
     pub resident_bytes: Option<Memory>,
+}
+
+/// The result of pipelines of key commands. A transaction is one operation.
+#[derive(Debug, Serialize)]
+pub struct KeyReport {
+    pub commands: String,
+    pub protocol: Protocol,
+    pub connections: usize,
+    pub pipeline: usize,
+    pub seconds: f64,
+    pub operations: u64,
+    pub operations_per_second: f64,
+    pub operations_per_cpu_second: Option<f64>,
+    pub server_cpu_seconds: Vec<f64>,
+    pub generator_cpu_seconds: f64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -69,9 +84,9 @@ pub fn abbreviate(number: f64) -> String {
     }
 }
 
-type Column = (&'static str, fn(&Report) -> Option<String>);
+type Column<R> = (&'static str, fn(&R) -> Option<String>);
 
-const COLUMNS: &[Column] = &[
+pub const COLUMNS: &[Column<Report>] = &[
     ("Workload", |report| Some(report.workload.clone())),
     ("Clients", |Report { shape, .. }| {
         Some(format!("{} → {}", shape.publishers, shape.subscribers))
@@ -90,19 +105,37 @@ const COLUMNS: &[Column] = &[
         report.probe_latency_us.map(percentiles)
     }),
     ("Generator CPU", |report| {
-        let share = report.generator_cpu_seconds / report.seconds;
-        Some(format!("{:.0}%", share * 100.0))
+        Some(percent(report.generator_cpu_seconds / report.seconds))
     }),
 ];
+
+pub const KEY_COLUMNS: &[Column<KeyReport>] = &[
+    ("Commands", |report| Some(report.commands.clone())),
+    ("Connections", |report| Some(report.connections.to_string())),
+    ("Pipeline", |report| Some(report.pipeline.to_string())),
+    ("Operations/s", |report| {
+        Some(abbreviate(report.operations_per_second))
+    }),
+    ("Per CPU-second", |report| {
+        report.operations_per_cpu_second.map(abbreviate)
+    }),
+    ("Generator CPU", |report| {
+        Some(percent(report.generator_cpu_seconds / report.seconds))
+    }),
+];
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
 
 fn percentiles(Latency { p50, p99, p999, .. }: Latency) -> String {
     format!("{p50:.0} / {p99:.0} / {p999:.0}")
 }
 
 /// Leaves out the columns that no report fills.
-pub fn table(reports: &[Report]) -> String {
-    let filled = |(_, cell): &&Column| reports.iter().any(|report| cell(report).is_some());
-    let columns = || COLUMNS.iter().filter(filled);
+pub fn table<R>(columns: &[Column<R>], reports: &[R]) -> String {
+    let filled = |(_, cell): &&Column<R>| reports.iter().any(|report| cell(report).is_some());
+    let columns = || columns.iter().filter(filled);
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(columns().map(|(title, _)| title));

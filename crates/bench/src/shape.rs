@@ -3,6 +3,9 @@
 use clap::ValueEnum;
 use serde::Serialize;
 
+/// Subscriptions made in one request.
+pub const SUBSCRIBE_BATCH: usize = 1000;
+
 /// How subscribers name the channels that they want.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,8 +43,8 @@ pub struct Shape {
 
 /// A publisher goes round its channels. This is one channel's place in that round.
 #[derive(Debug, Clone, Copy)]
-pub struct Stop {
-    pub place: u32,
+pub struct Position {
+    pub index: u32,
     pub channel: u32,
 }
 
@@ -54,8 +57,8 @@ impl Shape {
     /// The channels of each subscriber, in rising order.
     pub fn subscriptions(&self) -> Vec<Vec<u32>> {
         let mut channels = vec![Vec::new(); self.subscribers];
-        for seat in 0..self.channels * self.fanout {
-            channels[seat % self.subscribers].push((seat / self.fanout) as u32);
+        for index in 0..self.channels * self.fanout {
+            channels[index % self.subscribers].push((index / self.fanout) as u32);
         }
         channels
     }
@@ -66,11 +69,11 @@ impl Shape {
     }
 
     /// The publishers of a channel, each with the channel's place in its round.
-    pub fn stops_at(&self, channel: u32) -> impl Iterator<Item = (usize, Stop)> + use<> {
-        let place = channel / self.publishers as u32;
+    pub fn positions_of(&self, channel: u32) -> impl Iterator<Item = (usize, Position)> + use<> {
+        let index = channel / self.publishers as u32;
         (channel as usize % self.publishers..self.publishers)
             .step_by(self.channels)
-            .map(move |publisher| (publisher, Stop { place, channel }))
+            .map(move |publisher| (publisher, Position { index, channel }))
     }
 }
 
@@ -94,6 +97,10 @@ pub enum Workload {
     ClusterChat,
     /// One message at a time, from the first address to the second
     Latency,
+    /// 50 channels with 1 publisher and 1 subscriber each, one message at a time
+    Sparse,
+    /// 900 shard channels with 1 publisher and 1 subscriber each, pipelined
+    ShardScale,
 }
 
 impl Workload {
@@ -116,6 +123,8 @@ impl Workload {
             Self::ClusterFan => (3, 90, 1, 128, 512),
             Self::ClusterChat => (48, 48, 8, 256, 1),
             Self::Latency => (1, 1, 1, 64, 1),
+            Self::Sparse => (50, 50, 50, 256, 1),
+            Self::ShardScale => (900, 900, 900, 64, 512),
         };
         Shape {
             publishers,
@@ -124,6 +133,7 @@ impl Workload {
             fanout: Shape::even_fanout(subscribers, channels),
             subscription: match self {
                 Self::Patterns => Subscription::Prefix,
+                Self::ShardScale => Subscription::Shard,
                 _ => Subscription::Channel,
             },
             bytes,

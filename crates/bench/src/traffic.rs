@@ -10,25 +10,26 @@ use indicatif::ProgressBar;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{interval, sleep, timeout};
 
-use crate::Error;
 use crate::args::RunArgs;
 use crate::check::{Checker, Violation};
-use crate::ledger::{Ledger, Schedule, Source};
-use crate::measure::joined;
+use crate::error::Error;
 use crate::report::{Latency, abbreviate};
 use crate::shape::Shape;
-use crate::wire::{Client, Target};
+use crate::target::Target;
+use crate::task::{ClientTask, joined};
+use crate::tracker::{MessageSource, Schedule, Tracker};
+use crate::wire;
 
 /// Below Redis's listen backlog of 511, past which a connect waits a second for its retry.
 const CONNECTS_AT_ONCE: usize = 256;
-const GUEST_STAY: Duration = Duration::from_millis(100);
+const CHURN_LIFETIME: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const TIMER_STEP: Duration = Duration::from_millis(1);
 
 type Clients = JoinSet<Result<Infallible, Error>>;
 
 pub struct Traffic {
-    ledger: Rc<Ledger>,
+    tracker: Rc<Tracker>,
     target: Rc<Target>,
     run: RunArgs,
     progress: ProgressBar,
@@ -37,10 +38,10 @@ pub struct Traffic {
 }
 
 /// What one phase of a run came to.
-pub struct Flow {
+pub struct Phase {
     pub published: u64,
     pub latency: Option<Latency>,
-    pub guests: u64,
+    pub churned: u64,
 }
 
 impl Traffic {
@@ -48,7 +49,7 @@ impl Traffic {
         // In a closed loop with a wide window, latency only tells the size of the window.
         let timed = run.rate.is_some() || shape.window == 1;
         Self {
-            ledger: Ledger::new(shape, timed),
+            tracker: Tracker::new(shape, target.addresses.len(), timed),
             target: Rc::new(target),
             run,
             progress,
@@ -58,10 +59,10 @@ impl Traffic {
     }
 
     pub async fn connect_publishers(&mut self) -> Result<(), Error> {
-        let (ledger, target) = (&self.ledger, &self.target);
-        let connects = (0..ledger.shape.publishers).map(|publisher| {
-            let source = Source::new(ledger.clone(), publisher, target.acked);
-            target.publisher(publisher, source)
+        let (tracker, target) = (&self.tracker, &self.target);
+        let connects = (0..tracker.shape.publishers).map(|publisher| {
+            let source = MessageSource::new(tracker.clone(), publisher, target.acked);
+            wire::publisher(target, publisher, source)
         });
         self.publishers = start(connects, self.run.patience).await?;
         Ok(())
@@ -70,46 +71,46 @@ impl Traffic {
     /// Drops any that are connected, and connects them all.
     pub async fn connect_subscribers(&mut self) -> Result<(), Error> {
         self.subscribers.shutdown().await;
-        let (ledger, target) = (&self.ledger, &self.target);
-        let subscriptions = ledger.shape.subscriptions().into_iter();
-        let turns = ledger.shape.publishers..;
+        let (tracker, target) = (&self.tracker, &self.target);
+        let subscriptions = tracker.shape.subscriptions().into_iter();
+        let turns = tracker.shape.publishers..;
         let connects = subscriptions.zip(turns).map(|(mut channels, turn)| {
-            let checker = Checker::new(ledger.clone(), &channels);
+            let checker = Checker::new(tracker.clone(), &channels);
             // Or a server's entries would lie in memory in the order that they are published to.
             fastrand::shuffle(&mut channels);
-            target.subscriber(turn, channels, checker)
+            wire::subscriber(target, turn, channels, checker)
         });
         self.subscribers = start(connects, self.run.patience).await?;
         Ok(())
     }
 
     /// Publishes for `duration`, and then waits until all of it has arrived.
-    pub async fn flow(&mut self, duration: Duration) -> Result<Flow, Error> {
-        let (ledger, run) = (&self.ledger, &self.run);
-        let delivered_before = ledger.delivered();
-        if let Some(latencies) = &ledger.latencies {
+    pub async fn run_phase(&mut self, duration: Duration) -> Result<Phase, Error> {
+        let (tracker, run) = (&self.tracker, &self.run);
+        let delivered_before = tracker.delivered();
+        if let Some(latencies) = &tracker.latencies {
             latencies.borrow_mut().reset();
         }
-        let guests = Cell::new(0);
+        let churned = Cell::new(0);
         self.progress.set_length(duration.as_millis() as u64);
         tokio::select! {
-            () = publish(ledger, run, duration) => {}
-            violation = watch(ledger, run.patience, &self.progress) => return Err(violation.into()),
-            error = churn(ledger, &self.target, run.churn, &guests) => return Err(error),
+            () = publish(tracker, run, duration) => {}
+            violation = watch(tracker, run.patience, &self.progress) => return Err(violation.into()),
+            error = churn(tracker, &self.target, run.churn, &churned) => return Err(error),
             error = first_failure(&mut self.publishers) => return Err(error),
             error = first_failure(&mut self.subscribers) => return Err(error),
         }
-        let latencies = ledger.latencies.as_ref();
-        Ok(Flow {
-            published: ledger.delivered() - delivered_before,
+        let latencies = tracker.latencies.as_ref();
+        Ok(Phase {
+            published: tracker.delivered() - delivered_before,
             latency: latencies.map(|latencies| Latency::of(&latencies.borrow())),
-            guests: guests.get(),
+            churned: churned.get(),
         })
     }
 }
 
 async fn start(
-    connects: impl Iterator<Item = impl Future<Output = Result<Client, Error>>>,
+    connects: impl Iterator<Item = impl Future<Output = Result<ClientTask, Error>>>,
     patience: Duration,
 ) -> Result<Clients, Error> {
     let mut connects = stream::iter(connects).buffer_unordered(CONNECTS_AT_ONCE);
@@ -129,33 +130,33 @@ async fn first_failure(clients: &mut Clients) -> Error {
     error
 }
 
-async fn publish(ledger: &Ledger, run: &RunArgs, duration: Duration) {
-    let flights = || ledger.flights.iter();
-    flights().for_each(|flight| flight.begin_phase());
+async fn publish(tracker: &Tracker, run: &RunArgs, duration: Duration) {
+    let windows = || tracker.windows.iter();
+    windows().for_each(|window| window.begin_phase());
     if let Some(rate) = run.rate {
-        pace(ledger, rate, run.relaxed, duration).await;
+        pace(tracker, rate, run.relaxed, duration).await;
     } else {
-        flights().for_each(|flight| flight.allow(u64::MAX));
+        windows().for_each(|window| window.allow(u64::MAX));
         sleep(duration).await;
-        flights().for_each(|flight| flight.stop());
+        windows().for_each(|window| window.stop());
     }
-    while !ledger.is_settled() {
+    while !tracker.is_settled() {
         sleep(TIMER_STEP).await;
     }
 }
 
 /// Allows the publishers one message each in turn, as the messages fall due.
-async fn pace(ledger: &Ledger, rate: usize, relaxed: bool, duration: Duration) {
-    let (start, interval) = (ledger.now(), 1e9 / rate as f64);
+async fn pace(tracker: &Tracker, rate: usize, relaxed: bool, duration: Duration) {
+    let (start, interval) = (tracker.now(), 1e9 / rate as f64);
     let schedule = (!relaxed).then_some(Schedule { start, interval });
-    ledger.schedule.set(schedule);
+    tracker.schedule.set(schedule);
     let total = (duration.as_secs_f64() * rate as f64).ceil() as usize;
-    let mut turns = ledger.flights.iter().cycle();
+    let mut turns = tracker.windows.iter().cycle();
     let mut allowed = 0;
-    while ledger.now() - start < duration.as_nanos() as u64 || allowed < total {
-        let due = total.min(((ledger.now() - start) as f64 / interval) as usize + 1);
-        for flight in turns.by_ref().take(due - allowed) {
-            flight.allow(1);
+    while tracker.now() - start < duration.as_nanos() as u64 || allowed < total {
+        let due = total.min(((tracker.now() - start) as f64 / interval) as usize + 1);
+        for window in turns.by_ref().take(due - allowed) {
+            window.allow(1);
         }
         allowed = due;
         // A timer's step is many times the latency that is being measured.
@@ -167,28 +168,28 @@ async fn pace(ledger: &Ledger, rate: usize, relaxed: bool, duration: Duration) {
 }
 
 /// Shows progress until there is none.
-async fn watch(ledger: &Ledger, patience: Duration, progress: &ProgressBar) -> Violation {
-    let (start, delivered_at_start) = (Instant::now(), ledger.delivered());
+async fn watch(tracker: &Tracker, patience: Duration, progress: &ProgressBar) -> Violation {
+    let (start, delivered_at_start) = (Instant::now(), tracker.delivered());
     let (mut last_progress, mut delivered) = (start, delivered_at_start);
     while last_progress.elapsed() < patience {
         sleep(WATCH_INTERVAL).await;
-        if ledger.delivered() > delivered || ledger.is_settled() {
-            (last_progress, delivered) = (Instant::now(), ledger.delivered());
+        if tracker.delivered() > delivered || tracker.is_settled() {
+            (last_progress, delivered) = (Instant::now(), tracker.delivered());
         }
-        let deliveries = (delivered - delivered_at_start) * ledger.shape.fanout as u64;
+        let deliveries = (delivered - delivered_at_start) * tracker.shape.fanout as u64;
         let rate = abbreviate(deliveries as f64 / start.elapsed().as_secs_f64());
         progress.set_position(start.elapsed().as_millis() as u64);
         progress.set_message(format!("{rate} deliveries/s"));
     }
     Violation::Stalled {
-        undelivered: ledger.undelivered(),
+        undelivered: tracker.undelivered(),
         waited: patience,
     }
 }
 
 /// Has subscribers join and leave until one of them fails.
 async fn churn(
-    ledger: &Rc<Ledger>,
+    tracker: &Rc<Tracker>,
     target: &Rc<Target>,
     joins_per_second: Option<usize>,
     left: &Cell<u64>,
@@ -197,24 +198,24 @@ async fn churn(
         return std::future::pending().await;
     };
     let mut joins = interval(Duration::from_secs(1) / rate as u32);
-    let mut guests = JoinSet::new();
+    let mut transient = JoinSet::new();
     loop {
         tokio::select! {
-            _ = joins.tick() => drop(guests.spawn_local(visit(ledger.clone(), target.clone()))),
-            Some(visit) = guests.join_next() => match joined(visit) {
+            _ = joins.tick() => drop(transient.spawn_local(join_and_leave(tracker.clone(), target.clone()))),
+            Some(outcome) = transient.join_next() => match joined(outcome) {
                 Ok(()) => left.update(|count| count + 1),
-                Err(error) => return Error::Guest(error.into()),
+                Err(error) => return Error::Churn(error.into()),
             },
         }
     }
 }
 
-async fn visit(ledger: Rc<Ledger>, target: Rc<Target>) -> Result<(), Error> {
-    let channel = fastrand::u32(..ledger.shape.channels as u32);
-    let checker = Checker::guest(ledger, channel);
+async fn join_and_leave(tracker: Rc<Tracker>, target: Rc<Target>) -> Result<(), Error> {
+    let channel = fastrand::u32(..tracker.shape.channels as u32);
+    let checker = Checker::transient(tracker, channel);
     let turn = fastrand::usize(..);
-    let guest = target.subscriber(turn, vec![channel], checker).await?;
-    match timeout(GUEST_STAY, guest).await {
+    let subscriber = wire::subscriber(&target, turn, vec![channel], checker).await?;
+    match timeout(CHURN_LIFETIME, subscriber).await {
         Ok(Err(error)) => Err(error),
         Err(_stayed) => Ok(()),
     }

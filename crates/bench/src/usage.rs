@@ -1,10 +1,11 @@
 //! What processes use: CPU time, memory and file descriptors.
 
+use std::time::Instant;
 use std::{fs, io};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::Error;
+use crate::error::Error;
 
 pub fn allow_many_connections() -> Result<(), Error> {
     // macOS reports an infinite hard limit, and refuses it as a soft one.
@@ -14,12 +15,53 @@ pub fn allow_many_connections() -> Result<(), Error> {
         .map_err(|errno| Error::Setup(errno.into()))
 }
 
+pub struct Meter<'a> {
+    pids: &'a [i32],
+    start: Instant,
+    servers: Vec<f64>,
+    generator: f64,
+}
+
+/// Wall seconds, and the CPU seconds of each server and of the generator.
+pub struct Usage {
+    pub seconds: f64,
+    pub servers: Vec<f64>,
+    pub generator: f64,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(pids: &'a [i32]) -> Result<Self, Error> {
+        Ok(Self {
+            pids,
+            servers: cpu_seconds(pids)?,
+            generator: own_cpu_seconds(),
+            start: Instant::now(),
+        })
+    }
+
+    pub fn stop(self) -> Result<Usage, Error> {
+        let seconds = self.start.elapsed().as_secs_f64();
+        let servers = cpu_seconds(self.pids)?.into_iter().zip(self.servers);
+        Ok(Usage {
+            seconds,
+            servers: servers.map(|(now, then)| now - then).collect(),
+            generator: own_cpu_seconds() - self.generator,
+        })
+    }
+}
+
+impl Usage {
+    pub fn all_servers(&self) -> Option<f64> {
+        self.servers.iter().copied().reduce(|sum, one| sum + one)
+    }
+}
+
 /// The CPU seconds that each process has used: all threads, user and kernel.
-pub fn cpu_seconds(pids: &[i32]) -> Result<Vec<f64>, Error> {
+fn cpu_seconds(pids: &[i32]) -> Result<Vec<f64>, Error> {
     each(pids, process_cpu_seconds)
 }
 
-pub fn own_cpu_seconds() -> f64 {
+fn own_cpu_seconds() -> f64 {
     let now = nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now();
     std::time::Duration::from(now.expect("a process can read its own clock")).as_secs_f64()
 }

@@ -23,9 +23,16 @@ pub struct Connection {
     #[arg(short, long = "node", alias = "nodes", value_name = "HOST:PORT")]
     #[arg(env = "BELFRY_CLIENT_NODE", default_value = "127.0.0.1:7379")]
     nodes: Vec<String>,
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection", mut_args = without_empty_variable)]
+pub struct Login {
     /// The user whom the password belongs to
     #[arg(long, env = "BELFRY_CLIENT_USER", default_value = "default")]
-    user: String,
+    pub user: String,
     /// The password; other users of this machine can see a flag, but not a variable or a file
     #[arg(long, env = PASSWORD, hide_env_values = true)]
     #[arg(allow_hyphen_values = true)]
@@ -68,11 +75,11 @@ impl Connection {
 
     pub async fn connect_with(&self, ack: Ack) -> Result<Client> {
         let nodes = self.nodes.join(",");
-        let mut builder = Client::builder(nodes).user(&self.user).ack(ack);
-        if let Some(password) = self.password()? {
+        let mut builder = Client::builder(nodes).user(&self.login.user).ack(ack);
+        if let Some(password) = self.login.password()? {
             builder = builder.password(password);
         }
-        if let Some(tls) = self.tls()? {
+        if let Some(tls) = self.login.tls()? {
             builder = builder.tls(tls);
         }
         let client = builder.connect().await.map_err(with_advice)?;
@@ -82,9 +89,11 @@ impl Connection {
         }));
         Ok(client)
     }
+}
 
+impl Login {
     /// Either flag overrides the other's variable too.
-    fn password(&self) -> Result<Option<String>> {
+    pub fn password(&self) -> Result<Option<String>> {
         let Some(path) = &self.password_file else {
             return Ok(self.password.clone());
         };
@@ -103,7 +112,7 @@ impl Connection {
         Ok(Some(Secret::from_file(path)?.expose().to_owned()))
     }
 
-    fn tls(&self) -> Result<Option<Tls>> {
+    pub fn tls(&self) -> Result<Option<Tls>> {
         let mut tls = match &self.tls_ca {
             Some(path) => Tls::with_ca(read(path)?).with_context(|| path.display().to_string())?,
             None if self.tls || self.tls_cert.is_some() || self.tls_name.is_some() => {

@@ -1,5 +1,6 @@
 //! The belfry command: a clustered pub/sub broker and its tools.
 
+mod bench;
 mod cluster;
 mod completions;
 mod connect;
@@ -45,7 +46,7 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Measure a cluster, or Redis or NATS, checking every message
-    Bench(belfry_bench::Args),
+    Bench(Box<bench::Args>),
     /// Exit with 0 if a node is ready
     Health(connect::Connection),
     /// Write a random secret to each file that does not exist
@@ -63,7 +64,7 @@ impl Command {
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Cluster(command) => block_on(cluster::run(command)),
-            Self::Bench(args) => Ok(belfry_bench::run(&args, io::stdout())?),
+            Self::Bench(args) => bench::run(*args),
             Self::Health(connection) => block_on(health::run(connection)),
             Self::Secret(args) => secret::run(args),
             Self::Completions(args) => completions::run(args),

@@ -116,7 +116,9 @@ fn with_port(address: &str) -> Result<String, Error> {
 
 fn endpoint(address: &str, settings: &Builder) -> Result<Endpoint, tonic::transport::Error> {
     let endpoint = match &settings.tls {
-        Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.0.clone()),
+        Some(tls) => {
+            Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.tonic_config())
+        }
         None => Endpoint::from_shared(format!("http://{address}")),
     };
     let ping_after = settings.node_timeout / 4;

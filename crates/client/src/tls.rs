@@ -1,6 +1,12 @@
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
+use std::io;
+use std::sync::Arc;
+
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tonic::transport::{ClientTlsConfig, Identity};
 
 use crate::Error;
@@ -18,7 +24,12 @@ use crate::Error;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Tls(pub(crate) ClientTlsConfig);
+pub struct Tls {
+    roots: Arc<RootCertStore>,
+    /// A certificate and its key, as PEM.
+    identity: Option<[Vec<u8>; 2]>,
+    server_name: Option<String>,
+}
 
 impl Tls {
     /// Trusts the certificate authorities of the operating system.
@@ -36,14 +47,50 @@ impl Tls {
     }
 
     /// Shows this client certificate. Both arguments are PEM text.
-    pub fn identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        let [certificate, key] = [certificate.as_ref(), key.as_ref()].map(without_bom);
-        Self(self.0.identity(Identity::from_pem(certificate, key)))
+    pub fn identity(mut self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let pems = [certificate.as_ref(), key.as_ref()];
+        self.identity = Some(pems.map(|pem| without_bom(pem).to_vec()));
+        self
     }
 
     /// Expects this name in every node's certificate, in place of the host of its address.
-    pub fn server_name(self, name: impl Into<String>) -> Self {
-        Self(self.0.domain_name(name))
+    pub fn server_name(mut self, name: impl Into<String>) -> Self {
+        self.server_name = Some(name.into());
+        self
+    }
+
+    /// Secures a socket to `host` with these settings, for a protocol other than gRPC.
+    pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let name = ServerName::try_from(self.server_name.as_deref().unwrap_or(host));
+        let name = name.map_err(io::Error::other)?.to_owned();
+        let config = self.rustls_config().map_err(io::Error::other)?;
+        TlsConnector::from(Arc::new(config))
+            .connect(name, socket)
+            .await
+    }
+
+    fn rustls_config(&self) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
+        #[expect(deprecated, reason = "for its lack of post-quantum key exchange")]
+        let provider = rustls::crypto::ring::default_provider().into();
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots.clone());
+        let Some([certificate, key]) = &self.identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?;
+        Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?)
+    }
+
+    pub(crate) fn tonic_config(&self) -> ClientTlsConfig {
+        let mut config = ClientTlsConfig::new().trust_anchors(self.roots.roots.clone());
+        if let Some([certificate, key]) = &self.identity {
+            config = config.identity(Identity::from_pem(certificate, key));
+        }
+        if let Some(name) = &self.server_name {
+            config = config.domain_name(name);
+        }
+        config
     }
 
     fn trusting(certificates: Vec<CertificateDer<'_>>, if_none: &str) -> Result<Self, Error> {
@@ -52,7 +99,11 @@ impl Tls {
         if store.is_empty() {
             return Err(Error::Settings(if_none.to_owned()));
         }
-        Ok(Self(ClientTlsConfig::new().trust_anchors(store.roots)))
+        Ok(Self {
+            roots: store.into(),
+            identity: None,
+            server_name: None,
+        })
     }
 }
 

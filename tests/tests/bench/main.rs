@@ -121,3 +121,60 @@ async fn messages_that_never_come_void_the_run() {
     cluster[0].freeze();
     assert_fails(bench, "void run: lost or stuck").await;
 }
+
+#[tokio::test]
+async fn it_logs_in_as_the_other_commands_do() {
+    let authority = Authority::generate();
+    let [server, own] = [(); 2].map(|()| authority.issue().trusting(&authority));
+    let cluster = Cluster::of(1).args(server.server_flags());
+    let cluster = cluster.args([server.flag("tls-client-ca", "ca")]);
+    let cluster = cluster.args(["--password", "pw"]).build().await;
+    cluster[0].spawn();
+    cluster[0].listening().await;
+
+    let password = own.path("password");
+    std::fs::write(&password, "pw\r\n").unwrap();
+    let login = format!(
+        "--password-file {} {}",
+        password.display(),
+        own.flag("tls-ca", "ca")
+    );
+    let certificate = own.server_flags().join(" ");
+    for protocol in ["resp2", "grpc", "client"] {
+        let flags = format!("latency --protocol {protocol} {login}");
+        results(&cluster, &format!("{flags} {certificate}")).await;
+        assert_fails(start_bench(&cluster, &flags), "cannot connect").await;
+    }
+}
+
+#[tokio::test]
+async fn key_commands_get_the_replies_of_the_model_and_leave_no_keys() {
+    let cluster = Cluster::of(3).start().await;
+    let with_rpcs = "get,set,del,hget,hset,publish";
+    let all = format!("{with_rpcs},inline-set,incr,multi,multi-publish,ping");
+    for variant in [
+        format!("{all} --protocol resp2"),
+        format!("{all} --protocol resp3 --subscribed --seed 7"),
+        format!("{with_rpcs} --protocol grpc --seed 7"),
+    ] {
+        let flags = format!("--commands {variant} --connections 2 --pipeline 50 --json");
+        let report: Json = serde_json::from_str(&results(&cluster, &flags).await).unwrap();
+        assert!(report["operations"].as_u64().unwrap() >= 100, "{report}");
+        let keys = cluster[0].resp().await.call(&["DBSIZE"]).await;
+        assert_eq!(keys, Value::Integer(0));
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_reply_voids_the_run() {
+    let cluster = Cluster::of(1).start().await;
+    let mut admin = cluster[0].resp().await;
+    for protocol in ["resp2", "grpc"] {
+        let flags = format!("--commands get --protocol {protocol} --duration 1h --patience 60s");
+        let bench = start_bench(&cluster, &flags);
+        let filled = async || admin.call(&["DBSIZE"]).await == Value::Integer(1000);
+        eventually("the keys", filled).await;
+        admin.call(&["FLUSHALL"]).await;
+        assert_fails(bench, "void run: expected").await;
+    }
+}

@@ -1,12 +1,12 @@
 use std::task::{Context, Poll, Waker};
 
 use super::*;
-use crate::ledger::{Schedule, Source};
 use crate::shape::{Shape, Workload};
+use crate::tracker::{MessageSource, Schedule};
 
 type Message = (Vec<u8>, Vec<u8>);
 
-fn take(source: &Source) -> Vec<Message> {
+fn take(source: &MessageSource) -> Vec<Message> {
     let mut context = Context::from_waker(Waker::noop());
     let Poll::Ready(batch) = source.poll_batch(&mut context, usize::MAX) else {
         return Vec::new();
@@ -19,14 +19,14 @@ fn take(source: &Source) -> Vec<Message> {
     batch.map(message).collect()
 }
 
-fn open(shape: Shape, acked: bool) -> (Rc<Ledger>, Vec<Source>) {
-    let ledger = Ledger::new(shape, true);
-    for flight in &ledger.flights {
-        flight.allow(u64::MAX);
+fn open(shape: Shape, acked: bool) -> (Rc<Tracker>, Vec<MessageSource>) {
+    let tracker = Tracker::new(shape, 1, true);
+    for window in &tracker.windows {
+        window.allow(u64::MAX);
     }
-    let source = |publisher| Source::new(ledger.clone(), publisher, acked);
+    let source = |publisher| MessageSource::new(tracker.clone(), publisher, acked);
     let sources = (0..shape.publishers).map(source).collect();
-    (ledger, sources)
+    (tracker, sources)
 }
 
 fn feed<'a>(
@@ -45,10 +45,10 @@ fn small_pipe() -> Shape {
 }
 
 fn verdict_on(order: &[usize]) -> Result<(), Violation> {
-    let (ledger, sources) = open(small_pipe(), false);
+    let (tracker, sources) = open(small_pipe(), false);
     let sent = take(&sources[0]);
     let received = order.iter().map(|&number| &sent[number]);
-    feed(&mut Checker::new(ledger, &[0]), received)
+    feed(&mut Checker::new(tracker, &[0]), received)
 }
 
 #[test]
@@ -72,10 +72,11 @@ fn names_a_loss_a_swap_and_a_repeat() {
 
 #[test]
 fn any_changed_or_missing_byte_is_caught() {
-    let (ledger, sources) = open(small_pipe(), false);
+    let (tracker, sources) = open(small_pipe(), false);
     let (channel, payload) = take(&sources[0]).remove(0);
-    let check =
-        |channel: &[u8], payload: &[u8]| Checker::new(ledger.clone(), &[0]).check(channel, payload);
+    let check = |channel: &[u8], payload: &[u8]| {
+        Checker::new(tracker.clone(), &[0]).check(channel, payload)
+    };
     for at in 0..payload.len() {
         let mut changed = payload.clone();
         changed[at] ^= 1;
@@ -87,13 +88,13 @@ fn any_changed_or_missing_byte_is_caught() {
 }
 
 #[test]
-fn a_guest_starts_anywhere_but_may_not_skip() {
-    let (ledger, sources) = open(small_pipe(), false);
+fn a_transient_subscriber_starts_anywhere_but_may_not_skip() {
+    let (tracker, sources) = open(small_pipe(), false);
     let sent = take(&sources[0]);
-    let mut guest = Checker::guest(ledger.clone(), 0);
-    assert_eq!(feed(&mut guest, &sent[3..5]), Ok(()));
-    assert!(feed(&mut guest, &sent[6..]).is_err());
-    assert_eq!(ledger.undelivered(), 8);
+    let mut subscriber = Checker::transient(tracker.clone(), 0);
+    assert_eq!(feed(&mut subscriber, &sent[3..5]), Ok(()));
+    assert!(feed(&mut subscriber, &sent[6..]).is_err());
+    assert_eq!(tracker.undelivered(), 8);
 }
 
 #[test]
@@ -103,11 +104,11 @@ fn the_window_opens_when_the_slowest_subscriber_has_half() {
         fanout: 2,
         ..small_pipe()
     };
-    let (ledger, sources) = open(shape, false);
+    let (tracker, sources) = open(shape, false);
     let sent = take(&sources[0]);
     assert_eq!(sent.len(), 8);
-    feed(&mut Checker::new(ledger.clone(), &[0]), &sent).unwrap();
-    let mut slow = Checker::new(ledger, &[0]);
+    feed(&mut Checker::new(tracker.clone(), &[0]), &sent).unwrap();
+    let mut slow = Checker::new(tracker, &[0]);
     feed(&mut slow, &sent[..3]).unwrap();
     assert_eq!(take(&sources[0]).len(), 0);
     feed(&mut slow, &sent[3..4]).unwrap();
@@ -116,8 +117,8 @@ fn the_window_opens_when_the_slowest_subscriber_has_half() {
 
 #[test]
 fn an_acked_window_waits_for_answers_too() {
-    let (ledger, sources) = open(small_pipe(), true);
-    feed(&mut Checker::new(ledger, &[0]), &take(&sources[0])).unwrap();
+    let (tracker, sources) = open(small_pipe(), true);
+    feed(&mut Checker::new(tracker, &[0]), &take(&sources[0])).unwrap();
     assert_eq!(take(&sources[0]).len(), 0);
     sources[0].answered(5);
     assert_eq!(take(&sources[0]).len(), 5);
@@ -125,13 +126,13 @@ fn an_acked_window_waits_for_answers_too() {
 
 #[test]
 fn latency_counts_from_when_a_message_was_due() {
-    let (ledger, sources) = open(small_pipe(), false);
+    let (tracker, sources) = open(small_pipe(), false);
     let (start, interval) = (100, 100.0);
-    ledger.schedule.set(Some(Schedule { start, interval }));
-    let mut checker = Checker::new(ledger.clone(), &[0]);
+    tracker.schedule.set(Some(Schedule { start, interval }));
+    let mut checker = Checker::new(tracker.clone(), &[0]);
     checker.received_at = 1000;
     feed(&mut checker, &take(&sources[0])).unwrap();
-    let latencies = ledger.latencies.as_ref().unwrap().borrow();
+    let latencies = tracker.latencies.as_ref().unwrap().borrow();
     assert_eq!((latencies.min(), latencies.max()), (200, 900));
 }
 
@@ -149,14 +150,14 @@ fn random_shapes_pass_when_served_right_and_only_then() {
             window: 40,
             ..Workload::Patterns.shape()
         };
-        let (ledger, sources) = open(shape, false);
+        let (tracker, sources) = open(shape, false);
         let sent: Vec<Message> = sources.iter().flat_map(take).collect();
         let fault = random.choice(["none", "loss", "repeat", "swap"]).unwrap();
         let mut caught = false;
         for (subscriber, channels) in shape.subscriptions().iter().enumerate() {
             let wanted = |(name, _): &&Message| {
                 let mut channels = channels.iter();
-                channels.any(|&channel| ledger.names.channel(channel as usize) == name)
+                channels.any(|&channel| tracker.names.channel(channel as usize) == name)
             };
             let mut inbox: Vec<&Message> = sent.iter().filter(wanted).collect();
             if subscriber == 0 {
@@ -168,9 +169,9 @@ fn random_shapes_pass_when_served_right_and_only_then() {
                     _ => {}
                 }
             }
-            caught |= feed(&mut Checker::new(ledger.clone(), channels), inbox).is_err();
+            caught |= feed(&mut Checker::new(tracker.clone(), channels), inbox).is_err();
         }
-        caught |= ledger.undelivered() > 0;
+        caught |= tracker.undelivered() > 0;
         assert_eq!(caught, fault != "none", "seed {seed}, {fault}, {shape:?}");
     }
 }

@@ -3,74 +3,33 @@
 use std::future::poll_fn;
 use std::ops::Range;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use belfry_client::Transport;
 use belfry_proto::v1::pub_sub_client::PubSubClient;
 use belfry_proto::v1::{
-    Ack, ListenRequest, ListenResponse, Publication, PublishRequest, PublishStreamRequest,
+    ListenRequest, ListenResponse, Publication, PublishRequest, PublishStreamRequest,
 };
 use bytes::{Bytes, BytesMut};
 use futures_util::stream;
 use tokio::sync::mpsc;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Request, Status};
 
-use super::{Client, SUBSCRIBE_BATCH, Target};
-use crate::Error;
 use crate::check::{Checker, Violation};
-use crate::ledger::Source;
+use crate::error::Error;
+use crate::shape::SUBSCRIBE_BATCH;
+use crate::target::Target;
+use crate::task::ClientTask;
+use crate::tracker::MessageSource;
 
-/// As in belfry-client. HTTP/2's default of 16 KiB costs the server a write for each frame.
-const FRAME_BYTES: u32 = 1 << 20;
 /// gRPC's usual limit. Subscribers take this much beyond one payload.
 const RESPONSE_BYTES: usize = 4 << 20;
 
-type Stub = PubSubClient<InterceptedService<Channel, Login>>;
-
-struct Login(Option<AsciiMetadataValue>);
-
-impl Interceptor for Login {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(login) = self.0.clone() {
-            request.metadata_mut().insert("authorization", login);
-        }
-        Ok(request)
-    }
-}
-
-async fn open(target: &Target, address: &str) -> Result<Stub, Error> {
-    let connect = async {
-        let endpoint = match &target.tls {
-            None => Endpoint::from_shared(format!("http://{address}"))?,
-            Some(trust) => {
-                let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&trust.pem));
-                Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?
-            }
-        };
-        endpoint.max_frame_size(FRAME_BYTES).connect().await
-    };
-    let channel = connect.await.map_err(|e| Error::connect(address, e))?;
-    let login = target.password.as_ref().map(|password| {
-        let user = target.user();
-        let login = format!("Basic {}", BASE64.encode(format!("{user}:{password}")));
-        login.parse().expect("base64 is ASCII")
-    });
-    Ok(PubSubClient::with_interceptor(channel, Login(login)))
-}
-
-fn ack(target: &Target) -> i32 {
-    match target.acked {
-        true => Ack::Cluster.into(),
-        false => Ack::Unspecified.into(),
-    }
+async fn open(target: &Target, address: &str) -> Result<PubSubClient<Transport>, Error> {
+    let transport = target.client(address).await?.transport().await;
+    Ok(PubSubClient::new(transport.map_err(Error::refused)?))
 }
 
 /// The channel and payload of each message, as slices of one allocation.
-fn publications(source: &Source, batch: Range<u64>) -> impl Iterator<Item = (Bytes, Bytes)> {
-    let each = source.channel(0).len() + source.ledger.shape.bytes;
+fn publications(source: &MessageSource, batch: Range<u64>) -> impl Iterator<Item = (Bytes, Bytes)> {
+    let each = source.channel(0).len() + source.tracker.shape.bytes;
     let mut buffer = BytesMut::with_capacity(each * (batch.end - batch.start) as usize);
     batch.map(move |message| {
         buffer.extend_from_slice(source.channel(message));
@@ -90,9 +49,9 @@ fn requests<T>() -> (mpsc::UnboundedSender<T>, impl stream::Stream<Item = T>) {
 pub async fn stream_publisher(
     target: &Target,
     address: &str,
-    source: Source,
-) -> Result<Client, Error> {
-    let (mut stub, ack) = (open(target, address).await?, ack(target));
+    source: MessageSource,
+) -> Result<ClientTask, Error> {
+    let (mut stub, ack) = (open(target, address).await?, target.ack().into());
     let (feed, requests) = requests();
     let mut answers = stub.publish_stream(requests).await?.into_inner();
     Ok(Box::pin(async move {
@@ -117,9 +76,9 @@ pub async fn stream_publisher(
 pub async fn unary_publisher(
     target: &Target,
     address: &str,
-    source: Source,
-) -> Result<Client, Error> {
-    let (mut stub, ack) = (open(target, address).await?, ack(target));
+    source: MessageSource,
+) -> Result<ClientTask, Error> {
+    let (mut stub, ack) = (open(target, address).await?, target.ack().into());
     Ok(Box::pin(async move {
         loop {
             let one = poll_fn(|context| source.poll_batch(context, 1)).await;
@@ -141,18 +100,18 @@ pub async fn subscriber(
     address: &str,
     channels: &[u32],
     mut checker: Checker,
-) -> Result<Client, Error> {
-    let ledger = checker.ledger.clone();
-    let largest = RESPONSE_BYTES + ledger.shape.bytes;
+) -> Result<ClientTask, Error> {
+    let tracker = checker.tracker.clone();
+    let largest = RESPONSE_BYTES + tracker.shape.bytes;
     let (feed, requests) = requests();
     let mut unconfirmed = 0;
     for channels in channels.chunks(SUBSCRIBE_BATCH) {
-        let name = |&channel: &u32| ledger.names.subscription(channel).into();
+        let name = |&channel: &u32| tracker.names.subscription(channel).into();
         let mut request = ListenRequest {
             max_response_bytes: largest as u32,
             ..ListenRequest::default()
         };
-        match ledger.shape.subscription.is_pattern() {
+        match tracker.shape.subscription.is_pattern() {
             true => request.subscribe_patterns = channels.iter().map(name).collect(),
             false => request.subscribe_channels = channels.iter().map(name).collect(),
         }

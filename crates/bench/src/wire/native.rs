@@ -2,34 +2,20 @@
 
 use std::future::poll_fn;
 
-use belfry_client::{Ack, Tls, Topics};
+use belfry_client::Topics;
 
-use super::{Client, Target};
-use crate::Error;
 use crate::check::{Checker, Violation};
-use crate::ledger::Source;
+use crate::error::Error;
+use crate::target::Target;
+use crate::task::ClientTask;
+use crate::tracker::MessageSource;
 
-async fn open(target: &Target, address: &str) -> Result<belfry_client::Client, Error> {
-    let mut builder = belfry_client::Client::builder(address).user(target.user());
-    if let Some(password) = &target.password {
-        builder = builder.password(password);
-    }
-    if let Some(trust) = &target.tls {
-        builder = builder.tls(Tls::with_ca(&trust.pem).map_err(refused)?);
-    }
-    if target.acked {
-        builder = builder.ack(Ack::Cluster);
-    }
-    let connected = builder.connect().await;
-    connected.map_err(|error| Error::connect(address, error))
-}
-
-fn refused(error: impl ToString) -> Error {
-    Error::Refused(error.to_string())
-}
-
-pub async fn publisher(target: &Target, address: &str, source: Source) -> Result<Client, Error> {
-    let mut pipeline = open(target, address).await?.pipeline();
+pub async fn publisher(
+    target: &Target,
+    address: &str,
+    source: MessageSource,
+) -> Result<ClientTask, Error> {
+    let mut pipeline = target.client(address).await?.pipeline();
     let (mut payload, mut unanswered) = (Vec::new(), 0);
     Ok(Box::pin(async move {
         loop {
@@ -39,12 +25,12 @@ pub async fn publisher(target: &Target, address: &str, source: Source) -> Result
                         payload.clear();
                         source.put_payload(message, &mut payload);
                         let queued = pipeline.publish(source.channel(message), &payload).await;
-                        queued.map_err(refused)?;
+                        queued.map_err(Error::refused)?;
                         unanswered += 1;
                     }
                 }
                 flushed = pipeline.flush(), if unanswered > 0 => {
-                    flushed.map_err(refused)?;
+                    flushed.map_err(Error::refused)?;
                     source.answered(std::mem::take(&mut unanswered));
                 }
             }
@@ -57,15 +43,15 @@ pub async fn subscriber(
     address: &str,
     channels: &[u32],
     mut checker: Checker,
-) -> Result<Client, Error> {
-    let ledger = &checker.ledger;
-    let names = channels.iter().map(|&c| ledger.names.subscription(c));
-    let topics = match ledger.shape.subscription.is_pattern() {
+) -> Result<ClientTask, Error> {
+    let tracker = &checker.tracker;
+    let names = channels.iter().map(|&c| tracker.names.subscription(c));
+    let topics = match tracker.shape.subscription.is_pattern() {
         true => Topics::new().patterns(names),
         false => Topics::new().channels(names),
     };
-    let client = open(target, address).await?;
-    let mut subscription = client.subscribe_to(topics).await.map_err(refused)?;
+    let client = target.client(address).await?;
+    let mut subscription = client.subscribe_to(topics).await.map_err(Error::refused)?;
     Ok(Box::pin(async move {
         loop {
             let delivery = subscription.next().await.ok_or(Error::Closed)?;

@@ -7,10 +7,10 @@ use memchr::memmem;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::Target;
 use super::text::{Dialect, Layout, open};
-use crate::Error;
-use crate::ledger::Ledger;
+use crate::error::Error;
+use crate::target::Target;
+use crate::tracker::Tracker;
 
 pub struct Nats;
 
@@ -19,15 +19,18 @@ impl Dialect for Nats {
     const ANSWERS_PUBLISH: bool = false;
 
     fn hello(target: &Target, out: &mut Vec<u8>) -> usize {
-        let options = match (&target.user, &target.password) {
-            (Some(user), password) => json!({"verbose": false, "user": user, "pass": password}),
-            (None, token) => json!({"verbose": false, "auth_token": token}),
+        let options = match (
+            target.credentials.user.as_str(),
+            &target.credentials.password,
+        ) {
+            ("default", token) => json!({"verbose": false, "auth_token": token}),
+            (user, password) => json!({"verbose": false, "user": user, "pass": password}),
         };
         out.extend(format!("CONNECT {options}\r\nPING\r\n").bytes());
         1
     }
 
-    fn subscribe(Ledger { names, .. }: &Ledger, channels: &[u32], out: &mut Vec<u8>) -> usize {
+    fn subscribe(Tracker { names, .. }: &Tracker, channels: &[u32], out: &mut Vec<u8>) -> usize {
         for &channel in channels {
             let (subject, id) = (names.subscription(channel), names.number(channel));
             out.extend(format!("SUB {subject} {id}\r\n").bytes());
@@ -36,13 +39,13 @@ impl Dialect for Nats {
         1
     }
 
-    fn publish(ledger: &Ledger) -> (String, String) {
-        ("PUB ".to_owned(), format!(" {}\r\n", ledger.shape.bytes))
+    fn publish(tracker: &Tracker) -> (String, String) {
+        ("PUB ".to_owned(), format!(" {}\r\n", tracker.shape.bytes))
     }
 
-    fn delivery(_: &Target, ledger: &Ledger) -> Layout {
-        let before_payload = format!(" {} {}\r\n", ledger.names.number(0), ledger.shape.bytes);
-        Layout::new(ledger, "MSG ", [0, before_payload.len()])
+    fn delivery(_: &Target, tracker: &Tracker) -> Layout {
+        let before_payload = format!(" {} {}\r\n", tracker.names.number(0), tracker.shape.bytes);
+        Layout::new(tracker, "MSG ", [0, before_payload.len()])
     }
 
     fn control(

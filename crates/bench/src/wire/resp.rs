@@ -3,16 +3,16 @@
 use belfry_resp::{Value, put_command};
 
 use super::text::{Dialect, Layout};
-use super::{Protocol, Target};
-use crate::Error;
-use crate::ledger::Ledger;
+use crate::error::Error;
 use crate::shape::Subscription;
+use crate::target::{Protocol, Target};
+use crate::tracker::Tracker;
 
 pub struct Resp;
 
 /// The letter that starts the names of a kind of subscription's command and deliveries.
-fn letter(ledger: &Ledger) -> &'static str {
-    match ledger.shape.subscription {
+fn letter(tracker: &Tracker) -> &'static str {
+    match tracker.shape.subscription {
         Subscription::Channel => "",
         Subscription::Shard => "s",
         Subscription::Prefix | Subscription::Suffix | Subscription::Infix => "p",
@@ -24,8 +24,8 @@ fn bulk(text: &str) -> String {
 }
 
 /// What comes before a channel, and between that and its payload.
-fn framing(ledger: &Ledger) -> (String, String) {
-    let (channel, payload) = (ledger.names.channel(0).len(), ledger.shape.bytes);
+fn framing(tracker: &Tracker) -> (String, String) {
+    let (channel, payload) = (tracker.names.channel(0).len(), tracker.shape.bytes);
     (format!("${channel}\r\n"), format!("\r\n${payload}\r\n"))
 }
 
@@ -35,9 +35,8 @@ impl Dialect for Resp {
 
     fn hello(target: &Target, out: &mut Vec<u8>) -> usize {
         let mut commands = Vec::new();
-        if let Some(password) = &target.password {
-            let user = target.user();
-            commands.push(vec!["AUTH", user, password]);
+        if let Some(password) = &target.credentials.password {
+            commands.push(vec!["AUTH", &target.credentials.user, password]);
         }
         if target.protocol == Protocol::Resp3 {
             commands.push(vec!["HELLO", "3"]);
@@ -49,36 +48,36 @@ impl Dialect for Resp {
         commands.len()
     }
 
-    fn subscribe(ledger: &Ledger, channels: &[u32], out: &mut Vec<u8>) -> usize {
-        let mut command = vec![format!("{}subscribe", letter(ledger))];
-        let name = |&channel: &u32| ledger.names.subscription(channel);
+    fn subscribe(tracker: &Tracker, channels: &[u32], out: &mut Vec<u8>) -> usize {
+        let mut command = vec![format!("{}subscribe", letter(tracker))];
+        let name = |&channel: &u32| tracker.names.subscription(channel);
         command.extend(channels.iter().map(name));
         put_command(out, &command);
         channels.len()
     }
 
-    fn publish(ledger: &Ledger) -> (String, String) {
-        let command = bulk(match ledger.shape.subscription {
+    fn publish(tracker: &Tracker) -> (String, String) {
+        let command = bulk(match tracker.shape.subscription {
             Subscription::Shard => "SPUBLISH",
             _ => "PUBLISH",
         });
-        let (before_channel, before_payload) = framing(ledger);
+        let (before_channel, before_payload) = framing(tracker);
         (format!("*3\r\n{command}{before_channel}"), before_payload)
     }
 
-    fn delivery(target: &Target, ledger: &Ledger) -> Layout {
+    fn delivery(target: &Target, tracker: &Tracker) -> Layout {
         let aggregate = match target.protocol {
             Protocol::Resp3 => '>',
             _ => '*',
         };
-        let (elements, pattern) = match ledger.shape.subscription.is_pattern() {
-            true => (4, bulk(&ledger.names.subscription(0))),
+        let (elements, pattern) = match tracker.shape.subscription.is_pattern() {
+            true => (4, bulk(&tracker.names.subscription(0))),
             false => (3, String::new()),
         };
-        let kind = bulk(&format!("{}message", letter(ledger)));
-        let (before_channel, before_payload) = framing(ledger);
+        let kind = bulk(&format!("{}message", letter(tracker)));
+        let (before_channel, before_payload) = framing(tracker);
         let gaps = [pattern.len() + before_channel.len(), before_payload.len()];
-        Layout::new(ledger, &format!("{aggregate}{elements}\r\n{kind}"), gaps)
+        Layout::new(tracker, &format!("{aggregate}{elements}\r\n{kind}"), gaps)
     }
 
     #[inline]

@@ -5,11 +5,13 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Poll, ready};
 
-use super::connection::Connection;
-use super::{Client, SUBSCRIBE_BATCH, Target};
-use crate::Error;
 use crate::check::Checker;
-use crate::ledger::{Ledger, Source};
+use crate::connection::Connection;
+use crate::error::Error;
+use crate::shape::SUBSCRIBE_BATCH;
+use crate::target::Target;
+use crate::task::ClientTask;
+use crate::tracker::{MessageSource, Tracker};
 
 pub trait Dialect: 'static {
     const GREETS_FIRST: bool;
@@ -18,10 +20,10 @@ pub trait Dialect: 'static {
     /// Writes the opening commands, and returns how many replies they get.
     fn hello(target: &Target, out: &mut Vec<u8>) -> usize;
     /// Writes the subscriptions, and returns how many replies they get.
-    fn subscribe(ledger: &Ledger, channels: &[u32], out: &mut Vec<u8>) -> usize;
+    fn subscribe(tracker: &Tracker, channels: &[u32], out: &mut Vec<u8>) -> usize;
     /// What comes before a publish's channel, and between that and its payload.
-    fn publish(ledger: &Ledger) -> (String, String);
-    fn delivery(target: &Target, ledger: &Ledger) -> Layout;
+    fn publish(tracker: &Tracker) -> (String, String);
+    fn delivery(target: &Target, tracker: &Tracker) -> Layout;
     /// Reads something other than a delivery, and returns its length unless it is incomplete.
     fn control(
         input: &[u8],
@@ -41,14 +43,14 @@ pub struct Layout {
 
 impl Layout {
     /// A delivery is `lead`, `gaps[0]` bytes, the channel, `gaps[1]` bytes, the payload and CRLF.
-    pub fn new(ledger: &Ledger, lead: &str, gaps: [usize; 2]) -> Self {
+    pub fn new(tracker: &Tracker, lead: &str, gaps: [usize; 2]) -> Self {
         let channel_at = lead.len() + gaps[0];
-        let channel = channel_at..channel_at + ledger.names.channel(0).len();
+        let channel = channel_at..channel_at + tracker.names.channel(0).len();
         let payload_at = channel.end + gaps[1];
         Self {
             lead: lead.into(),
             channel,
-            payload: payload_at..payload_at + ledger.shape.bytes,
+            payload: payload_at..payload_at + tracker.shape.bytes,
         }
     }
 }
@@ -72,10 +74,10 @@ pub async fn open<D: Dialect>(target: &Target, address: &str) -> Result<Connecti
 pub async fn publisher<D: Dialect>(
     target: &Target,
     address: &str,
-    source: Source,
-) -> Result<Client, Error> {
+    source: MessageSource,
+) -> Result<ClientTask, Error> {
     let mut connection = open::<D>(target, address).await?;
-    let (before_channel, before_payload) = D::publish(&source.ledger);
+    let (before_channel, before_payload) = D::publish(&source.tracker);
     Ok(Box::pin(poll_fn(move |context| {
         loop {
             if connection.poll_send(context)?.is_ready()
@@ -107,23 +109,23 @@ pub async fn subscriber<D: Dialect>(
     address: &str,
     channels: &[u32],
     checker: Checker,
-) -> Result<Client, Error> {
+) -> Result<ClientTask, Error> {
     let mut connection = open::<D>(target, address).await?;
-    let mut inbox = Inbox {
-        layout: D::delivery(target, &checker.ledger),
+    let mut reader = DeliveryReader {
+        layout: D::delivery(target, &checker.tracker),
         checker,
         replies: 0,
     };
     let mut expected = 0;
     for channels in channels.chunks(SUBSCRIBE_BATCH) {
-        expected += D::subscribe(&inbox.checker.ledger, channels, &mut connection.output);
-        while inbox.replies < expected {
-            inbox.receive::<D>(&mut connection).await?;
+        expected += D::subscribe(&reader.checker.tracker, channels, &mut connection.output);
+        while reader.replies < expected {
+            reader.receive::<D>(&mut connection).await?;
         }
     }
     Ok(Box::pin(async move {
         loop {
-            inbox.receive::<D>(&mut connection).await?;
+            reader.receive::<D>(&mut connection).await?;
         }
     }))
 }
@@ -140,13 +142,13 @@ fn read_controls<D: Dialect>(
     Ok(used)
 }
 
-struct Inbox {
+struct DeliveryReader {
     layout: Layout,
     checker: Checker,
     replies: usize,
 }
 
-impl Inbox {
+impl DeliveryReader {
     async fn receive<D: Dialect>(&mut self, connection: &mut Connection) -> Result<(), Error> {
         let parse = |input: &[u8], out: &mut _| self.read::<D>(input, out);
         connection.exchange(parse).await

@@ -54,7 +54,7 @@ def soak(servers: Servers, seconds: float) -> Sample:
     return {
         "minutes": seconds / 60,
         "deliveries": sum(report["deliveries"] for report in reports),
-        "guests": sum(report["guests"] for report in reports),
+        "churned": sum(report["churned"] for report in reports),
         "writes": writer.writes,
         "failed_writes": writer.failed,
         "connections_reset": resets,

@@ -1,13 +1,14 @@
 """Measuring key commands and their events."""
 
 import csv
+import json
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from load import Sample
+from load import Sample, bench_command, loads
 from piping import read_until
 from processes import HOST, Failure, cpu_seconds, output_of, owned, resident_bytes, spawn
 from resp import Resp, ask
@@ -15,7 +16,7 @@ from servers import Servers
 
 VALUE = "v" * 64
 # redis-benchmark takes a count, not a time.
-REQUESTS_PER_SECOND = 400_000
+REQUESTS_PER_SECOND = 600_000
 CLIENTS, PIPELINE = 50, 16
 
 
@@ -53,13 +54,34 @@ class Commands:
     command: str
     keys: int = 100_000
     filled: bool = False
-    on_follower: bool = False
 
     def __call__(self, servers: Servers, seconds: float) -> Sample:
-        port = servers.by_role()[-1 if self.on_follower else 0].port
+        port = servers.by_role()[0].port
         if self.filled:
             fill(port, self.keys)
         return redis_benchmark(servers, port, self.command, self.keys, request_count(seconds))
+
+
+@dataclass(frozen=True)
+class Pipelines:
+    """One run of the generator's key commands. Their publishes are heard on another node."""
+
+    commands: str
+    protocol: str = "resp2"
+    on_follower: bool = False
+
+    def __call__(self, servers: Servers, seconds: float) -> Sample:
+        nodes = servers.by_role()
+        if self.on_follower:
+            nodes = nodes[1:]
+        flags = f"--commands {self.commands}"
+        command = bench_command(servers, flags, self.protocol, seconds, nodes)
+        report = json.loads(output_of(command, timeout=40 + 3 * seconds))
+        return {
+            "per_second": report["operations_per_second"],
+            "per_cpu_second": report["operations_per_cpu_second"],
+            **loads(report),
+        }
 
 
 @contextmanager
@@ -92,7 +114,7 @@ def notifications(servers: Servers, seconds: float) -> Sample:
 def watch(servers: Servers, seconds: float) -> Sample:
     node = servers.by_role()[-1]
     ask(node.port, "SET", "key:first", VALUE)
-    command = [servers.machine.program("belfry"), "watch", "--prefix", "key:", "--snapshot"]
+    command = [servers.program, "watch", "--prefix", "key:", "--snapshot"]
     with owned(spawn([*command, "--node", f"{HOST}:{node.grpc}"])) as watcher:
         assert watcher.stdout
         read_until(watcher.stdout.fileno(), b"\n", 1)

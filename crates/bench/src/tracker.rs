@@ -12,8 +12,8 @@ use hdrhistogram::Histogram;
 use crate::names::Names;
 use crate::shape::Shape;
 
-/// A payload starts with a stamp: the publisher's number and the message's.
-pub const STAMP_BYTES: usize = 8;
+/// A payload starts with a header: the publisher's number and the message's.
+pub const HEADER_BYTES: usize = 8;
 pub const MAX_PUBLISHERS: usize = 1 << PUBLISHER_BITS;
 const PUBLISHER_BITS: u32 = 16;
 /// The rest of it is random bytes, taken from one of this many offsets in a pool.
@@ -21,15 +21,15 @@ const BODY_VARIANTS: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
 
 #[inline]
-pub fn read_stamp(stamp: [u8; STAMP_BYTES]) -> (usize, u64) {
-    let stamp = u64::from_le_bytes(stamp);
-    (stamp as usize % MAX_PUBLISHERS, stamp >> PUBLISHER_BITS)
+pub fn read_header(header: [u8; HEADER_BYTES]) -> (usize, u64) {
+    let header = u64::from_le_bytes(header);
+    (header as usize % MAX_PUBLISHERS, header >> PUBLISHER_BITS)
 }
 
-pub struct Ledger {
+pub struct Tracker {
     pub shape: Shape,
     pub names: Names,
-    pub flights: Vec<Flight>,
+    pub windows: Vec<Window>,
     /// In nanoseconds. Absent when nobody wants it, since it costs time.
     pub latencies: Option<RefCell<Histogram<u64>>>,
     /// When set, latency counts from when a message was due and not from when it was sent.
@@ -45,8 +45,8 @@ pub struct Schedule {
     pub interval: f64,
 }
 
-/// The messages of one publisher, which are numbered from 0.
-pub struct Flight {
+/// The send window of one publisher, whose messages are numbered from 0.
+pub struct Window {
     /// Messages from here on must wait.
     allowed: Cell<u64>,
     /// The first message of the current phase of the run.
@@ -55,7 +55,7 @@ pub struct Flight {
     /// All before this one have reached all their subscribers.
     delivered: Cell<u64>,
     answered: Cell<u64>,
-    window: u64,
+    size: u64,
     /// A ring with a power of two of slots.
     slots: Box<[Slot]>,
     publisher: Cell<Option<Waker>>,
@@ -67,16 +67,16 @@ struct Slot {
     sent_at: Cell<u64>,
 }
 
-impl Ledger {
-    pub fn new(shape: Shape, timed: bool) -> Rc<Self> {
+impl Tracker {
+    pub fn new(shape: Shape, nodes: usize, timed: bool) -> Rc<Self> {
         let mut pool = vec![0; shape.bytes + BODY_VARIANTS];
         fastrand::fill(&mut pool);
-        let flight = |_| Flight::new(shape.window);
+        let window = |_| Window::new(shape.window);
         let histogram = || Histogram::new(3).expect("3 digits are in range").into();
         Rc::new(Self {
             shape,
-            names: Names::new(&shape),
-            flights: (0..shape.publishers).map(flight).collect(),
+            names: Names::new(&shape, nodes),
+            windows: (0..shape.publishers).map(window).collect(),
             latencies: timed.then(histogram),
             schedule: Cell::new(None),
             pool,
@@ -84,48 +84,48 @@ impl Ledger {
         })
     }
 
-    /// Nanoseconds since the ledger was made.
+    /// Nanoseconds since the tracker was made.
     pub fn now(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
     }
 
-    /// What follows the stamp in a message's payload.
+    /// What follows the header in a message's payload.
     #[inline]
     pub fn body(&self, message: u64) -> &[u8] {
-        &self.pool[message as usize % BODY_VARIANTS..][..self.shape.bytes - STAMP_BYTES]
+        &self.pool[message as usize % BODY_VARIANTS..][..self.shape.bytes - HEADER_BYTES]
     }
 
     /// Messages that have reached all their subscribers.
     pub fn delivered(&self) -> u64 {
-        self.total(|flight| flight.delivered.get())
+        self.total(|window| window.delivered.get())
     }
 
     pub fn undelivered(&self) -> u64 {
-        self.total(|flight| flight.sent.get() - flight.delivered.get())
+        self.total(|window| window.sent.get() - window.delivered.get())
     }
 
     /// Whether all that was allowed has been sent, delivered and answered.
     pub fn is_settled(&self) -> bool {
-        self.flights
+        self.windows
             .iter()
-            .all(|flight| flight.delivered.get().min(flight.answered.get()) >= flight.allowed.get())
+            .all(|window| window.delivered.get().min(window.answered.get()) >= window.allowed.get())
     }
 
-    fn total(&self, count: impl Fn(&Flight) -> u64) -> u64 {
-        self.flights.iter().map(count).sum()
+    fn total(&self, count: impl Fn(&Window) -> u64) -> u64 {
+        self.windows.iter().map(count).sum()
     }
 }
 
-impl Flight {
-    fn new(window: usize) -> Self {
+impl Window {
+    fn new(size: usize) -> Self {
         Self {
             allowed: Cell::new(0),
             phase_start: Cell::new(0),
             sent: Cell::new(0),
             delivered: Cell::new(0),
             answered: Cell::new(0),
-            window: window as u64,
-            slots: vec![Slot::default(); window.next_power_of_two()].into(),
+            size: size as u64,
+            slots: vec![Slot::default(); size.next_power_of_two()].into(),
             publisher: Cell::new(None),
         }
     }
@@ -179,20 +179,20 @@ impl Flight {
 }
 
 /// Hands one publisher its messages.
-pub struct Source {
-    pub ledger: Rc<Ledger>,
+pub struct MessageSource {
+    pub tracker: Rc<Tracker>,
     publisher: usize,
     round: Vec<u32>,
     /// Whether a message leaves the window only once it is answered too.
     acked: bool,
 }
 
-impl Source {
-    pub fn new(ledger: Rc<Ledger>, publisher: usize, acked: bool) -> Self {
-        let round = ledger.shape.round_of(publisher);
+impl MessageSource {
+    pub fn new(tracker: Rc<Tracker>, publisher: usize, acked: bool) -> Self {
+        let round = tracker.shape.round_of(publisher);
         Self {
             round: round.map(|channel| channel as u32).collect(),
-            ledger,
+            tracker,
             publisher,
             acked,
         }
@@ -203,36 +203,36 @@ impl Source {
     /// It waits for half the window to be free. Refilling at once would let batches crumble, to a
     /// size set by how each server happens to cut its writes.
     pub fn poll_batch(&self, context: &mut Context, most: usize) -> Poll<Range<u64>> {
-        let (ledger, flight) = (&*self.ledger, self.flight());
-        let first = flight.sent.get();
-        let mut finished = flight.delivered.get();
+        let (tracker, window) = (&*self.tracker, self.window());
+        let first = window.sent.get();
+        let mut finished = window.delivered.get();
         if self.acked {
-            finished = finished.min(flight.answered.get());
+            finished = finished.min(window.answered.get());
         }
-        let room = flight.window - (first - finished);
-        if room < flight.window.div_ceil(2) || first == flight.allowed.get() {
-            flight.publisher.set(Some(context.waker().clone()));
+        let room = window.size - (first - finished);
+        if room < window.size.div_ceil(2) || first == window.allowed.get() {
+            window.publisher.set(Some(context.waker().clone()));
             return Poll::Pending;
         }
-        let most = most.min(BATCH_BYTES.div_ceil(ledger.shape.bytes)) as u64;
-        let end = flight.allowed.get().min(first + room.min(most));
-        let (now, schedule) = (ledger.now(), ledger.schedule.get());
+        let most = most.min(BATCH_BYTES.div_ceil(tracker.shape.bytes)) as u64;
+        let end = window.allowed.get().min(first + room.min(most));
+        let (now, schedule) = (tracker.now(), tracker.schedule.get());
         for message in first..end {
-            let slot = flight.slot(message);
-            slot.awaited_deliveries.set(ledger.shape.fanout as u32);
+            let slot = window.slot(message);
+            slot.awaited_deliveries.set(tracker.shape.fanout as u32);
             let due = schedule.map(|schedule| self.due(message, schedule));
             slot.sent_at.set(due.unwrap_or(now));
         }
-        flight.sent.set(end);
+        window.sent.set(end);
         Poll::Ready(first..end)
     }
 
     /// Counts the server's answers to publishes.
     pub fn answered(&self, publishes: usize) {
-        let flight = self.flight();
-        flight.answered.update(|count| count + publishes as u64);
+        let window = self.window();
+        window.answered.update(|count| count + publishes as u64);
         if self.acked {
-            flight.wake();
+            window.wake();
         }
     }
 
@@ -240,22 +240,22 @@ impl Source {
     pub fn channel(&self, message: u64) -> &[u8] {
         let place = message % self.round.len() as u64;
         let channel = self.round[place as usize];
-        self.ledger.names.channel(channel as usize)
+        self.tracker.names.channel(channel as usize)
     }
 
     #[inline]
     pub fn put_payload(&self, message: u64, out: &mut impl BufMut) {
         out.put_u64_le(message << PUBLISHER_BITS | self.publisher as u64);
-        out.put_slice(self.ledger.body(message));
+        out.put_slice(self.tracker.body(message));
     }
 
     fn due(&self, message: u64, schedule: Schedule) -> u64 {
-        let own_turns = message - self.flight().phase_start.get();
-        let turn = own_turns * self.ledger.shape.publishers as u64 + self.publisher as u64;
+        let own_turns = message - self.window().phase_start.get();
+        let turn = own_turns * self.tracker.shape.publishers as u64 + self.publisher as u64;
         schedule.start + (turn as f64 * schedule.interval) as u64
     }
 
-    fn flight(&self) -> &Flight {
-        &self.ledger.flights[self.publisher]
+    fn window(&self) -> &Window {
+        &self.tracker.windows[self.publisher]
     }
 }

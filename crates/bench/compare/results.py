@@ -7,6 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from load import Sample
+from machine import BUILDS
+
+# Above this share of its core, the generator may be what limits a rate per wall second.
+SATURATED = 0.9
 
 
 def amount(number: float) -> str:
@@ -42,6 +46,14 @@ METRICS = {
     "commands": Metric(
         "Commands per wall second (and per second of server CPU)", "per_second", ("per_cpu_second",)
     ),
+    "command_cost": Metric(
+        "Commands per second of server CPU (and per wall second)", "per_cpu_second", ("per_second",)
+    ),
+    **{
+        key: Metric("Resident memory of each of 3 nodes, against one Redis", key, (), size, True)
+        for key in ("idle_bytes", "filled_bytes", "bytes_per_key", "large_bytes", "flushed_bytes")
+    },
+    "large_write_us": Metric("CPU time of each node", "large_write_us", (), duration, True),
     "connects": Metric(
         "Subscribers connected per second of server CPU (and per wall second)",
         "connects_per_cpu_second",
@@ -59,7 +71,7 @@ FIGURES: dict[str, Callable[[float], str]] = {
     "worst_delay_ms": "worst delay {:.3g} ms".format,
     "minutes": "{:.3g} minutes".format,
     "deliveries": lambda count: f"{amount(count)} deliveries",
-    "guests": "{:,.0f} subscribers joined and left".format,
+    "churned": "{:,.0f} subscribers joined and left".format,
     "writes": "{:,.0f} writes".format,
     "failed_writes": "{:,.0f} failed".format,
     "connections_reset": "{:,.0f} peer connections reset".format,
@@ -98,29 +110,40 @@ class Result:
     seconds: float
     rounds: int
     outcomes: dict[str, Outcome]
+    of_previous: float | None = None
 
     def figures(self, system: str) -> Sample:
         return self.outcomes.get(system, Outcome()).median()
 
     def ratio(self) -> float | None:
         """How many times better belfry is than the best rival that finished."""
+        ratios = [self.ratio_to(system) for system in self.outcomes if system not in BUILDS]
+        return min((ratio for ratio in ratios if ratio is not None), default=None)
+
+    def ratio_to(self, system: str) -> float | None:
         if self.metric is None:
             return None
         metric = METRICS[self.metric]
-        values = {name: self.figures(name) for name in self.outcomes}
-        rivals = {name: figures[metric.key] for name, figures in values.items() if figures}
-        own = rivals.pop("belfry", None)
-        if not own or not rivals:
+        own, other = (self.figures(name).get(metric.key) for name in ("belfry", system))
+        if not own or not other:
             return None
-        return min(rivals.values()) / own if metric.lower_is_better else own / max(rivals.values())
+        return other / own if metric.lower_is_better else own / other
+
+    def limited_by_generator(self) -> list[str]:
+        """The systems whose figure is a rate per wall second that the generator may have set."""
+        if self.metric is None or METRICS[self.metric].key != "per_second":
+            return []
+        loads = {system: self.figures(system).get("generator_load", 0) for system in self.outcomes}
+        return [system for system, load in loads.items() if load > SATURATED]
 
     def falls_short(self) -> bool:
         if "belfry" not in self.outcomes:
             return False
-        own, ratio = self.figures("belfry"), self.ratio()
+        own = self.figures("belfry")
         if not own or any(key not in own or own[key] > most for key, most in self.limits.items()):
             return True
-        return ratio is not None and self.required is not None and ratio < self.required
+        floors = (self.ratio(), self.required), (self.ratio_to("previous"), self.of_previous)
+        return any(ratio is not None and ratio < (least or 0) for ratio, least in floors)
 
     def cell(self, system: str) -> str:
         if system not in self.outcomes:
@@ -137,7 +160,7 @@ class Result:
     def target(self) -> str:
         if self.limits:
             return f"at most {describe(self.limits)}"
-        return "" if self.required is None else f"{self.required:g}x"
+        return "" if self.required is None else f"{self.required:.3g}x"
 
     def failures(self) -> dict[str, str]:
         return {name: why for name, outcome in self.outcomes.items() if (why := outcome.failure)}

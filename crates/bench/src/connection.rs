@@ -6,13 +6,11 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
-use super::Target;
-use crate::Error;
+use crate::error::Error;
+use crate::target::Target;
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -101,11 +99,11 @@ async fn dial(target: &Target, address: &str, greets_first: bool) -> io::Result<
         let mut greeting = Vec::with_capacity(1024);
         while !greeting.ends_with(b"\n") && socket.read_buf(&mut greeting).await? > 0 {}
     }
-    let Some(trust) = &target.tls else {
+    let Some(tls) = &target.credentials.tls else {
         return Ok(Box::new(socket));
     };
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-    let name = ServerName::try_from(host.trim_matches(['[', ']'])).map_err(io::Error::other)?;
-    let connector = TlsConnector::from(trust.config.clone());
-    Ok(Box::new(connector.connect(name.to_owned(), socket).await?))
+    Ok(Box::new(
+        tls.connect(host.trim_matches(['[', ']']), socket).await?,
+    ))
 }

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from processes import HOST, output_of
-from servers import Servers
+from servers import Node, Servers
 
 Sample = dict[str, float]
 # Measures running servers for about so many seconds.
 Measure = Callable[[Servers, float], Sample]
 
 
-def bench_command(servers: Servers, flags: str, protocol: str, seconds: float) -> list[object]:
+def bench_command(
+    servers: Servers, flags: str, protocol: str, seconds: float, nodes: list[Node] | None = None
+) -> list[object]:
     if servers.system == "NATS":
         protocol = "nats"
     over_grpc = protocol in ("grpc", "grpc-unary", "client")
-    ports = (node.grpc if over_grpc else node.port for node in servers.nodes)
+    ports = (node.grpc if over_grpc else node.port for node in nodes or servers.nodes)
     return [
-        *[servers.machine.program("belfry"), "bench", *flags.split(), "--json"],
+        *[servers.machine.program("generator"), "bench", *flags.split(), "--json"],
         *["--protocol", protocol, "--node", ",".join(f"{HOST}:{port}" for port in ports)],
         *["--pid", ",".join(map(str, servers.pids)), "--duration", f"{seconds * 1000:.0f}ms"],
         *["--warmup", f"{min(seconds / 5, 1) * 1000:.0f}ms", *servers.login_flags()],
@@ -38,16 +40,22 @@ class Load:
         return figures(json.loads(output_of(command, timeout=40 + 3 * seconds)))
 
 
+def loads(report: dict[str, Any]) -> Sample:
+    """How busy each core was, to show which one set the rate per wall second."""
+    return {
+        "server_load": sum(report["server_cpu_seconds"]) / report["seconds"],
+        "generator_load": report["generator_cpu_seconds"] / report["seconds"],
+    }
+
+
 def figures(report: dict[str, Any]) -> Sample:
-    memory, cpu = report["resident_bytes"], report["server_cpu_seconds"]
+    memory = report["resident_bytes"]
     subscribers, published = report["subscribers"], report["published"]
     sample = {
         "per_cpu_second": report["deliveries_per_cpu_second"],
         "per_second": report["deliveries_per_second"],
         "publishes_per_second": published / report["seconds"],
-        "cpu_ns_per_publish": sum(cpu) / published * 1e9,
-        "server_load": sum(cpu) / report["seconds"],
-        "generator_load": report["generator_cpu_seconds"] / report["seconds"],
+        **loads(report),
         "resident_bytes": memory["after"],
         "bytes_per_subscriber": (memory["subscribed"] - memory["before"]) / subscribers,
         "connects_per_second": subscribers / report["connect_seconds"],

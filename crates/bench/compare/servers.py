@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
-from machine import SERVERS, Machine
+from machine import BUILDS, SERVERS, Machine
 from processes import HOST, Failure, cpu_seconds, free_port, output_of, owned, spawn, wait_until
 from proxy import Proxy
 from resp import ask
@@ -52,6 +52,7 @@ class Servers:
 
     def __init__(self, machine: Machine, system: str, setup: Setup) -> None:
         self.machine, self.system, self.setup = machine, system, setup
+        self.program = machine.program(SERVERS[system])
         self.nodes = [Node() for _ in range(setup.nodes)]
         self.pids: list[int] = []
         self.proxies: list[Proxy] = []
@@ -67,7 +68,7 @@ class Servers:
             try:
                 if setup.tls:
                     self._make_certificate()
-                start = {"belfry": self._start_belfry, "NATS": self._start_nats}
+                start = dict.fromkeys(BUILDS, self._start_belfry) | {"NATS": self._start_nats}
                 start.get(system, self._start_redis)()
             except Failure as failure:
                 raise Failure(f"{failure}; its log ends: {self.log()[-300:]}") from None
@@ -96,7 +97,7 @@ class Servers:
         """The Raft leader first."""
         if len(self.nodes) == 1:
             return self.nodes
-        command = [self.machine.program("belfry"), "cluster", "status", "--json"]
+        command = [self.program, "cluster", "status", "--json"]
         status = json.loads(output_of([*command, "--node", f"{HOST}:{self.nodes[0].grpc}"]))
         leaders = [node["address"] for node in status["members"] if node["role"] == "leader"]
         if not leaders:
@@ -107,7 +108,7 @@ class Servers:
         machine = self.machine
         cores = [machine.server_core, *[machine.load_core] * self.setup.two_cores]
         pin = [machine.program("taskset"), "-c", ",".join(map(str, cores))]
-        command = [*pin, machine.program(SERVERS[self.system]), *flags]
+        command = [*pin, self.program, *flags]
         with self._log.open("ab") as log:
             process = spawn(command, stdout=log, stderr=subprocess.STDOUT)
         self.pids.append(self._cleanup.enter_context(owned(process)).pid)

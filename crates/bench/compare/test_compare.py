@@ -44,27 +44,36 @@ def test_a_limit_needs_its_figure() -> None:
     assert falls_short(missing=0)
 
 
-def test_the_page_is_rewritten_only_between_markers_that_have_results(tmp_path: Path) -> None:
+def test_the_earlier_build_is_no_rival_but_has_a_floor_of_its_own() -> None:
+    row = result("deliveries", 2, belfry=[80], previous=[100], Redis=[10])
+    assert (row.ratio(), row.ratio_to("previous"), row.falls_short()) == (8, 0.8, False)
+    row.of_previous = 0.9
+    assert row.falls_short()
+
+
+def test_the_page_is_rewritten_only_between_its_markers(tmp_path: Path) -> None:
     page = tmp_path / "page.md"
-    kept = "prose\n<!-- results: soak -->\nearlier figures\n<!-- end -->\n"
-    page.write_text(f"<!-- results: core -->\nstale\n<!-- end -->\n{kept}")
-    write_page(Results(rows={"pipe": result("deliveries", 1, belfry=[5], Redis=[10])}), page)
+    page.write_text("prose\n<!-- results -->\nstale\n<!-- end -->\nmethod\n")
+    row = result("deliveries", 1, belfry=[5], previous=[7], Redis=[10])
+    write_page(Results(rows={"pipe": row}), page)
     text = page.read_text()
-    assert "| 5 (5) | 10 (10) | **0.50x** | 1x (**missed**) |" in text
+    assert "| pipe | a <load> | 5 (5) | 10 (10) | **0.50x** |\n" in text
     assert "stale" not in text
-    assert text.endswith(kept)
-    assert "0.50x" in ElementTree.parse(tmp_path / "page-headline.svg").getroot().itertext()
+    assert text.startswith("prose\n")
+    assert text.endswith("method\n")
+    assert "0.50x" in ElementTree.parse(tmp_path / "page-pubsub.svg").getroot().itertext()
 
 
 def test_runs_measure_both_systems_and_merge(tmp_path: Path) -> None:
     out = tmp_path / "results.json"
     command = [sys.executable, str(Path(__file__).parent), "run", f"--out={out}", "--rounds=1"]
     command += [f"--belfry={os.environ['BELFRY']}", "--systems=belfry,redis", "--seconds=0.05"]
-    for row in "pipe", "cluster-pipe":
+    runs = ["pipe,shard-scale-3", "mix-1-follower,grpc-mix"]
+    for rows in runs:
         # The exit status tells whether a debug build met the target, which it need not.
-        subprocess.run([*command, f"--rows={row}"], check=False, timeout=300)
-    rows = Results.load(out).rows
-    assert list(rows) == ["pipe", "cluster-pipe"]
-    for measured in rows.values():
-        assert measured.failures() == {}
-        assert measured.ratio()
+        subprocess.run([*command, f"--rows={rows}"], check=False, timeout=300)
+    measured = Results.load(out).rows
+    assert sorted(measured) == sorted(",".join(runs).split(","))
+    for row in measured.values():
+        assert row.failures() == {}
+        assert row.ratio()

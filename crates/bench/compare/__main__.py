@@ -10,13 +10,14 @@ from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
-from machine import HOW_TO_INSTALL, SERVERS, TOOLS, Machine, hardware
+from machine import BUILDS, HOW_TO_INSTALL, SERVERS, TOOLS, Machine, hardware
 from report import write_page
 from results import Result, Results
-from rows import SECONDS, Row, suites
+from rows import Row
 from runner import Runner
+from suites import DEFAULT_SUITES, SUITES, rows_by_suite
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 def parser() -> argparse.ArgumentParser:
@@ -29,7 +30,7 @@ def parser() -> argparse.ArgumentParser:
         return float(text)
 
     results = ROOT / "target/bench.json"
-    top = argparse.ArgumentParser(prog="python3 tests/bench", description=__doc__)
+    top = argparse.ArgumentParser(prog="python3 crates/bench/compare", description=__doc__)
     commands = top.add_subparsers(required=True)
 
     run = commands.add_parser(
@@ -40,18 +41,22 @@ def parser() -> argparse.ArgumentParser:
     )
     run.set_defaults(command=measure)
     add = run.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SECONDS)} (default: all but soak)")
+    suites = f"{', '.join(SUITES)} (default: {' '.join(DEFAULT_SUITES)})"
+    add("suites", nargs="*", metavar="SUITE", help=suites)
     add("--rows", type=words, default=["*"], help="names or globs, such as pipe,cluster-*")
     add("--systems", type=words, default=[*SERVERS], help="such as belfry,redis")
-    add("--seconds", type=positive, help=f"of one measurement (default: {SECONDS})")
+    add("--seconds", type=positive, help="of one measurement (default: the suite's)")
     add("--rounds", type=int, choices=range(1, 100), default=3, metavar="N", help="(default: 3)")
-    add("--seed", type=int, default=1, help="for the random shapes (default: 1)")
+    add("--seed", type=int, default=1, help="for the random shapes and mixes (default: 1)")
     add("--list", action="store_true", help="name the chosen rows, and run nothing")
     add("--out", type=Path, default=results, help="merge the results into this JSON file")
     add("--scratch", type=Path, default=ROOT / "target", help="a folder on disk, for server data")
+    add("--belfry", default=str(ROOT / "target/release/belfry"), metavar="PATH")
+    add("--previous", metavar="PATH", help="an earlier belfry, to show whether rows have fallen")
+    add("--generator", metavar="PATH", help="the belfry that makes the load (default: --belfry)")
     for program in *SERVERS.values(), *TOOLS:
-        default = str(ROOT / "target/release/belfry") if program == "belfry" else program
-        add(f"--{program}", dest=program, default=default, metavar="PATH")
+        if program not in (*BUILDS, "generator"):
+            add(f"--{program}", dest=program, default=program, metavar="PATH")
 
     report = commands.add_parser("report", help="write results into the performance page")
     report.set_defaults(command=publish)
@@ -62,8 +67,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def choose_rows(args: argparse.Namespace) -> list[tuple[str, Row]]:
-    known = suites(args.seed)
-    chosen = args.suites or [suite for suite in known if suite != "soak"]
+    known = rows_by_suite(args.seed)
+    chosen = args.suites or DEFAULT_SUITES
     if unknown := set(chosen) - set(known):
         sys.exit(f"no suite {unknown.pop()!r}: choose from {', '.join(known)}")
     rows = [(suite, row) for suite in known if suite in chosen for row in known[suite]]
@@ -78,6 +83,7 @@ def choose_systems(args: argparse.Namespace, rows: list[tuple[str, Row]]) -> lis
     if unknown := asked - {system.lower() for system in SERVERS}:
         sys.exit(f"no system {unknown.pop()!r}: choose from {', '.join(SERVERS)}")
     needed = {"belfry"}.union(*(row.rivals for _, row in rows))
+    needed |= {"previous"} if args.previous else set()
     return [system for system in SERVERS if system.lower() in asked and system in needed]
 
 
@@ -91,6 +97,7 @@ def take_machine(args: argparse.Namespace) -> Machine:
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
     args.scratch.mkdir(parents=True, exist_ok=True)
     paths = {program: vars(args)[program] for program in (*SERVERS.values(), *TOOLS)}
+    paths["generator"] = args.generator or args.belfry
     return Machine(paths, cores[0], cores[-1], args.scratch.resolve())
 
 
@@ -108,7 +115,7 @@ def measure(args: argparse.Namespace) -> int:
     start, short = time.monotonic(), []
     with closing(Runner(machine, systems, args.seconds, args.rounds)) as runner:
         for name, result in runner.run(rows):
-            print(summary(name, result), flush=True)
+            print(f"{time.monotonic() - start:3.0f} s  {summary(name, result)}", flush=True)
             short += [name] * result.falls_short()
             results.rows[name] = result
             results.save(args.out)
@@ -123,14 +130,19 @@ def summary(name: str, result: Result) -> str:
     line = f"{name:26}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
     line += f" {f'[{result.target()}]' if result.target() else '':6} "
     line += " | ".join(f"{system} {result.cell(system)}" for system in result.outcomes)
-    return "\n".join([line, *(f"    {who}: {why}" for who, why in result.failures().items())])
+    if change := result.ratio_to("previous"):
+        line += f" | {change:.2f}x previous"
+    notes = dict.fromkeys(result.limited_by_generator(), "the generator's core was nearly full")
+    return "\n".join(
+        [line, *(f"    {who}: {why}" for who, why in (notes | result.failures()).items())]
+    )
 
 
 def publish(args: argparse.Namespace) -> int:
     results = Results()
     for path in args.files:
         results.merge(Results.load(path))
-    order = [row.name for rows in suites(seed=1).values() for row in rows]
+    order = [row.name for rows in rows_by_suite(seed=1).values() for row in rows]
     results.rows = {
         name: results.rows[name] for name in order if name in results.rows
     } | results.rows

@@ -11,18 +11,21 @@ from processes import output_of
 
 SERVERS = {
     "belfry": "belfry",
+    "previous": "previous",
     "Redis": "redis-server",
     "Valkey": "valkey-server",
     "NATS": "nats-server",
 }
-TOOLS = ["redis-benchmark", "redis-cli", "openssl", "taskset"]
+# The builds of belfry: the one under test, and an earlier one.
+BUILDS = ("belfry", "previous")
+TOOLS = ["generator", "redis-benchmark", "redis-cli", "openssl", "taskset"]
 
 HOW_TO_INSTALL = """\
 belfry:        cargo build --release
 Redis, Valkey: conda create -p ./redis redis-server; conda create -p ./valkey valkey-server
                (from conda-forge; put ./redis/bin first on PATH, since Valkey's package
                has programs named redis-* too)
-NATS:          apt-get install nats-server"""
+NATS:          apt-get install nats-server (2.10 or later, as in Debian 13)"""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Machine:
     def version(self, system: str) -> str:
         banner = output_of([self.program(SERVERS[system]), "--version"])
         number = re.search(r"\d+\.\d+\.\d+", banner)
-        if number is None or system.lower() not in banner.lower():
+        name = "belfry" if system in BUILDS else system.lower()
+        if number is None or name not in banner.lower():
             raise SystemExit(f"{SERVERS[system]} is not {system}: {banner}\n{HOW_TO_INSTALL}")
         return number[0]
 

@@ -1,0 +1,6 @@
+//! Pipelines of key commands, transactions and publishes.
+
+mod grpc;
+pub mod measure;
+pub mod model;
+mod resp;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use belfry_proto::v1::cluster_client::ClusterClient;
 use belfry_proto::v1::{BackupRequest, Member, RemoveRequest, StatusRequest, StatusResponse};
+use belfry_raft::FIRST_LEVEL;
 use comfy_table::{Table, presets};
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -124,6 +125,7 @@ fn as_json(status: &StatusResponse) -> serde_json::Value {
             "reachable": member.reachable,
             "applied_index": member.reachable.then_some(member.applied_index),
             "version": present(&member.version),
+            "max_feature_level": member.reachable.then_some(member.max_feature_level.max(FIRST_LEVEL)),
             "storage_error": present(&member.storage_error),
         })
     });
@@ -132,6 +134,7 @@ fn as_json(status: &StatusResponse) -> serde_json::Value {
         "node_id": status.node_id,
         "leader_id": present(&status.leader_id),
         "term": status.term,
+        "feature_level": status.feature_level.max(FIRST_LEVEL),
         "members": members.collect::<Vec<_>>(),
     })
 }
@@ -143,12 +146,18 @@ fn as_text(status: &StatusResponse) -> String {
             status.node_id
         );
     }
+    let levels = status.members.iter().map(|member| member.max_feature_level);
+    let highest_level = levels.max().unwrap_or(FIRST_LEVEL);
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["ID", "ADDRESS", "ROLE", "APPLIED", "VERSION", "STATE"]);
     for member in &status.members {
         let (applied, state) = match (member.reachable, present(&member.storage_error)) {
             (false, _) => (String::new(), "unreachable".to_owned()),
+            (true, None) if member.max_feature_level < highest_level => (
+                member.applied_index.to_string(),
+                format!("up, needs an upgrade for feature level {highest_level}"),
+            ),
             (true, None) => (member.applied_index.to_string(), "up".to_owned()),
             (true, Some(cause)) => (
                 member.applied_index.to_string(),
@@ -173,9 +182,10 @@ fn as_text(status: &StatusResponse) -> String {
         ""
     };
     format!(
-        "Cluster {}, term {}{leader}, as node {} sees it\n\n{}",
+        "Cluster {}, term {}{leader}, feature level {}, as node {} sees it\n\n{}",
         status.cluster_id,
         status.term,
+        status.feature_level.max(FIRST_LEVEL),
         status.node_id,
         table.trim_fmt()
     )

@@ -35,7 +35,7 @@ async fn compact(node: &Node, core: &Core) -> io::Result<()> {
     let replica = node.replica.clone();
     let mut snapshot = blocking(move || replica.write_snapshot()).await?;
     let index = snapshot
-        .ledger
+        .applied
         .meta
         .last_log_id
         .map_or(0, |last| last.index);

@@ -4,25 +4,33 @@ use std::path::PathBuf;
 /// Why a proposal or a read failed. The messages are meant for clients.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Nothing was applied.
     #[error("no quorum: this node cannot reach a majority of the cluster")]
     NoQuorum,
     #[error("no quorum confirmed the write in time: its outcome is unknown")]
     OutcomeUnknown,
-    /// Nothing was applied.
     #[error("this node is still loading its data or catching up with the cluster")]
     CatchingUp,
-    /// Nothing was applied.
     #[error("too many writes are waiting for the log on this node")]
     Busy,
     #[error("this node cannot use its data directory: {0}")]
     Storage(String),
+    #[error("this node cannot use its data directory: {0}; the write's outcome is unknown")]
+    StorageOutcomeUnknown(String),
     #[error("the write is too large to replicate")]
     TooLarge,
+    #[error("this needs feature level {level}: upgrade belfry on {}", nodes.join(", "))]
+    UpgradeNeeded { level: u32, nodes: Vec<String> },
     #[error("this node has been removed from the cluster")]
     Removed,
     #[error("this node is shutting down")]
     Stopped,
+}
+
+impl Error {
+    /// Whether the proposal that failed with this is sure never to be applied.
+    pub fn is_unwritten(&self) -> bool {
+        !matches!(self, Self::OutcomeUnknown | Self::StorageOutcomeUnknown(_))
+    }
 }
 
 /// Why a member was not removed.
@@ -42,9 +50,9 @@ pub enum DirectoryError {
     #[error("the data directory {} is in use by another process", .0.display())]
     Locked(PathBuf),
     #[error(
-        "{} has format version {found}, from a newer belfry; this one reads version {}",
+        "{} has format version {found}, from a newer belfry; this one reads up to version {}",
         path.display(),
-        crate::store::FORMAT
+        crate::machine::MAX_LEVEL
     )]
     Newer { path: PathBuf, found: u32 },
     #[error("{} is damaged: {reason}", path.display())]

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 
+use crate::level;
 use crate::net::Link;
 use crate::node::Node;
 use crate::proposals::WINDOW;
@@ -17,12 +18,7 @@ use crate::wire::Wire;
 
 pub async fn expire_late(node: &Node) {
     loop {
-        sleep_until(
-            node.replica
-                .proposals
-                .expire(node.patience(), &node.unavailable()),
-        )
-        .await;
+        sleep_until(node.proposals.expire(node.patience(), &node.unavailable())).await;
     }
 }
 
@@ -35,7 +31,7 @@ pub async fn send_to_leader(node: &Node, core: &Core) {
         let stream = ReceiverStream::new(stream);
         let deliver = async {
             if leader == node.id {
-                return append_all(core, stream).await;
+                return append_all(node, core, stream).await;
             }
             let requests = stream.map(|command| ForwardRequest {
                 command: Some(command.to_wire()),
@@ -54,7 +50,7 @@ pub async fn send_to_leader(node: &Node, core: &Core) {
             () = feed(node, commands) => true,
             () = deliver => true,
             () = replaced => false,
-            () = node.replica.proposals.abandoned.notified() => false,
+            () = node.proposals.abandoned().notified() => false,
         };
         if refused {
             sleep(RETRY).await;
@@ -63,13 +59,13 @@ pub async fn send_to_leader(node: &Node, core: &Core) {
 }
 
 async fn feed(node: &Node, commands: mpsc::Sender<Command>) {
-    let proposals = &node.replica.proposals;
+    let proposals = &node.proposals;
     let mut sent = 0;
     loop {
         // What is never sealed is known not to have been applied.
         node.leader().await;
         let Some(command) = proposals.next(sent) else {
-            proposals.sendable.notified().await;
+            proposals.sendable().notified().await;
             continue;
         };
         sent = command.sequence;
@@ -80,14 +76,18 @@ async fn feed(node: &Node, commands: mpsc::Sender<Command>) {
 }
 
 /// On the leader: stamps and appends `commands` in order, until they end or one is refused.
-pub async fn append_all(core: &Core, commands: impl Stream<Item = Command>) {
+pub async fn append_all(node: &Node, core: &Core, commands: impl Stream<Item = Command>) {
     let mut commands = pin!(commands);
     let mut outcomes = FuturesUnordered::new();
     loop {
         tokio::select! {
             command = commands.next() => {
                 let Some(mut command) = command else { return };
-                command.time_ms = unix_time_ms();
+                // So that a new cluster is at its level before its first write.
+                if level::raise_if_due(node, core).await.is_err() {
+                    return;
+                }
+                (command.time_ms, command.level) = (unix_time_ms(), 0);
                 let (responder, outcome) = ProgressResponder::complete_only();
                 if core.client_write_ff(command, Some(responder)).await.is_err() {
                     return;

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::runtime;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Channel;
 
 use crate::error::{DirectoryError, Error, RemoveError};
-use crate::machine::{Local, Machine};
+use crate::machine::{FIRST_LEVEL, StateMachine};
 use crate::membership::{self, Roster};
 use crate::node::Node;
+use crate::proposals::{Proposals, Proposer};
 use crate::status::{Member, NodeId, Progress, Report, Role, Status};
-use crate::store::{Replica, Store, blocking};
-use crate::{net, reads, supervisor};
+use crate::store::{Binding, Replica, Store, blocking};
+use crate::{level, net, reads, supervisor};
 
 /// Makes a lazy channel to a peer's address, with a connection of its own.
 pub type Connect = Arc<dyn Fn(&str) -> Channel + Send + Sync>;
@@ -34,6 +34,8 @@ pub struct Options {
     pub leader_timeout: Duration,
     /// The log bytes that call for a snapshot, or the last snapshot's size if that is more.
     pub snapshot_after: u64,
+    /// The highest feature level that the state machine supports, up to [`crate::MAX_LEVEL`].
+    pub max_level: u32,
 }
 
 impl Options {
@@ -55,18 +57,18 @@ pub struct Raft {
 impl Raft {
     /// Locks and checks the data directory, which blocks, and then starts Raft's thread. The
     /// machine is loaded there; the last known members are in [`Self::status`] at once.
-    pub fn start(
+    pub fn start<M: StateMachine>(
         options: Options,
         connect: Connect,
-        machine: Box<dyn Machine>,
-    ) -> Result<Self, DirectoryError> {
+        machine: M,
+    ) -> Result<(Self, Proposer<M::Local>), DirectoryError> {
         let path = options.data_dir.clone();
         let store = Store::open(&path, options.chunk_bytes())?;
         let identity = store.directory.identity();
         if identity.removed {
             return Err(DirectoryError::Removed(path));
         }
-        let roster = Roster::new(identity.node, &options.address);
+        let roster = Roster::new(identity.node, &options.address, options.max_level);
         roster.update(&store.membership);
         let status = Status {
             node_id: NodeId(identity.node),
@@ -76,16 +78,23 @@ impl Raft {
                 None => Role::Joining,
             },
             term: 0,
+            level: FIRST_LEVEL,
             leader: None,
             members: roster.members(),
             storage_error: None,
+        };
+        let proposals = Arc::new(Proposals::new());
+        let binding = Binding {
+            machine,
+            proposals: proposals.clone(),
         };
         let node = Arc::new(Node {
             id: identity.node,
             options,
             connect,
             directory: store.directory,
-            replica: Arc::new(Replica::new(machine, store.snapshots)),
+            replica: Arc::new(Replica::new(Box::new(binding), store.snapshots)),
+            proposals: proposals.clone(),
             roster,
             reads: Default::default(),
             status: watch::Sender::new(status),
@@ -99,24 +108,24 @@ impl Raft {
         });
         let (runtime, stopped) =
             supervisor::spawn(node.clone(), store.log).map_err(DirectoryError::at(path))?;
-        Ok(Self {
+        let raft = Self {
             _stop_on_drop: Arc::new(node.stopping.clone().drop_guard()),
             node,
             runtime,
             stopped,
-        })
+        };
+        Ok((raft, Proposer(proposals)))
     }
 
-    /// Queues `data` now, and resolves once this node has applied it. One node's proposals apply in
-    /// the order of these calls, each at most once.
-    pub fn propose(
-        &self,
-        data: Bytes,
-        local: Local,
-    ) -> impl Future<Output = Result<Local, Error>> + Send + use<> {
-        let (answer, outcome) = oneshot::channel();
-        self.node.replica.proposals.push(data, local, answer);
-        async { outcome.await.unwrap_or(Err(Error::OutcomeUnknown)) }
+    /// The feature level that this node has applied. Every later proposal applies at it or above.
+    pub fn level(&self) -> u32 {
+        self.node.level()
+    }
+
+    /// Succeeds if the cluster is at `level`, or is about to be. The error names the nodes that
+    /// hold it back.
+    pub async fn require_level(&self, level: u32) -> Result<(), Error> {
+        level::require(&self.node, level).await
     }
 
     /// Resolves once this node has applied every write that any node had applied before the call.

@@ -1,46 +1,62 @@
 //! What the application gives to Raft: a deterministic state machine over opaque proposals.
 
-use std::any::Any;
 use std::io::{self, BufRead, Write};
 
 use bytes::Bytes;
 
-/// A value that stays on the proposing node: it goes in with a proposal, is lent to that node's
-/// [`Machine::apply`], which leaves the reply in it, and comes back to the proposer.
-pub type Local = Box<dyn Any + Send>;
+/// The feature level of a cluster that has never raised it, and all that the first release supports.
+pub const FIRST_LEVEL: u32 = 1;
+
+/// The highest feature level that this build supports. A data directory or a backup has the level
+/// of its contents as its format version.
+pub const MAX_LEVEL: u32 = 2;
 
 /// One proposal, as it is applied.
-pub struct Proposal {
+pub struct Proposal<L> {
     /// A slice of the whole log entry: copy what is kept.
     pub data: Bytes,
-    /// Present only on the node that proposed it, and only while the proposer still waits.
-    pub local: Option<Local>,
+    /// Present only on the node that proposed it. It goes back to the proposer if it is left here.
+    pub local: Option<L>,
 }
 
-/// One committed log entry.
-pub struct Batch<'a> {
+pub struct CommittedEntry<'a, L> {
     /// The entry's place in the log, the same on every node. It grows, with gaps.
     pub index: u64,
     /// Unix time in milliseconds, stamped by the leader. It never runs backwards.
     pub time_ms: u64,
+    /// The cluster's feature level. The entry that raises it has no proposals.
+    pub level: u32,
     /// The entry is older than this process, so nobody here should hear of it.
     pub replay: bool,
-    pub proposals: &'a mut [Proposal],
+    pub proposals: &'a mut [Proposal<L>],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SnapshotInfo {
+    /// The last entry that the snapshot covers.
+    pub index: u64,
+    /// The feature level at which it was taken.
+    pub level: u32,
+    /// Set when a running node skips entries by restoring it, and clear at start-up.
+    pub gap: bool,
 }
 
 /// The replicated state. Calls come one at a time, in log order.
-pub trait Machine: Send + 'static {
+pub trait StateMachine: Send + 'static {
+    /// A value that stays on the proposing node: it goes in with a proposal, is lent to that node's
+    /// [`Self::apply`], which leaves the reply in it, and comes back to the proposer.
+    type Local: Send + 'static;
+
     /// Applies each proposal in turn. Every node must reach the same state, so after an error this
     /// one applies nothing more.
-    fn apply(&mut self, batch: Batch<'_>) -> io::Result<()>;
+    fn apply(&mut self, entry: CommittedEntry<'_, Self::Local>) -> io::Result<()>;
 
-    /// The state as it is now. Nothing is applied during the call, so it should be cheap.
-    fn snapshot(&mut self) -> Box<dyn Snapshot>;
+    /// The state as it is now, in a form that a node which supports `level` can read. Nothing is
+    /// applied during the call, so it should be cheap.
+    fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot>;
 
     /// Replaces the state with what a [`Snapshot`] wrote. The bytes have passed their checksum.
-    /// `index` is the last entry that it covers. `gap` is set when a running node skips entries this
-    /// way, and clear at start-up.
-    fn restore(&mut self, input: &mut dyn BufRead, index: u64, gap: bool) -> io::Result<()>;
+    fn restore(&mut self, input: &mut dyn BufRead, from: SnapshotInfo) -> io::Result<()>;
 }
 
 /// A frozen state, which is written out on a thread of its own.

@@ -81,6 +81,7 @@ fn publish(node: &Node, metrics: &Metrics) -> bool {
         let now = Status {
             role,
             term: metrics.current_term,
+            level: node.level(),
             leader: leader.map(NodeId),
             members,
             storage_error: None,
@@ -109,7 +110,13 @@ fn log_change(before: &Status, now: &Status) {
         None if before.leader.is_some() => tracing::info!("out of touch with the leader"),
         _ => {}
     }
-    if now.members != before.members {
+    let places = |status: &Status| -> Vec<_> {
+        let members = status.members.iter();
+        members
+            .map(|member| (member.id, member.address.clone(), member.voter))
+            .collect()
+    };
+    if places(now) != places(before) {
         let addresses: Vec<_> = now
             .members
             .iter()

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use belfry_proto::peer::RaftEnvelope;
@@ -14,8 +14,10 @@ use tonic::metadata::MetadataValue;
 
 use crate::error::Error;
 use crate::handle::{Connect, Options};
+use crate::machine::FIRST_LEVEL;
 use crate::membership::Roster;
 use crate::net::ENVELOPE;
+use crate::proposals::ProposalQueue;
 use crate::reads::Reads;
 use crate::status::{Progress, Role, Status};
 use crate::store::{Directory, Log, Replica};
@@ -34,6 +36,7 @@ pub struct Node {
     pub connect: Connect,
     pub directory: Arc<Directory>,
     pub replica: Arc<Replica>,
+    pub proposals: Arc<dyn ProposalQueue>,
     pub roster: Roster,
     pub reads: Reads,
     pub status: watch::Sender<Status>,
@@ -68,6 +71,10 @@ impl Node {
 
     pub fn cluster(&self) -> Option<u64> {
         self.status.borrow().cluster_id
+    }
+
+    pub fn level(&self) -> u32 {
+        self.replica.level.load(Relaxed)
     }
 
     /// How long to wait for a quorum, so that the error reaches the client within the setting.
@@ -158,11 +165,15 @@ impl Node {
 
     /// Wraps `message` for another node.
     pub fn request<T>(&self, recipient: Option<u64>, message: T) -> tonic::Request<T> {
+        let required_level = self.directory.identity().format;
         let envelope = RaftEnvelope {
             cluster: self.cluster(),
             sender: self.id,
             sender_address: self.options.address.clone(),
-            recipient,
+            recipient: recipient.filter(|_| required_level == FIRST_LEVEL),
+            leveled_recipient: recipient.filter(|_| required_level > FIRST_LEVEL),
+            max_level: self.options.max_level,
+            required_level,
             time_ms: unix_time_ms(),
             last_index: self.progress().last_index,
         };

@@ -10,7 +10,7 @@ use openraft::{BasicNode, LogIdOptionExt};
 
 use crate::error::DirectoryError;
 use crate::store::{Directory, Log, SnapshotFile, Snapshots, Store};
-use crate::types::{Command, Entry, LogId, Membership, Payload, Vote, unix_time_ms};
+use crate::types::{Command, Entry, LogId, Membership, Payload, Vote};
 use crate::wire::Wire;
 
 const CHUNK_BYTES: u64 = 8 << 20;
@@ -81,13 +81,7 @@ fn make_sole_member(
         .max(last.map(|id| id.leader_id.term))
         .unwrap_or(0)
         + 1;
-    let command = Command {
-        session: fastrand::u64(..),
-        sequence: 1,
-        oldest: true,
-        time_ms: unix_time_ms(),
-        proposals: vec![opening],
-    };
+    let command = Command::single(vec![opening]);
     let alone = Membership::from(BTreeMap::from([(node, BasicNode::default())]));
     let payloads = [Payload::Normal(command), Payload::Membership(alone)];
     let entries = (last.next_index()..)

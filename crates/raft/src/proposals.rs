@@ -2,9 +2,12 @@
 //!
 //! Proposals queue here, and whatever has piled up is sealed into one numbered command. Commands
 //! stream to the leader, and stay here until this node's own replica applies them. After any
-//! failure they are all sent again; the ledger sees to it that each applies once, in order.
+//! failure they are all sent again; the replica sees to it that each applies once, in order.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +16,6 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::machine::Local;
 use crate::types::Command;
 
 /// The largest proposal: 64 MiB of commands, with room for their encoding.
@@ -28,27 +30,107 @@ const COMMAND_BYTES: usize = 1 << 20;
 /// Commands in flight. Only a full one joins another, since each costs every node a sync.
 pub const WINDOW: usize = 2;
 
-pub type Answer = oneshot::Sender<Result<Local, Error>>;
+pub type Answer<L> = oneshot::Sender<Result<L, Error>>;
 
-struct Waiting {
+/// Puts proposals in the log. `L` is the state machine's [`Local`](crate::StateMachine::Local).
+pub struct Proposer<L>(pub(crate) Arc<Proposals<L>>);
+
+impl<L> Clone for Proposer<L> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<L> Proposer<L> {
+    /// Queues `data` now. One node's proposals apply in the order of these calls, each at most
+    /// once, so a caller may have any number in flight.
+    pub fn propose(&self, data: Bytes, local: L) -> Pending<L> {
+        let (answer, outcome) = oneshot::channel();
+        let number = self.0.push(data, local, answer);
+        Pending {
+            outcome,
+            number,
+            proposals: self.0.clone(),
+        }
+    }
+}
+
+/// Resolves once this node has applied the proposal. Dropping it withdraws a proposal that has not
+/// been sent to a leader yet.
+#[must_use = "dropping it withdraws the proposal"]
+pub struct Pending<L> {
+    outcome: oneshot::Receiver<Result<L, Error>>,
+    /// `None` if it was refused at once.
+    number: Option<u64>,
+    proposals: Arc<Proposals<L>>,
+}
+
+impl<L> Pending<L> {
+    /// Fails the proposal with [`Error::NoQuorum`], unless it has been sent to a leader.
+    pub fn withdraw(&mut self) {
+        let Some(number) = self.number.take() else {
+            return;
+        };
+        let mut queue = self.proposals.queue.lock();
+        let place = queue
+            .waiting
+            .binary_search_by_key(&number, |proposal| proposal.number);
+        if let Some(proposal) = place.ok().and_then(|place| queue.waiting.remove(place)) {
+            queue.waiting_bytes -= proposal.size();
+            let _ = proposal.answer.send(Err(Error::NoQuorum));
+        }
+    }
+}
+
+impl<L> Future for Pending<L> {
+    type Output = Result<L, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = Pin::new(&mut self.outcome).poll(context);
+        outcome.map(|outcome| outcome.unwrap_or(Err(Error::OutcomeUnknown)))
+    }
+}
+
+/// The queue as Raft's tasks see it, whatever its proposers keep in it.
+pub trait ProposalQueue: Send + Sync {
+    /// The first command after sequence number `sent`, sealing a new one if the window allows.
+    fn next(&self, sent: u64) -> Option<Command>;
+
+    /// There may be something new to send.
+    fn sendable(&self) -> &Notify;
+
+    /// A command was given up, so its successor must be sent again, marked as the oldest.
+    fn abandoned(&self) -> &Notify;
+
+    /// Fails every proposal, present and to come, until [`Self::open`].
+    fn close(&self, error: Error);
+
+    fn open(&self);
+
+    /// Fails what has waited for `patience`, and returns when to look again.
+    fn expire(&self, patience: Duration, unsent: &Error) -> Instant;
+}
+
+struct Waiting<L> {
+    number: u64,
     data: Bytes,
-    local: Local,
-    answer: Answer,
+    local: L,
+    answer: Answer<L>,
     since: Instant,
 }
 
-impl Waiting {
+impl<L> Waiting<L> {
     fn size(&self) -> usize {
         self.data.len() + size_of::<Self>()
     }
 }
 
-struct Sealed {
+struct Sealed<L> {
     sequence: u64,
-    proposals: Vec<Waiting>,
+    proposals: Vec<Waiting<L>>,
 }
 
-impl Sealed {
+impl<L> Sealed<L> {
     fn fail(self, error: &Error) {
         for proposal in self.proposals {
             let _ = proposal.answer.send(Err(error.clone()));
@@ -56,17 +138,18 @@ impl Sealed {
     }
 }
 
-struct Queue {
-    waiting: VecDeque<Waiting>,
+struct Queue<L> {
+    waiting: VecDeque<Waiting<L>>,
     waiting_bytes: usize,
-    sealed: VecDeque<Sealed>,
+    sealed: VecDeque<Sealed<L>>,
+    last_number: u64,
     last_sequence: u64,
     /// When a command last came through. A queue that moves, however long, is not timed out.
     moved: Instant,
     closed: Option<Error>,
 }
 
-impl Queue {
+impl<L> Queue<L> {
     fn may_seal(&self) -> bool {
         match self.sealed.len() {
             0 => !self.waiting.is_empty(),
@@ -74,7 +157,10 @@ impl Queue {
         }
     }
 
-    fn take_waiting_if(&mut self, wanted: impl FnOnce(&mut Waiting) -> bool) -> Option<Waiting> {
+    fn take_waiting_if(
+        &mut self,
+        wanted: impl FnOnce(&mut Waiting<L>) -> bool,
+    ) -> Option<Waiting<L>> {
         let proposal = self.waiting.pop_front_if(wanted)?;
         self.waiting_bytes -= proposal.size();
         Some(proposal)
@@ -83,8 +169,13 @@ impl Queue {
     fn seal(&mut self) {
         let (mut bytes, mut proposals) = (0, Vec::new());
         while let Some(proposal) = self.take_waiting_if(|_| bytes < COMMAND_BYTES) {
-            bytes += proposal.size();
-            proposals.push(proposal);
+            if !proposal.answer.is_closed() {
+                bytes += proposal.size();
+                proposals.push(proposal);
+            }
+        }
+        if proposals.is_empty() {
+            return;
         }
         self.last_sequence += 1;
         self.sealed.push_back(Sealed {
@@ -94,16 +185,14 @@ impl Queue {
     }
 }
 
-pub struct Proposals {
+pub struct Proposals<L> {
     pub session: u64,
-    queue: Mutex<Queue>,
-    /// There may be something new to send.
-    pub sendable: Notify,
-    /// A command was given up, so its successor must be sent again, marked as the oldest.
-    pub abandoned: Notify,
+    queue: Mutex<Queue<L>>,
+    sendable: Notify,
+    abandoned: Notify,
 }
 
-impl Proposals {
+impl<L> Proposals<L> {
     pub fn new() -> Self {
         Self {
             session: fastrand::u64(..),
@@ -111,6 +200,7 @@ impl Proposals {
                 waiting: VecDeque::new(),
                 waiting_bytes: 0,
                 sealed: VecDeque::new(),
+                last_number: 0,
                 last_sequence: 0,
                 moved: Instant::now(),
                 closed: None,
@@ -120,16 +210,18 @@ impl Proposals {
         }
     }
 
-    pub fn push(&self, data: Bytes, local: Local, answer: Answer) {
+    fn push(&self, data: Bytes, local: L, answer: Answer<L>) -> Option<u64> {
         let since = Instant::now();
         let mut queue = self.queue.lock();
         let too_large = (data.len() > MAX_PROPOSAL_BYTES).then_some(Error::TooLarge);
         let busy = (queue.waiting_bytes > WAITING_BYTES).then_some(Error::Busy);
         if let Some(error) = too_large.or_else(|| queue.closed.clone()).or(busy) {
             let _ = answer.send(Err(error));
-            return;
+            return None;
         }
+        queue.last_number += 1;
         let proposal = Waiting {
+            number: queue.last_number,
             data,
             local,
             answer,
@@ -140,33 +232,11 @@ impl Proposals {
         if queue.may_seal() {
             self.sendable.notify_one();
         }
-    }
-
-    /// The first command after sequence number `sent`, sealing a new one if the window allows.
-    pub fn next(&self, sent: u64) -> Option<Command> {
-        let mut queue = self.queue.lock();
-        let place = queue
-            .sealed
-            .partition_point(|command| command.sequence <= sent);
-        if place == queue.sealed.len() && queue.may_seal() {
-            queue.seal();
-        }
-        let sealed = queue.sealed.get(place)?;
-        Some(Command {
-            session: self.session,
-            sequence: sealed.sequence,
-            oldest: place == 0,
-            time_ms: 0,
-            proposals: sealed
-                .proposals
-                .iter()
-                .map(|proposal| proposal.data.clone())
-                .collect(),
-        })
+        Some(queue.last_number)
     }
 
     /// Gives the replica what belongs to `command`, if its proposers wait on this node.
-    pub fn claim(&self, command: &Command) -> (Vec<Local>, Vec<Answer>) {
+    pub fn claim(&self, command: &Command) -> (Vec<L>, Vec<Answer<L>>) {
         if command.session != self.session {
             return Default::default();
         }
@@ -195,13 +265,43 @@ impl Proposals {
         }
         self.sendable.notify_one();
     }
+}
 
-    /// Fails every proposal, present and to come, until [`Self::open`].
-    pub fn close(&self, error: Error) {
+impl<L: Send> ProposalQueue for Proposals<L> {
+    fn sendable(&self) -> &Notify {
+        &self.sendable
+    }
+
+    fn abandoned(&self) -> &Notify {
+        &self.abandoned
+    }
+
+    fn next(&self, sent: u64) -> Option<Command> {
+        let mut queue = self.queue.lock();
+        let place = queue
+            .sealed
+            .partition_point(|command| command.sequence <= sent);
+        if place == queue.sealed.len() && queue.may_seal() {
+            queue.seal();
+        }
+        let sealed = queue.sealed.get(place)?;
+        Some(Command {
+            session: self.session,
+            sequence: sealed.sequence,
+            oldest: place == 0,
+            time_ms: 0,
+            level: 0,
+            proposals: sealed
+                .proposals
+                .iter()
+                .map(|proposal| proposal.data.clone())
+                .collect(),
+        })
+    }
+
+    fn close(&self, error: Error) {
         let in_flight = match &error {
-            Error::Storage(cause) => {
-                Error::Storage(format!("{cause}; the write's outcome is unknown"))
-            }
+            Error::Storage(cause) => Error::StorageOutcomeUnknown(cause.clone()),
             _ => Error::OutcomeUnknown,
         };
         let mut queue = self.queue.lock();
@@ -215,16 +315,15 @@ impl Proposals {
         queue.closed = Some(error);
     }
 
-    pub fn open(&self) {
+    fn open(&self) {
         self.queue.lock().closed = None;
     }
 
-    /// Fails what has waited for `patience`, and returns when to look again.
-    pub fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
+    fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
         let now = Instant::now();
         let mut queue = self.queue.lock();
         let moved = queue.moved;
-        let deadline = |proposal: &Waiting| proposal.since.max(moved) + patience;
+        let deadline = |proposal: &Waiting<L>| proposal.since.max(moved) + patience;
         while let Some(late) = queue
             .sealed
             .pop_front_if(|sealed| deadline(&sealed.proposals[0]) <= now)
@@ -249,14 +348,34 @@ mod tests {
     #[test]
     fn proposals_are_refused_while_too_many_bytes_wait() {
         let (proposals, data) = (Proposals::new(), Bytes::from(vec![0; WAITING_BYTES / 4]));
-        let refusal = || {
+        let mut kept = Vec::new();
+        let mut refusal = || {
             let (answer, mut outcome) = oneshot::channel();
-            proposals.push(data.clone(), Box::new(()), answer);
-            outcome.try_recv().ok().and_then(Result::err)
+            proposals.push(data.clone(), (), answer);
+            let refusal = outcome.try_recv().ok().and_then(Result::err);
+            kept.push(outcome);
+            refusal
         };
         let refusals = [(); 5].map(|()| refusal());
         assert_eq!(refusals, [None, None, None, None, Some(Error::Busy)]);
         assert!(proposals.next(0).is_some());
         assert_eq!(refusal(), None);
+    }
+
+    #[test]
+    fn proposals_keep_their_order_and_a_dropped_one_is_withdrawn() {
+        let proposer = Proposer(Arc::new(Proposals::new()));
+        drop(proposer.propose("alone".into(), 0));
+        assert!(proposer.0.next(0).is_none());
+
+        let [mut first, second, _third, mut fourth] = [("a", 1), ("b", 2), ("c", 3), ("d", 4)]
+            .map(|(data, local)| proposer.propose(data.into(), local));
+        drop(second);
+        fourth.withdraw();
+        assert_eq!(fourth.outcome.try_recv(), Ok(Err(Error::NoQuorum)));
+        let command = proposer.0.next(0).unwrap();
+        assert_eq!(command.proposals, ["a", "c"]);
+        first.withdraw();
+        assert_eq!(proposer.0.claim(&command).0, [1, 3]);
     }
 }

@@ -29,6 +29,8 @@ pub struct Member {
     pub id: NodeId,
     pub address: String,
     pub voter: bool,
+    /// The highest feature level that it supports, if it has said so to this process.
+    pub level: Option<u32>,
 }
 
 /// The cluster as this node sees it.
@@ -38,6 +40,8 @@ pub struct Status {
     pub cluster_id: Option<u64>,
     pub role: Role,
     pub term: u64,
+    /// The cluster's feature level.
+    pub level: u32,
     /// Set only while this node is in touch with the leader.
     pub leader: Option<NodeId>,
     /// The last known members, this node included, by address. Empty until it has been admitted.
@@ -59,5 +63,6 @@ pub struct Progress {
 pub struct Report {
     pub applied_index: u64,
     pub version: String,
+    pub max_level: u32,
     pub storage_error: Option<String>,
 }

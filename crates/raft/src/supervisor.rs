@@ -16,9 +16,9 @@ use crate::error::Error;
 use crate::net::Network;
 use crate::node::{Node, Running};
 use crate::status::Role;
-use crate::store::{Log, LogStore, StateMachine, blocking};
+use crate::store::{Log, LogStore, MachineAdapter, blocking};
 use crate::types::{self, Core};
-use crate::{compaction, forward, membership, monitor, reads};
+use crate::{compaction, forward, level, membership, monitor, reads};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
@@ -90,13 +90,13 @@ async fn supervise(node: &Arc<Node>, log: &mut io::Result<Log>) {
 /// Runs one core until it fails.
 async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
     node.replica.meet_log(log.bounds()?.last_log_id);
-    let machine = StateMachine::load(node.replica.clone()).await?;
+    let machine = MachineAdapter::load(node.replica.clone()).await?;
     let (config, network) = (Arc::new(types::config()), Network(node.clone()));
     let core = Core::new(
         node.id,
         config,
         network,
-        LogStore::new(log.clone()),
+        LogStore::new(log.clone(), node.directory.clone()),
         machine,
     )
     .await;
@@ -105,7 +105,7 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
         core: core.clone(),
         log: log.clone(),
     });
-    node.replica.proposals.open();
+    node.proposals.open();
     let _ = node.reads.loaded.set(());
     if node
         .status
@@ -127,7 +127,8 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
         reads::serve,
         compaction::run,
         membership::discover,
-        membership::tend
+        membership::tend,
+        level::ask_members
     );
     monitor::run(node, &core).await;
     tasks.shutdown().await;
@@ -136,7 +137,7 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
 }
 
 async fn halt(node: &Node, log: &io::Result<Log>, error: Error) {
-    node.replica.proposals.close(error);
+    node.proposals.close(error);
     let running = node.running.write().take();
     if let Some(Running { core, .. }) = running {
         let _ = core.shutdown().await;

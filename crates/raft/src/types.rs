@@ -8,11 +8,11 @@ use openraft::type_config::alias;
 use openraft::{BasicNode, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::store::StateMachine;
+use crate::store::MachineAdapter;
 
 openraft::declare_raft_types!(pub Types: D = Command, R = ());
 
-pub type Core = openraft::Raft<Types, StateMachine>;
+pub type Core = openraft::Raft<Types, MachineAdapter>;
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Membership = openraft::Membership<u64, BasicNode>;
@@ -32,13 +32,28 @@ pub const LEASE: Duration = Duration::from_secs(1);
 pub const RETRY: Duration = Duration::from_millis(50);
 
 /// Proposals from one process, as one log entry. `RaftCommand` in raft.proto explains the fields.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     pub session: u64,
     pub sequence: u64,
     pub oldest: bool,
     pub time_ms: u64,
     pub proposals: Vec<Bytes>,
+    pub level: u32,
+}
+
+impl Command {
+    /// A command that is a session of its own, stamped with this node's time.
+    pub fn single(proposals: Vec<Bytes>) -> Self {
+        Self {
+            session: fastrand::u64(..),
+            sequence: 1,
+            oldest: true,
+            time_ms: unix_time_ms(),
+            proposals,
+            level: 0,
+        }
+    }
 }
 
 impl fmt::Display for Command {

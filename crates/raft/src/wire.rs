@@ -95,6 +95,7 @@ impl Wire for Command {
             oldest: self.oldest,
             time_ms: self.time_ms,
             proposals: self.proposals.clone(),
+            level: self.level,
         }
     }
 
@@ -105,6 +106,7 @@ impl Wire for Command {
             oldest: message.oldest,
             time_ms: message.time_ms,
             proposals: message.proposals,
+            level: message.level,
         }
     }
 }

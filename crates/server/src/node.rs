@@ -72,7 +72,7 @@ impl Node {
             "this node caught up by snapshot, and skipped key events",
         );
         let machine = store.machine(Arc::clone(&broker), gap_notice);
-        let raft = cluster::start(&settings, advertised, dialer.clone(), machine)?;
+        let (raft, proposer) = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
         let bus = peers::start_bus(
             &settings,
@@ -86,7 +86,7 @@ impl Node {
             policy: Policy::new(&settings),
             broker,
             bus,
-            keys: Keys::new(&settings, store, raft.clone()),
+            keys: Keys::new(&settings, store, raft.clone(), proposer),
             raft,
             queries: Queries::new(dialer),
             intake: Intake::default(),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use belfry_broker::run_long;
 use belfry_config::{Settings, User};
 use belfry_keyspace::{Answer, Call, Limits, NotifyFlags, View, Watched};
-use belfry_raft::{Error, Raft, unix_time_ms};
+use belfry_raft::{Error, Proposer, Raft, unix_time_ms};
 use belfry_resp::{Protocol, Replies};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -33,6 +33,7 @@ const MANY_KEYS: usize = 50_000;
 pub struct Keys {
     pub store: Arc<Store>,
     raft: Raft,
+    proposer: Proposer<Option<Box<Done>>>,
     pub limits: Limits,
     /// Offered as the cluster's hash seed.
     seed: u64,
@@ -67,11 +68,17 @@ pub struct Job<'a> {
 }
 
 impl Keys {
-    pub fn new(settings: &Settings, store: Arc<Store>, raft: Raft) -> Self {
+    pub fn new(
+        settings: &Settings,
+        store: Arc<Store>,
+        raft: Raft,
+        proposer: Proposer<Option<Box<Done>>>,
+    ) -> Self {
         let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
         Self {
             store,
             raft,
+            proposer,
             limits: Limits {
                 keyspace_bytes: settings.max_keyspace as u64,
                 value_bytes: narrow(settings.max_payload),
@@ -129,9 +136,9 @@ impl Keys {
             .iter()
             .map(Into::into)
             .collect();
-        let local = self.propose(request, job.commands, done()).await;
+        let local = self.propose(request, job.commands, Some(done())).await;
         let local = local.map_err(|error| if job.logged { error } else { of_a_read(error) })?;
-        local.downcast().map_err(|_| Error::OutcomeUnknown)
+        local.ok_or(Error::OutcomeUnknown)
     }
 
     /// Answers from `view`. Returns false if the job has to go through the log after all.
@@ -161,14 +168,12 @@ impl Keys {
     pub async fn set_notify_flags(&self, flags: NotifyFlags) -> Result<(), Error> {
         let mut request = self.request();
         request.set_flags = Some(flags.0);
-        self.propose(request, &[], Box::new(())).await.map(drop)
+        self.propose(request, &[], None).await.map(drop)
     }
 
     /// Puts nothing but the leader's time in the log.
     async fn tick(&self) -> Result<(), Error> {
-        self.propose(self.request(), &[], Box::new(()))
-            .await
-            .map(drop)
+        self.propose(self.request(), &[], None).await.map(drop)
     }
 
     fn request(&self) -> Request {
@@ -186,11 +191,11 @@ impl Keys {
         &self,
         request: Request,
         commands: &[u8],
-        local: belfry_raft::Local,
-    ) -> Result<belfry_raft::Local, Error> {
+        local: Option<Box<Done>>,
+    ) -> Result<Option<Box<Done>>, Error> {
         let mut data = Vec::with_capacity(request.encoded_len() + commands.len() + 8);
         request.encode_with(commands, &mut data);
-        let local = self.raft.propose(data.into(), local).await?;
+        let local = self.proposer.propose(data.into(), local).await?;
         if request.configured_flags.is_some() {
             *self.untold_flags.lock() = None;
         }

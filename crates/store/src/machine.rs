@@ -7,7 +7,7 @@ use std::sync::Arc;
 use belfry_broker::{Broker, Message, Pressure};
 use belfry_config::User;
 use belfry_keyspace::{Answer, Call, Keyspace, NotifyFlags, Watched};
-use belfry_raft::{Batch, Machine, Snapshot};
+use belfry_raft::{CommittedEntry, Snapshot, SnapshotInfo, StateMachine};
 use prost::Message as _;
 
 use crate::Store;
@@ -26,7 +26,7 @@ const SMALL_REPLY_BYTES: usize = 64 << 10;
 /// More than a cluster keeps up for long, and few enough for revisions to stay exact in JSON.
 const REVISIONS_PER_MS: u64 = 2000;
 
-pub(crate) struct KeyMachine {
+pub struct KeyMachine {
     store: Arc<Store>,
     events: EventPublisher,
     /// Takes the replies that nobody on this node waits for.
@@ -35,12 +35,12 @@ pub(crate) struct KeyMachine {
 
 impl Store {
     /// `gap_notice` is sent to the gRPC subscribers whose events a snapshot makes this node skip.
-    pub fn machine(self: &Arc<Self>, broker: Arc<Broker>, gap_notice: Vec<u8>) -> Box<dyn Machine> {
-        Box::new(KeyMachine {
+    pub fn machine(self: &Arc<Self>, broker: Arc<Broker>, gap_notice: Vec<u8>) -> KeyMachine {
+        KeyMachine {
             store: Arc::clone(self),
             events: EventPublisher::new(Arc::clone(self), broker, gap_notice),
             unheard: Done::new(Arc::new(User::unrestricted()), Answer::default()),
-        })
+        }
     }
 
     fn announce_first_deadline(&self, deadline: u64) {
@@ -49,8 +49,11 @@ impl Store {
     }
 }
 
-impl Machine for KeyMachine {
-    fn apply(&mut self, batch: Batch<'_>) -> io::Result<()> {
+impl StateMachine for KeyMachine {
+    /// `None` where no reply is wanted.
+    type Local = Option<Box<Done>>;
+
+    fn apply(&mut self, batch: CommittedEntry<'_, Self::Local>) -> io::Result<()> {
         let Self {
             store,
             events,
@@ -65,10 +68,7 @@ impl Machine for KeyMachine {
         let mut reply_room = REPLY_BYTES_PER_ENTRY;
         for proposal in batch.proposals {
             let request = Request::decode(proposal.data.clone()).map_err(|_| too_new())?;
-            let waiting = proposal
-                .local
-                .as_mut()
-                .and_then(|local| local.downcast_mut());
+            let waiting = proposal.local.as_mut().and_then(Option::as_deref_mut);
             let done = waiting.unwrap_or_else(|| {
                 unheard.answer.discard();
                 unheard.reply_ends = Vec::new();
@@ -101,14 +101,15 @@ impl Machine for KeyMachine {
         Ok(())
     }
 
-    fn snapshot(&mut self) -> Box<dyn Snapshot> {
+    fn snapshot(&mut self, _level: u32) -> Box<dyn Snapshot> {
         Box::new(Frozen(
             self.events.counts,
             self.store.keyspace.lock().snapshot(),
         ))
     }
 
-    fn restore(&mut self, input: &mut dyn BufRead, index: u64, gap: bool) -> io::Result<()> {
+    fn restore(&mut self, input: &mut dyn BufRead, from: SnapshotInfo) -> io::Result<()> {
+        let SnapshotInfo { index, gap, .. } = from;
         let mut counts = [[0; 8]; 2];
         input.read_exact(counts.as_flattened_mut())?;
         let [notifications, publishes] = counts.map(u64::from_le_bytes);

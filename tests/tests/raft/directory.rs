@@ -85,7 +85,7 @@ async fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
     type Damage = fn(&mut Files);
     let cases: [(Damage, &str); 9] = [
         (
-            |files| edit_identity(files, "format = 1", "format = 2"),
+            |files| edit_identity(files, "format = 2", "format = 3"),
             "from a newer belfry",
         ),
         (

@@ -10,6 +10,7 @@ use tonic::Code;
 use super::discovery::greet;
 use super::leader::expel;
 use crate::error::RemoveError;
+use crate::machine::FIRST_LEVEL;
 use crate::net::{Link, promptly};
 use crate::node::Node;
 use crate::status::{Member, Report};
@@ -23,6 +24,7 @@ pub async fn survey(node: Arc<Node>) -> Vec<(Member, Option<Report>)> {
             .map(|answer| Report {
                 applied_index: answer.applied_index,
                 version: answer.version,
+                max_level: answer.max_level.max(FIRST_LEVEL),
                 storage_error: answer.storage_error,
             });
         (member, report)

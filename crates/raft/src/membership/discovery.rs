@@ -30,11 +30,14 @@ pub async fn greet(node: &Node, address: &str) -> tonic::Result<GreetResponse> {
         client.greet(node.request(None, GreetRequest {})),
     )
     .await?;
-    Ok(answer.into_inner())
+    let answer = answer.into_inner();
+    node.roster.heard_level(answer.node, answer.max_level);
+    Ok(answer)
 }
 
 pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
     let is_ours = caller.cluster.is_some() && caller.cluster == node.cluster();
+    node.roster.heard_level(caller.sender, caller.max_level);
     if is_ours {
         node.roster.heard(caller.sender, &caller.sender_address);
     }
@@ -50,6 +53,7 @@ pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
         applied_index: *node.replica.applied.borrow(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         storage_error: status.storage_error,
+        max_level: node.options.max_level,
     }
 }
 

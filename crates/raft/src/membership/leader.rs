@@ -14,12 +14,13 @@ use tonic::{Result, Status};
 
 use super::MAX_VOTERS;
 use super::discovery::greet;
+use crate::machine::FIRST_LEVEL;
 use crate::monitor::is_recent;
 use crate::net::{dial, promptly, unavailable};
 use crate::node::Node;
-use crate::reads;
 use crate::status::{NodeId, Role};
 use crate::types::{Core, LEASE, Membership, Metrics};
+use crate::{level, reads};
 
 const TEND_EVERY: Duration = Duration::from_millis(200);
 
@@ -47,7 +48,7 @@ fn matched(metrics: &Metrics, id: u64) -> u64 {
 }
 
 /// Waits for this leader's turn to change the membership, with every earlier change applied.
-async fn begin<'n>(node: &'n Node, core: &Core) -> Result<MutexGuard<'n, ()>> {
+pub async fn begin_change<'n>(node: &'n Node, core: &Core) -> Result<MutexGuard<'n, ()>> {
     let turn = node.changing.lock().await;
     core.ensure_linearizable(ReadPolicy::ReadIndex)
         .await
@@ -89,7 +90,16 @@ pub async fn admit(node: &Node, caller: RaftEnvelope) -> Result<Membership> {
         return Err(unreachable("another node answers there"));
     }
     let core = node.core()?;
-    let _turn = begin(node, &core).await?;
+    let _turn = begin_change(node, &core).await?;
+    let (supported, level) = (
+        caller.max_level.max(FIRST_LEVEL),
+        node.directory.identity().format,
+    );
+    if supported < level {
+        return Err(Status::failed_precondition(format!(
+            "the cluster is at feature level {level} and this node supports only {supported}; upgrade it"
+        )));
+    }
     if node.replica.was_removed(id) {
         return Err(Status::failed_precondition("this node has been removed"));
     }
@@ -112,7 +122,7 @@ pub async fn admit(node: &Node, caller: RaftEnvelope) -> Result<Membership> {
 /// Removes a member, unless those who remain would have no quorum.
 pub async fn expel(node: Arc<Node>, id: u64) -> Result<()> {
     let core = node.core()?;
-    let _turn = begin(&node, &core).await?;
+    let _turn = begin_change(&node, &core).await?;
     let metrics = metrics(&core);
     if metrics.membership_config.get_node(&id).is_none() {
         return Ok(());
@@ -194,6 +204,7 @@ pub async fn tend(node: &Node, core: &Core) {
             // After one barrier a lone node reads without its log, so also once its disk is full.
             let _ = reads::barrier(node).await;
         }
+        let _ = level::raise_if_due(node, core).await;
         let applied = *node.replica.applied.borrow();
         sleep(TEND_EVERY).await;
         let _turn = node.changing.lock().await;

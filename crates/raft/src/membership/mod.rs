@@ -6,8 +6,8 @@ mod leader;
 mod roster;
 
 pub use self::admin::{remove, survey};
-pub use self::discovery::{answer_greeting, discover};
-pub use self::leader::{admit, expel, hand_over, tend};
+pub use self::discovery::{answer_greeting, discover, greet};
+pub use self::leader::{admit, begin_change, expel, hand_over, tend};
 pub use self::roster::Roster;
 
 /// More voters would slow every write; further members are learners.

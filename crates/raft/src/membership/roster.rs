@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::machine::FIRST_LEVEL;
 use crate::status::{Member, NodeId};
 use crate::types::Membership;
 
@@ -16,6 +17,8 @@ struct Known {
     membership: Membership,
     /// Addresses that the membership does not have yet.
     heard: BTreeMap<u64, String>,
+    /// The highest feature level that each node last said it supports.
+    levels: BTreeMap<u64, u32>,
 }
 
 impl Known {
@@ -32,9 +35,10 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(own_id: u64, own_address: &str) -> Self {
+    pub fn new(own_id: u64, own_address: &str, own_level: u32) -> Self {
         let mut known = Known::default();
         known.heard.insert(own_id, own_address.to_owned());
+        known.levels.insert(own_id, own_level);
         Self {
             own_id,
             known: Mutex::new(known),
@@ -57,6 +61,9 @@ impl Roster {
         known
             .heard
             .retain(|id, _| *id == self.own_id || is_unchanged(id));
+        known
+            .levels
+            .retain(|id, _| membership.get_node(id).is_some() || before.get_node(id).is_none());
         self.changed.notify_one();
     }
 
@@ -65,6 +72,14 @@ impl Roster {
         let mut known = self.known.lock();
         if id != self.own_id && known.address(id).is_none_or(|known| known != address) {
             known.heard.insert(id, address.to_owned());
+            self.changed.notify_one();
+        }
+    }
+
+    /// Takes a node's word for the feature level that it supports. The first release says 0.
+    pub fn heard_level(&self, id: u64, level: u32) {
+        let level = level.max(FIRST_LEVEL);
+        if self.known.lock().levels.insert(id, level) != Some(level) {
             self.changed.notify_one();
         }
     }
@@ -86,6 +101,7 @@ impl Roster {
             id: NodeId(id),
             address: known.heard.get(&id).unwrap_or(&node.addr).clone(),
             voter: known.membership.voter_ids().any(|voter| voter == id),
+            level: known.levels.get(&id).copied(),
         });
         let mut members: Vec<_> = members.collect();
         members.sort_by(|a, b| a.address.cmp(&b.address));

@@ -1,5 +1,6 @@
 //! openraft's calls to other nodes.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -100,8 +101,12 @@ impl Peer {
         let results = stream::try_unfold(
             (self, owed, responses),
             |(peer, mut owed, mut responses)| async move {
-                let bytes = owed.recv().await.unwrap_or(0);
-                let response = within(allowance(bytes), responses.message()).await;
+                let bytes = owed.recv().await;
+                let response = within(allowance(bytes.unwrap_or(0)), responses.message()).await;
+                let response = response.and_then(|response| match (bytes, response) {
+                    (Some(_), None) => Err(unavailable("the stream ended with an answer due")),
+                    (_, response) => Ok(response),
+                });
                 let response = response.map_err(|status| peer.failed(status))?;
                 Ok(response.map(|response| (Wire::from_wire(response), (peer, owed, responses))))
             },
@@ -163,6 +168,10 @@ impl NetStreamAppend<Types> for Peer {
                 ..request.to_wire()
             }
         });
+        // The envelope names the level once. At a new one, the peer must accept a new envelope.
+        let directory = self.node.directory.clone();
+        let level = directory.identity().format;
+        let requests = requests.take_while(move |_| ready(directory.identity().format == level));
         Box::pin(self.append(requests, owed))
     }
 }

@@ -41,8 +41,13 @@ impl Service {
     /// Lets in a call from this node's cluster that is meant for this node.
     fn admit<T>(&self, request: &Request<T>) -> Result<(RaftEnvelope, Core)> {
         let (node, envelope) = (&self.0, envelope(request)?);
-        if envelope.recipient != Some(node.id) {
+        if envelope.recipient.or(envelope.leveled_recipient) != Some(node.id) {
             return Err(unavailable("another node has this address now"));
+        }
+        if envelope.required_level > node.options.max_level {
+            return Err(unavailable(
+                "this node is too old for the cluster's feature level",
+            ));
         }
         let core = node.core()?;
         let cluster = envelope
@@ -56,6 +61,7 @@ impl Service {
             return Err(unavailable("this node belongs to another cluster"));
         }
         node.roster.heard(envelope.sender, &envelope.sender_address);
+        node.roster.heard_level(envelope.sender, envelope.max_level);
         Ok((envelope, core))
     }
 }
@@ -188,7 +194,7 @@ impl Raft for Service {
     ) -> Result<Response<peer::ForwardResponse>> {
         let (_, core) = self.admit(&request)?;
         let commands = messages(request).map(|message| Command::from_field(message.command));
-        forward::append_all(&core, commands).await;
+        forward::append_all(&self.0, &core, commands).await;
         Ok(Response::new(peer::ForwardResponse {}))
     }
 

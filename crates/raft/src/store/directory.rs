@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::error::DirectoryError;
-
-/// The version of everything in a data directory or a backup, the application's bytes included.
-pub const FORMAT: u32 = 1;
+use crate::machine::{FIRST_LEVEL, MAX_LEVEL};
 
 const IDENTITY: &str = "identity.toml";
 const UNFINISHED: &str = "unfinished-";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Identity {
+    /// The highest feature level of anything in the directory.
+    pub format: u32,
     pub node: u64,
     pub cluster: Option<u64>,
     pub removed: bool,
@@ -47,7 +47,7 @@ impl From<Identity> for IdentityFile {
             identity.removed.into(),
         ];
         Self {
-            format: FORMAT,
+            format: identity.format,
             node: format!("{:016x}", identity.node),
             cluster: identity.cluster.map(|id| format!("{id:016x}")),
             removed: identity.removed,
@@ -68,6 +68,7 @@ impl Identity {
         let file: IdentityFile = toml::from_str(&text).map_err(unreadable)?;
         let id = |hex: &String| u64::from_str_radix(hex, 16).unwrap_or_default();
         let identity = Self {
+            format,
             node: id(&file.node),
             cluster: file.cluster.as_ref().map(id),
             removed: file.removed,
@@ -80,7 +81,7 @@ impl Identity {
 }
 
 pub fn check_format(path: &Path, found: u32) -> Result<(), DirectoryError> {
-    if found > FORMAT {
+    if found > MAX_LEVEL {
         let path = path.to_owned();
         return Err(DirectoryError::Newer { path, found });
     }
@@ -111,6 +112,7 @@ impl Directory {
         })?;
         let stored = Identity::read(&path.join(IDENTITY))?;
         let identity = stored.unwrap_or(Identity {
+            format: FIRST_LEVEL,
             node: fastrand::u64(1..),
             cluster: None,
             removed: false,
@@ -170,6 +172,19 @@ impl Directory {
         self.finish(file, &self.path.join(IDENTITY))?;
         *current = identity;
         Ok(())
+    }
+
+    /// Makes older versions refuse the directory. It comes before anything of `level` is put in it.
+    pub fn raise_format(&self, level: u32) -> io::Result<()> {
+        if level <= self.identity().format {
+            return Ok(());
+        }
+        if !self.path.join(IDENTITY).exists() {
+            // A restore writes the identity last.
+            self.identity.lock().format = level;
+            return Ok(());
+        }
+        self.update(|identity| identity.format = level)
     }
 
     /// A file that disappears unless it is given to [`Self::finish`].

@@ -14,6 +14,7 @@ use raft_log::RaftLog;
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::{mpsc, oneshot};
 
+use super::directory::Directory;
 use super::invalid;
 use super::record::Stored;
 use crate::types::{Entry, LogId, Membership, Payload, Types, Vote, weight};
@@ -227,14 +228,19 @@ impl RaftLogReader<Types> for Log {
 /// The log's one writer.
 pub struct LogStore {
     log: Log,
+    directory: Arc<Directory>,
     unsynced: mpsc::UnboundedSender<IOFlushed<Types>>,
 }
 
 impl LogStore {
-    pub fn new(log: Log) -> Self {
+    pub fn new(log: Log, directory: Arc<Directory>) -> Self {
         let (unsynced, appends) = mpsc::unbounded_channel();
         tokio::spawn(sync_in_groups(log.clone(), appends));
-        Self { log, unsynced }
+        Self {
+            log,
+            directory,
+            unsynced,
+        }
     }
 }
 
@@ -286,6 +292,12 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
+        let entries: Vec<_> = entries.into_iter().collect();
+        for entry in &entries {
+            if let Payload::Normal(command) = &entry.payload {
+                self.directory.raise_format(command.level)?;
+            }
+        }
         let records = entries
             .into_iter()
             .map(|entry| (Stored(entry.log_id), Stored(entry.payload)));

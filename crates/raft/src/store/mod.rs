@@ -1,12 +1,13 @@
 //! The data directory, and openraft's storage traits over it.
 
+mod adapter;
+mod applied;
+mod binding;
 mod directory;
-mod ledger;
 mod log;
 mod record;
 mod replica;
 mod snapshot;
-mod state_machine;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +17,12 @@ use std::sync::Arc;
 
 use openraft::LogIdOptionExt;
 
-pub use self::directory::{Directory, FORMAT};
+pub use self::adapter::MachineAdapter;
+pub use self::binding::Binding;
+pub use self::directory::Directory;
 pub use self::log::{Log, LogStore};
 pub use self::replica::Replica;
 pub use self::snapshot::{SnapshotFile, Snapshots};
-pub use self::state_machine::StateMachine;
 use crate::error::DirectoryError;
 use crate::types::Membership;
 

@@ -5,21 +5,21 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::ledger::Ledger;
+use super::applied::AppliedState;
+use super::binding::Application;
 use super::snapshot::{SnapshotFile, Snapshots};
-use crate::machine::{Batch, Machine, Proposal};
-use crate::proposals::Proposals;
+use crate::machine::{FIRST_LEVEL, MAX_LEVEL};
 use crate::types::{Command, Entry, LogId, Payload, weight};
 
 struct State {
-    machine: Box<dyn Machine>,
-    ledger: Ledger,
+    machine: Box<dyn Application>,
+    applied: AppliedState,
     /// Why the machine stopped in the middle of an entry.
     fault: Option<String>,
 }
@@ -35,12 +35,13 @@ pub struct Replica {
     /// A panic while applying poisons it, and nothing more is applied to what it left.
     state: Mutex<State>,
     pub snapshots: Arc<Snapshots>,
-    pub proposals: Proposals,
+    /// The feature level as of the last entry applied.
+    pub level: AtomicU32,
     /// The index of the last entry applied.
     pub applied: watch::Sender<u64>,
     /// The weight of the entries applied since the last snapshot was begun.
     pub backlog: AtomicU64,
-    /// A copy of the ledger's, to be read without waiting for an apply.
+    /// A copy of the applied state's, to be read without waiting for an apply.
     removed: parking_lot::Mutex<BTreeSet<u64>>,
     started: Instant,
     last_at_start: OnceLock<Option<LogId>>,
@@ -48,16 +49,16 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(machine: Box<dyn Machine>, snapshots: Arc<Snapshots>) -> Self {
-        let ledger = Ledger::default();
+    pub fn new(machine: Box<dyn Application>, snapshots: Arc<Snapshots>) -> Self {
+        let applied = AppliedState::default();
         Self {
             state: Mutex::new(State {
                 machine,
-                ledger,
+                applied,
                 fault: None,
             }),
             snapshots,
-            proposals: Proposals::new(),
+            level: AtomicU32::new(FIRST_LEVEL),
             applied: watch::Sender::new(0),
             backlog: AtomicU64::new(0),
             removed: parking_lot::Mutex::default(),
@@ -107,7 +108,7 @@ impl Replica {
         let mut state = self.lock()?;
         for Entry { log_id, payload } in entries {
             if state
-                .ledger
+                .applied
                 .meta
                 .last_log_id
                 .is_some_and(|last| log_id.index <= last.index)
@@ -119,68 +120,68 @@ impl Replica {
                 Payload::Blank => {}
                 Payload::Normal(command) => self.apply_command(&mut state, log_id, command)?,
                 Payload::Membership(membership) => {
-                    state.ledger.change_membership(log_id, membership);
-                    self.removed.lock().clone_from(&state.ledger.removed);
+                    state.applied.change_membership(log_id, membership);
+                    self.removed.lock().clone_from(&state.applied.removed);
                 }
             }
-            state.ledger.meta.last_log_id = Some(log_id);
+            state.applied.meta.last_log_id = Some(log_id);
         }
-        self.announce(&state.ledger);
+        self.announce(&state.applied);
         Ok(())
     }
 
     fn apply_command(&self, state: &mut State, log_id: LogId, command: Command) -> io::Result<()> {
-        if !state.ledger.admit(log_id.index, &command) {
-            return Ok(());
-        }
-        let (locals, answers) = self.proposals.claim(&command);
-        let mut locals = locals.into_iter();
-        let proposals = command.proposals.into_iter().map(|data| Proposal {
-            data,
-            local: locals.next(),
-        });
-        let mut proposals: Vec<_> = proposals.collect();
-        let time_ms = state.ledger.time_ms;
-        let applied = state.machine.apply(Batch {
-            index: log_id.index,
-            time_ms,
-            replay: answers.is_empty() && self.is_old(log_id, time_ms),
-            proposals: &mut proposals,
-        });
-        applied.inspect_err(|error| state.fault = Some(error.to_string()))?;
-        for (proposal, answer) in proposals.into_iter().zip(answers) {
-            let _ = answer.send(Ok(proposal.local.unwrap_or_else(|| Box::new(()))));
-        }
-        Ok(())
+        let State {
+            machine,
+            applied,
+            fault,
+        } = state;
+        let outcome = if command.level > MAX_LEVEL {
+            let level = command.level;
+            Err(io::Error::other(format!(
+                "the log raises the feature level to {level}; upgrade this node"
+            )))
+        } else if applied.admit(log_id.index, &command) {
+            // Before any proposer has its answer, and acts on the level.
+            self.level.store(applied.level, Relaxed);
+            let is_old = self.is_old(log_id, applied.time_ms);
+            machine.apply(command, log_id.index, applied, is_old)
+        } else {
+            Ok(())
+        };
+        outcome.inspect_err(|error| *fault = Some(error.to_string()))
     }
 
     /// Jumps ahead to `snapshot`, unless the machine is past it.
     pub fn restore(&self, snapshot: &mut SnapshotFile, gap: bool) -> io::Result<()> {
         let mut state = self.lock()?;
-        if snapshot.ledger.meta.last_log_id <= state.ledger.meta.last_log_id {
+        if snapshot.applied.meta.last_log_id <= state.applied.meta.last_log_id {
             return Ok(());
         }
-        let index = snapshot.ledger.last_index();
-        state.machine.restore(&mut snapshot.body()?, index, gap)?;
-        state.ledger = snapshot.ledger.clone();
+        let applied = snapshot.applied.clone();
+        state
+            .machine
+            .restore(&mut snapshot.body()?, &applied, gap)?;
+        self.level.store(applied.level, Relaxed);
+        state.applied = applied;
         self.backlog.store(0, Relaxed);
-        self.removed.lock().clone_from(&state.ledger.removed);
-        self.proposals
-            .skipped(state.ledger.last_sequence(self.proposals.session));
-        self.announce(&state.ledger);
+        self.removed.lock().clone_from(&state.applied.removed);
+
+        self.announce(&state.applied);
         Ok(())
     }
 
-    fn announce(&self, ledger: &Ledger) {
-        self.applied.send_replace(ledger.last_index());
+    fn announce(&self, applied: &AppliedState) {
+        self.applied.send_replace(applied.last_index());
     }
 
     /// Writes the present state to a file, holding up applies only to freeze it.
     pub fn write_snapshot(&self) -> io::Result<SnapshotFile> {
-        let (ledger, frozen) = {
+        let (applied, frozen) = {
             let mut state = self.lock()?;
-            (state.ledger.clone(), state.machine.snapshot())
+            let level = state.applied.level;
+            (state.applied.clone(), state.machine.snapshot(level))
         };
-        self.snapshots.write(&ledger, frozen)
+        self.snapshots.write(&applied, frozen)
     }
 }

@@ -1,4 +1,4 @@
-//! Snapshot files: the magic, the format version, the ledger, the application's bytes, a CRC-32.
+//! Snapshot files: the magic, the format version, the applied state, the application's bytes, a CRC-32.
 //! The same file is kept on disk, sent to a follower and given out as a backup.
 
 use std::fs::File;
@@ -9,12 +9,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::directory::{Directory, FORMAT, check_format};
+use super::applied::AppliedState;
+use super::directory::{Directory, check_format};
 use super::invalid;
-use super::ledger::Ledger;
 use super::record::{read_framed, write_framed};
 use crate::error::DirectoryError;
-use crate::machine::Snapshot;
+use crate::machine::{FIRST_LEVEL, MAX_LEVEL, Snapshot};
 use crate::types::SnapshotMeta;
 use crate::wire::Wire;
 
@@ -29,7 +29,7 @@ pub struct SnapshotFile {
     file: File,
     /// Set until the file is published; it is deleted if dropped before.
     unfinished: Option<TempPath>,
-    pub ledger: Ledger,
+    pub applied: AppliedState,
     pub bytes: u64,
 }
 
@@ -48,7 +48,7 @@ impl SnapshotFile {
 
     fn open(mut file: File, unfinished: Option<TempPath>) -> io::Result<Self> {
         Ok(Self {
-            ledger: read_ledger(&mut file)?,
+            applied: read_applied(&mut file)?,
             bytes: file.metadata()?.len(),
             file,
             unfinished,
@@ -57,7 +57,7 @@ impl SnapshotFile {
 
     /// The application's bytes.
     pub fn body(&mut self) -> io::Result<impl BufRead> {
-        read_ledger(&mut self.file)?;
+        read_applied(&mut self.file)?;
         let read = self.file.stream_position()?;
         let length = self.bytes.saturating_sub(read + size_of::<u32>() as u64);
         Ok(BufReader::with_capacity(
@@ -83,11 +83,14 @@ fn read_format(file: &mut File) -> io::Result<u32> {
     Ok(u32::from_le_bytes(format))
 }
 
-fn read_ledger(file: &mut File) -> io::Result<Ledger> {
-    if read_format(file)? != FORMAT {
+fn read_applied(file: &mut File) -> io::Result<AppliedState> {
+    let level = read_format(file)?;
+    if !(FIRST_LEVEL..=MAX_LEVEL).contains(&level) {
         return Err(invalid("the snapshot has another format version"));
     }
-    read_framed(file).map(Ledger::from_wire)
+    let mut applied = AppliedState::from_wire(read_framed(file)?);
+    applied.level = level;
+    Ok(applied)
 }
 
 fn check_sum(file: &mut File) -> io::Result<()> {
@@ -176,7 +179,7 @@ impl Snapshots {
             .exists()
             .then(|| SnapshotFile::verify(&path))
             .transpose()?;
-        let current = file.map(|file| (file.ledger.meta, file.bytes));
+        let current = file.map(|file| (file.applied.meta, file.bytes));
         Ok(Self {
             directory,
             current: Mutex::new(current.unwrap_or_default()),
@@ -212,11 +215,15 @@ impl Snapshots {
         Ok(Summed::new(Draft { file, unsynced: 0 }))
     }
 
-    pub fn write(&self, ledger: &Ledger, state: Box<dyn Snapshot>) -> io::Result<SnapshotFile> {
+    pub fn write(
+        &self,
+        applied: &AppliedState,
+        state: Box<dyn Snapshot>,
+    ) -> io::Result<SnapshotFile> {
         let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, self.draft()?);
         buffered.write_all(MAGIC)?;
-        buffered.write_all(&FORMAT.to_le_bytes())?;
-        write_framed(&ledger.to_wire(), &mut buffered)?;
+        buffered.write_all(&applied.level.to_le_bytes())?;
+        write_framed(&applied.to_wire(), &mut buffered)?;
         state.write(&mut buffered)?;
         let Summed { mut output, sum } = buffered.into_inner()?;
         output.write_all(&sum.finalize().to_le_bytes())?;
@@ -237,7 +244,7 @@ impl Snapshots {
     /// Makes `snapshot` the current one, unless a later one got there first.
     pub fn publish(&self, snapshot: &mut SnapshotFile) -> io::Result<()> {
         let publishing = self.publishing.lock();
-        if snapshot.ledger.meta.last_log_id <= self.meta().last_log_id {
+        if snapshot.applied.meta.last_log_id <= self.meta().last_log_id {
             return Ok(());
         }
         let Some(path) = snapshot.unfinished.take() else {
@@ -246,10 +253,11 @@ impl Snapshots {
             drop(publishing);
             return self.publish(&mut copy);
         };
+        self.directory.raise_format(snapshot.applied.level)?;
         let file = NamedTempFile::from_parts(snapshot.file.try_clone()?, path);
         self.directory
             .finish(file, &self.directory.snapshot_path())?;
-        *self.current.lock() = (snapshot.ledger.meta.clone(), snapshot.bytes);
+        *self.current.lock() = (snapshot.applied.meta.clone(), snapshot.bytes);
         Ok(())
     }
 }

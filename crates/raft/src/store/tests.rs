@@ -9,22 +9,25 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::*;
-use crate::machine::{Batch, Machine, Snapshot};
+use crate::machine::{CommittedEntry, Snapshot, SnapshotInfo, StateMachine};
+use crate::proposals::Proposals;
 use crate::types::{Entry, LogId, Payload, Types};
 use crate::wire::Wire;
 
 struct Stateless;
 
-impl Machine for Stateless {
-    fn apply(&mut self, _: Batch<'_>) -> io::Result<()> {
+impl StateMachine for Stateless {
+    type Local = ();
+
+    fn apply(&mut self, _: CommittedEntry<'_, ()>) -> io::Result<()> {
         Ok(())
     }
 
-    fn snapshot(&mut self) -> Box<dyn Snapshot> {
+    fn snapshot(&mut self, _: u32) -> Box<dyn Snapshot> {
         Box::new(Stateless)
     }
 
-    fn restore(&mut self, _: &mut dyn BufRead, _: u64, _: bool) -> io::Result<()> {
+    fn restore(&mut self, _: &mut dyn BufRead, _: SnapshotInfo) -> io::Result<()> {
         Ok(())
     }
 }
@@ -41,13 +44,21 @@ fn open(path: &Path) -> Result<Store, DirectoryError> {
 
 struct Fresh;
 
-impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for Fresh {
-    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, MachineAdapter, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, LogStore, MachineAdapter), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let store = open(folder.path()).unwrap();
-        let replica = Replica::new(Box::new(Stateless), store.snapshots);
-        let machine = StateMachine::load(Arc::new(replica)).await.unwrap();
-        Ok((folder, LogStore::new(store.log.unwrap()), machine))
+        let binding = Binding {
+            machine: Stateless,
+            proposals: Arc::new(Proposals::new()),
+        };
+        let replica = Replica::new(Box::new(binding), store.snapshots);
+        let machine = MachineAdapter::load(Arc::new(replica)).await.unwrap();
+        Ok((
+            folder,
+            LogStore::new(store.log.unwrap(), store.directory),
+            machine,
+        ))
     }
 }
 
@@ -66,15 +77,17 @@ fn log_id(index: u64) -> LogId {
 
 /// Writes three entries, and returns the log's only file with what it holds.
 async fn short_log(path: &Path) -> (std::path::PathBuf, Vec<u8>) {
-    let log = open(path).unwrap().log.unwrap();
+    let store = open(path).unwrap();
+    let log = store.log.unwrap();
     let entries = (0..3).map(|index| Entry {
         log_id: log_id(index),
         payload: Payload::Blank,
     });
-    let mut writer = LogStore::new(log.clone());
+    let mut writer = LogStore::new(log.clone(), store.directory.clone());
     writer.blocking_append(entries).await.unwrap();
     writer.save_committed(Some(log_id(1))).await.unwrap();
     log.close();
+    store.directory.unlock();
     let files = fs::read_dir(path.join("log"))
         .unwrap()
         .map(|file| file.unwrap().path());

@@ -7,23 +7,24 @@ use std::sync::Arc;
 use belfry_bus::Bus;
 use belfry_config::Settings;
 use belfry_net::PeerDialer;
-use belfry_raft::{DirectoryError, Machine, Options, Raft, Role, Status};
+use belfry_raft::{DirectoryError, Options, Proposer, Raft, Role, StateMachine, Status};
 use tokio::sync::watch;
 
 pub(crate) use service::service;
 
-pub(crate) fn start(
+pub(crate) fn start<M: StateMachine>(
     settings: &Settings,
     address: String,
     dialer: PeerDialer,
-    machine: Box<dyn Machine>,
-) -> Result<Raft, DirectoryError> {
+    machine: M,
+) -> Result<(Raft, Proposer<M::Local>), DirectoryError> {
     let options = Options {
         data_dir: settings.data_dir.clone(),
         address,
         seeds: settings.peers.clone(),
         leader_timeout: settings.leader_timeout,
         snapshot_after: settings.snapshot_after as u64,
+        max_level: belfry_raft::MAX_LEVEL,
     };
     Raft::start(options, Arc::new(move |peer| dialer.channel(peer)), machine)
 }

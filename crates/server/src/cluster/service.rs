@@ -57,6 +57,7 @@ impl Cluster for Service {
                 reachable,
                 applied_index: report.applied_index,
                 version: report.version,
+                max_feature_level: report.max_level,
                 storage_error: report.storage_error.unwrap_or_default(),
             }
         });
@@ -68,6 +69,7 @@ impl Cluster for Service {
             node_id: status.node_id.to_string(),
             leader_id: status.leader.map(|id| id.to_string()).unwrap_or_default(),
             term: status.term,
+            feature_level: self.0.level(),
             members: members.collect(),
         }))
     }

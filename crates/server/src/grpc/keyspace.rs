@@ -237,7 +237,7 @@ impl<'a> Client<'a> {
         }
         let done = self.log(words).await.map_err(|error| match error {
             // The disk may have failed after the write left this node.
-            belfry_raft::Error::Storage(_) => Status::unknown(error.to_string()),
+            belfry_raft::Error::StorageOutcomeUnknown(_) => Status::unknown(error.to_string()),
             _ => unavailable(error),
         })?;
         let reply = Value::parse(&done.answer.bytes)

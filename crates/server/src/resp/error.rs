@@ -67,11 +67,11 @@ impl From<belfry_keyspace::Error> for Failure {
 
 impl From<belfry_raft::Error> for Failure {
     fn from(error: belfry_raft::Error) -> Self {
-        use belfry_raft::Error::{Busy, OutcomeUnknown, Storage, TooLarge};
+        use belfry_raft::Error::{Busy, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge};
         let code = match error {
             OutcomeUnknown => "UNKNOWN",
             Busy => "TRYAGAIN",
-            Storage(_) | TooLarge => "ERR",
+            Storage(_) | StorageOutcomeUnknown(_) | TooLarge => "ERR",
             _ => "CLUSTERDOWN",
         };
         Self::new(format!("{code} {error}"))

@@ -15,25 +15,25 @@ type Snapshot = SnapshotOf<Types, SnapshotFile>;
 
 impl From<SnapshotFile> for Snapshot {
     fn from(snapshot: SnapshotFile) -> Self {
-        let meta = snapshot.ledger.meta.clone();
+        let meta = snapshot.applied.meta.clone();
         Self { meta, snapshot }
     }
 }
 
-pub struct StateMachine {
+pub struct MachineAdapter {
     replica: Arc<Replica>,
     /// How far this core has applied. It starts from the snapshot, which is all that is sure to
     /// be on disk, even when the replica is further on.
     applied: SnapshotMeta,
 }
 
-impl StateMachine {
+impl MachineAdapter {
     pub async fn load(replica: Arc<Replica>) -> io::Result<Self> {
         blocking(move || {
             let mut applied = SnapshotMeta::default();
             if let Some(mut snapshot) = replica.snapshots.current()? {
                 replica.restore(&mut snapshot, false)?;
-                applied = snapshot.ledger.meta;
+                applied = snapshot.applied.meta;
             }
             Ok(Self { replica, applied })
         })
@@ -46,7 +46,7 @@ impl StateMachine {
     }
 }
 
-impl RaftStateMachine<Types> for StateMachine {
+impl RaftStateMachine<Types> for MachineAdapter {
     type SnapshotData = SnapshotFile;
     type SnapshotBuilder = Builder;
 

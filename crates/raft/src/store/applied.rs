@@ -5,22 +5,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use belfry_proto::peer::RaftSnapshotHeader;
 use belfry_proto::peer::raft_snapshot_header::Session;
 
+use crate::machine::FIRST_LEVEL;
 use crate::types::{Command, LogId, Membership, SnapshotMeta, StoredMembership};
 use crate::wire::Wire;
 
 /// Each start of a process is a session. Past this many, the one longest silent is forgotten.
 const MAX_SESSIONS: usize = 1024;
 
-#[derive(Clone, Default)]
-pub struct Ledger {
+#[derive(Clone)]
+pub struct AppliedState {
     /// The last entry applied, and the membership as of then.
     pub meta: SnapshotMeta,
     pub time_ms: u64,
+    /// The feature level, which a snapshot file records as its format version.
+    pub level: u32,
     pub removed: BTreeSet<u64>,
     sessions: BTreeMap<u64, Session>,
 }
 
-impl Ledger {
+impl Default for AppliedState {
+    fn default() -> Self {
+        Self::from_field(None)
+    }
+}
+
+impl AppliedState {
     pub fn last_index(&self) -> u64 {
         self.meta.last_log_id.map_or(0, |last| last.index)
     }
@@ -44,6 +53,7 @@ impl Ledger {
                 .retain(|_, session| Some(session.index) != stalest);
         }
         self.time_ms = self.time_ms.max(command.time_ms);
+        self.level = self.level.max(command.level);
         true
     }
 
@@ -55,7 +65,7 @@ impl Ledger {
     }
 }
 
-impl Wire for Ledger {
+impl Wire for AppliedState {
     type Message = RaftSnapshotHeader;
 
     fn to_wire(&self) -> Self::Message {
@@ -81,6 +91,7 @@ impl Wire for Ledger {
         Self {
             meta,
             time_ms: header.time_ms,
+            level: FIRST_LEVEL,
             removed: header.removed.into_iter().collect(),
             sessions: header.sessions.into_iter().collect(),
         }
@@ -97,13 +108,13 @@ mod tests {
             sequence,
             oldest,
             time_ms,
-            proposals: Vec::new(),
+            ..Command::default()
         }
     }
 
     #[test]
     fn commands_take_effect_once_and_in_order() {
-        let mut ledger = Ledger::default();
+        let mut applied = AppliedState::default();
         let arrivals = [
             (1, true, true),
             (1, true, false),
@@ -114,26 +125,26 @@ mod tests {
             (4, true, false),
         ];
         for (index, (sequence, oldest, applies)) in (0..).zip(arrivals) {
-            let admitted = ledger.admit(index, &command(7, sequence, oldest, 0));
+            let admitted = applied.admit(index, &command(7, sequence, oldest, 0));
             assert_eq!(admitted, applies, "arrival {index}");
         }
     }
 
     #[test]
     fn time_never_runs_backwards() {
-        let mut ledger = Ledger::default();
-        ledger.admit(1, &command(7, 1, true, 500));
-        ledger.admit(2, &command(8, 1, true, 400));
-        assert_eq!(ledger.time_ms, 500);
+        let mut applied = AppliedState::default();
+        applied.admit(1, &command(7, 1, true, 500));
+        applied.admit(2, &command(8, 1, true, 400));
+        assert_eq!(applied.time_ms, 500);
     }
 
     #[test]
     fn the_stalest_session_is_forgotten() {
-        let mut ledger = Ledger::default();
+        let mut applied = AppliedState::default();
         for index in 0..=MAX_SESSIONS as u64 {
-            ledger.admit(index, &command(u64::MAX - index, 1, true, 0));
+            applied.admit(index, &command(u64::MAX - index, 1, true, 0));
         }
-        assert_eq!(ledger.sessions.len(), MAX_SESSIONS);
-        assert_eq!(ledger.last_sequence(u64::MAX), 0);
+        assert_eq!(applied.sessions.len(), MAX_SESSIONS);
+        assert_eq!(applied.last_sequence(u64::MAX), 0);
     }
 }

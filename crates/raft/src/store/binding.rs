@@ -1,0 +1,84 @@
+//! The application's state machine joined to its proposers, so that nothing else in this crate is
+//! generic over it.
+
+use std::io::{self, BufRead};
+use std::sync::Arc;
+
+use super::applied::AppliedState;
+use crate::machine::{CommittedEntry, Proposal, Snapshot, SnapshotInfo, StateMachine};
+use crate::proposals::Proposals;
+use crate::types::Command;
+
+pub trait Application: Send {
+    /// `applied` already counts `command`, which is at `index`.
+    fn apply(
+        &mut self,
+        command: Command,
+        index: u64,
+        applied: &AppliedState,
+        is_old: bool,
+    ) -> io::Result<()>;
+
+    fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot>;
+
+    fn restore(
+        &mut self,
+        input: &mut dyn BufRead,
+        applied: &AppliedState,
+        gap: bool,
+    ) -> io::Result<()>;
+}
+
+pub struct Binding<M: StateMachine> {
+    pub machine: M,
+    pub proposals: Arc<Proposals<M::Local>>,
+}
+
+impl<M: StateMachine> Application for Binding<M> {
+    fn apply(
+        &mut self,
+        command: Command,
+        index: u64,
+        applied: &AppliedState,
+        is_old: bool,
+    ) -> io::Result<()> {
+        let (locals, answers) = self.proposals.claim(&command);
+        let mut locals = locals.into_iter();
+        let proposals = command.proposals.into_iter().map(|data| Proposal {
+            data,
+            local: locals.next(),
+        });
+        let mut proposals: Vec<_> = proposals.collect();
+        self.machine.apply(CommittedEntry {
+            index,
+            time_ms: applied.time_ms,
+            level: applied.level,
+            replay: is_old && answers.is_empty(),
+            proposals: &mut proposals,
+        })?;
+        for (proposal, answer) in proposals.into_iter().zip(answers) {
+            if let Some(local) = proposal.local {
+                let _ = answer.send(Ok(local));
+            }
+        }
+        Ok(())
+    }
+
+    fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot> {
+        self.machine.snapshot(level)
+    }
+
+    fn restore(
+        &mut self,
+        input: &mut dyn BufRead,
+        applied: &AppliedState,
+        gap: bool,
+    ) -> io::Result<()> {
+        let (index, level) = (applied.last_index(), applied.level);
+        self.machine
+            .restore(input, SnapshotInfo { index, level, gap })?;
+        self.proposals
+            .skipped(applied.last_sequence(self.proposals.session));
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! Several Raft nodes in one process, over loopback, with a state machine that only keeps a list.
+
+mod level;
+mod support;

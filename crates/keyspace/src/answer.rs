@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use belfry_resp::Replies;
 
-use crate::{Error, Text};
+use crate::{Error, TextRef};
 
 /// What RESP adds to a value, at most.
 const FRAMING: usize = 16;
@@ -88,7 +88,7 @@ impl Answer {
         }
     }
 
-    pub(crate) fn text_or_null(&mut self, text: Option<&Text>) {
+    pub(crate) fn text_or_null(&mut self, text: Option<TextRef>) {
         match text {
             Some(text) if self.admit(text.len()) => self.bulk(text.bytes()),
             Some(_) => {}

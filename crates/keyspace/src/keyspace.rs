@@ -1,16 +1,13 @@
 //! The whole replicated state, and running commands against it.
 
 use std::array;
-use std::sync::Arc;
 
 use crate::commands::{Args, Handler};
 use crate::database::Database;
 use crate::error::Result;
-use crate::watch::Traces;
+use crate::watch::Creations;
 use crate::writer::Writer;
-use crate::{
-    Answer, Command, DATABASES, Effects, Entry, Error, NEVER, NotifyFlags, Reader, Table, View,
-};
+use crate::{Answer, Command, DATABASES, Effects, Error, NEVER, NotifyFlags, Reader, Table, View};
 
 /// The settings of the node that took a command. They travel with it, so that nodes whose settings
 /// differ still agree on the outcome.
@@ -55,7 +52,9 @@ pub(crate) struct Header {
 pub struct Keyspace {
     pub(crate) header: Header,
     pub(crate) databases: [Database; DATABASES],
-    pub(crate) traces: Traces,
+    pub(crate) creations: Creations,
+    /// The revision at which each database was last swapped.
+    pub(crate) swapped: [u64; DATABASES],
 }
 
 impl Default for Keyspace {
@@ -69,7 +68,8 @@ impl Keyspace {
         Self {
             header,
             databases: array::from_fn(|_| Database::new(header.seed)),
-            traces: Traces::default(),
+            creations: Creations::default(),
+            swapped: [0; DATABASES],
         }
     }
 
@@ -114,26 +114,31 @@ impl Keyspace {
 
     /// The bytes that count towards [`Limits::keyspace_bytes`].
     pub fn size(&self) -> u64 {
-        self.databases.iter().map(|db| db.tally().size as u64).sum()
+        self.databases
+            .iter()
+            .map(|db| db.totals().size as u64)
+            .sum()
     }
 
     pub fn is_full(&self, limits: Limits) -> bool {
         self.size() >= limits.keyspace_bytes
     }
 
-    pub(crate) fn entries(&self, db: u8) -> &Table<Entry> {
+    pub(crate) fn entries(&self, db: u8) -> &Table {
         self.databases[usize::from(db)].entries()
     }
 
     pub fn stats(&self, now: u64) -> [DatabaseStats; DATABASES] {
         self.databases.each_ref().map(|db| {
-            let tally = db.tally();
-            let average = tally.deadline_sum.checked_div(tally.expiring_keys as u128);
+            let totals = db.totals();
+            let average = totals
+                .deadline_sum
+                .checked_div(totals.expiring_keys as u128);
             DatabaseStats {
                 keys: db.entries().len(),
-                expiring_keys: tally.expiring_keys,
+                expiring_keys: totals.expiring_keys,
                 average_ttl_ms: (average.unwrap_or(0) as u64).saturating_sub(now),
-                hashes_with_expiring_fields: tally.hashes_with_expiring_fields,
+                hashes_with_expiring_fields: totals.hashes_with_expiring_fields,
             }
         })
     }
@@ -149,7 +154,7 @@ impl Keyspace {
         while budget > 0
             && let Some((deadline, db, key)) = (self.databases.iter().zip(0..))
                 .filter_map(|(database, db)| {
-                    let (deadline, key) = database.tally().deadlines.first()?;
+                    let (deadline, key) = database.first_to_expire()?;
                     (*deadline < now).then_some((*deadline, db, key))
                 })
                 .min()
@@ -181,10 +186,7 @@ impl Keyspace {
     /// Brings these keys into the processor's cache side by side. A command on a large keyspace
     /// otherwise spends most of its time on four cache misses in a row.
     pub fn warm(&self, db: u8, keys: &[&[u8]]) {
-        for entry in self.entries(db).guess(keys) {
-            std::hint::black_box((Arc::strong_count(&entry.key), entry.key.last().copied()));
-            entry.value.warm();
-        }
+        self.entries(db).warm(keys);
     }
 
     /// Runs any command. `visible` affects only the reply.

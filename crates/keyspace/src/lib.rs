@@ -2,9 +2,11 @@
 //! in, and a reply and [`Effects`] come out. Nodes that apply the same calls hold the same data.
 
 mod answer;
+mod changes;
 mod commands;
 mod database;
 mod effects;
+mod entry;
 mod error;
 mod float;
 mod hash;
@@ -14,24 +16,27 @@ mod reader;
 mod snapshot;
 mod table;
 mod text;
+mod value;
 mod watch;
 mod writer;
 
 pub use answer::Answer;
+pub use changes::{Change, Changed, Changes, FieldsChanged};
 pub use commands::{COMMANDS, Command, KeyPositions, parse_database};
-pub use database::{Entry, Value};
-pub use effects::{Change, Changed, Effects, FieldsChanged};
+pub use effects::Effects;
+pub use entry::{Entries, Entry};
 pub use error::Error;
 pub use hash::{Field, Hash};
 pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
-pub use notify::{BadFlag, Notification, NotifyFlags};
+pub use notify::{BadFlag, Notification, Notifications, NotifyFlags};
 pub use reader::{Reader, View};
-pub use snapshot::Snapshot;
+pub use snapshot::{Format, Snapshot};
 pub use table::Table;
-pub use text::Text;
+pub use text::{Text, TextRef};
+pub use value::{Value, ValueRef};
 pub use watch::Watched;
 
-/// Shared bytes: the keyspace, its snapshots and its changes all point at one copy.
+/// Shared bytes.
 pub type Blob = std::sync::Arc<[u8]>;
 
 pub const DATABASES: usize = 16;

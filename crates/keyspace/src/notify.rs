@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use crate::Blob;
+use crate::entry::{Entries, EntryList};
+use crate::{Entry, NEVER, ValueRef};
 
 /// Every flag, in the order in which Redis prints them. A flag's bit is its place here, and is
 /// stored in snapshots.
@@ -44,6 +45,7 @@ impl NotifyFlags {
     pub(crate) const TYPE_CHANGED: Self = flags(b"c");
     pub(crate) const MISS: Self = flags(b"m");
     pub(crate) const KEY_CHANNELS: Self = flags(b"KE");
+    pub(crate) const SUBKEY_CHANNELS: Self = flags(b"STIV");
     pub(crate) const ALL_CHANNELS: Self = flags(b"KESTIV");
     /// What `A` stands for.
     const ALL: Self = flags(b"g$lshzxetda");
@@ -77,63 +79,110 @@ impl fmt::Display for NotifyFlags {
     }
 }
 
+/// Events in the order in which they happened.
+#[derive(Debug, Default)]
+pub struct Notifications {
+    events: Vec<(&'static str, u8, NotifyFlags)>,
+    /// Each event's key, and then its fields.
+    names: EntryList,
+}
+
+impl Notifications {
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        const KEPT_EVENTS: usize = 4096;
+        self.events.clear();
+        self.events.shrink_to(KEPT_EVENTS);
+        self.names.clear();
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, event: Notification<'_>) {
+        self.events.push((event.name, event.db, event.flags));
+        (self.names).push(Entry::new(event.key, ValueRef::EMPTY, NEVER));
+        self.names.push_nested(event.fields);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Notification<'_>> {
+        let mut names = self.names.iter();
+        self.events.iter().map_while(move |&(name, db, flags)| {
+            Some(Notification {
+                key: names.next()?.key,
+                fields: names.take_nested(),
+                name,
+                db,
+                flags,
+            })
+        })
+    }
+}
+
 /// One event, to be published on up to six kinds of channel.
 #[derive(Debug)]
-pub struct Notification {
-    pub key: Blob,
+pub struct Notification<'a> {
+    pub key: &'a [u8],
     pub(crate) db: u8,
     pub(crate) name: &'static str,
-    pub(crate) fields: Vec<Blob>,
+    pub(crate) fields: Entries<'a>,
     pub(crate) flags: NotifyFlags,
 }
 
-impl Notification {
-    /// Calls `publish` with each channel and its payload, in Redis's order.
-    pub fn messages(&self, mut publish: impl FnMut(&[u8], &[u8])) {
-        let (key, name) = (&*self.key, self.name.as_bytes());
-        let on = |letter| bit(letter).is_some_and(|bit| self.flags.0 & bit != 0);
+impl Notification<'_> {
+    /// Calls `publish` with the parts of each channel's name and its payload, in Redis's order.
+    #[inline]
+    pub fn messages(&self, mut publish: impl FnMut(&[&[u8]], &[u8])) {
+        let (key, name) = (self.key, self.name.as_bytes());
+        let on = |channel| self.flags.any(channel);
         let mut db = itoa::Buffer::new();
         let db = db.format(self.db).as_bytes();
-        let mut channel = Vec::with_capacity(64 + key.len());
-        let mut send = |kind: &str, suffix: &[&[u8]], payload: &[u8]| {
-            channel.clear();
-            let prefix = [b"__", kind.as_bytes(), b"@", db, b"__:"];
-            (prefix.iter().chain(suffix)).for_each(|part| channel.extend_from_slice(part));
-            publish(&channel, payload);
-        };
 
-        if on(b'K') {
-            send("keyspace", &[key], name);
+        if on(const { flags(b"K") }) {
+            publish(&[b"__keyspace@", db, b"__:", key], name);
         }
-        if on(b'E') {
-            send("keyevent", &[name], key);
+        if on(const { flags(b"E") }) {
+            publish(&[b"__keyevent@", db, b"__:", name], key);
         }
-        if self.fields.is_empty() {
+        if self.fields.bytes.is_empty() || !on(NotifyFlags::SUBKEY_CHANNELS) {
             return;
         }
         // Where a separator inside a name would make the text ambiguous, the channel is skipped.
         let plain_name = !name.contains(&b'|');
-        let fields = length_prefixed(&self.fields);
-        if on(b'S') && plain_name {
-            send("subkeyspace", &[key], &[name, &fields].join(&b'|'));
+        let names = || self.fields.clone().map(|field| field.key);
+        let fields = length_prefixed(names());
+        if on(const { flags(b"S") }) && plain_name {
+            let payload = [name, &fields].join(&b'|');
+            publish(&[b"__subkeyspace@", db, b"__:", key], &payload);
         }
-        if on(b'T') {
-            let key = length_prefixed(std::slice::from_ref(&self.key));
-            send("subkeyevent", &[name], &[&key[..], &fields].join(&b'|'));
+        if on(const { flags(b"T") }) {
+            let payload = [&length_prefixed([key])[..], &fields].join(&b'|');
+            publish(&[b"__subkeyevent@", db, b"__:", name], &payload);
         }
-        if on(b'I') && !key.contains(&b'\n') {
-            for field in &self.fields {
-                send("subkeyspaceitem", &[key, b"\n", field], name);
+        if on(const { flags(b"I") }) && !key.contains(&b'\n') {
+            for field in names() {
+                publish(
+                    &[b"__subkeyspaceitem@", db, b"__:", key, b"\n", field],
+                    name,
+                );
             }
         }
-        if on(b'V') && plain_name {
-            send("subkeyspaceevent", &[name, b"|", key], &fields);
+        if on(const { flags(b"V") }) && plain_name {
+            publish(
+                &[b"__subkeyspaceevent@", db, b"__:", name, b"|", key],
+                &fields,
+            );
         }
     }
 }
 
 /// Such as `1:x,2:yy`.
-fn length_prefixed(names: &[Blob]) -> Vec<u8> {
+fn length_prefixed<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut text = Vec::new();
     for name in names {
         text.extend_from_slice(itoa::Buffer::new().format(name.len()).as_bytes());
@@ -151,15 +200,18 @@ mod tests {
 
     #[test]
     fn an_event_name_with_a_bar_skips_the_channels_that_a_bar_divides() {
+        let mut fields = EntryList::default();
+        fields.push(Entry::new(b"f", ValueRef::EMPTY, NEVER));
         let notification = Notification {
-            key: Blob::from(*b"k"),
+            key: b"k",
             db: 0,
             name: "a|b",
-            fields: vec![Blob::from(*b"f")],
+            fields: fields.iter(),
             flags: flags(b"STIV"),
         };
         let mut channels = Vec::new();
-        notification.messages(|channel, _| channels.push(channel.escape_ascii().to_string()));
+        notification
+            .messages(|channel, _| channels.push(channel.concat().escape_ascii().to_string()));
         let expected = ["__subkeyevent@0__:a|b", r"__subkeyspaceitem@0__:k\nf"];
         assert_eq!(channels, expected);
     }

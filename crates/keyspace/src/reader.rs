@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use crate::commands::{Args, Handler};
 use crate::error::Result;
 use crate::keyspace::Header;
-use crate::{Answer, Blob, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, Text};
+use crate::table::keyed_hash;
+use crate::{Answer, Blob, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, TextRef};
 
 /// The keyspace at one revision. It shares its data with the keyspace.
 #[derive(Debug)]
 pub struct View {
     pub(crate) header: Header,
-    pub(crate) databases: [Table<Entry>; DATABASES],
+    pub(crate) databases: [Table; DATABASES],
 }
 
 impl View {
@@ -20,12 +21,14 @@ impl View {
     }
 
     /// A database's keys, with any that have expired but are yet to be removed.
-    pub fn entries(&self, db: u8) -> &Table<Entry> {
+    pub fn entries(&self, db: u8) -> &Table {
         &self.databases[usize::from(db)]
     }
 
     pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
-        Reader::new(self.entries(call.db), self.header, call, visible)
+        let mut reader = Reader::new(self.entries(call.db), self.header, call, visible);
+        reader.is_logged = false;
+        reader
     }
 
     /// Answers a command that does not write. Listings show only `visible` keys.
@@ -52,10 +55,13 @@ impl View {
 
 /// One database at one time. What has expired is hidden, even if it has not yet been removed.
 pub struct Reader<'k> {
-    pub(crate) entries: &'k Table<Entry>,
+    pub(crate) entries: &'k Table,
     pub(crate) now: u64,
     /// Which keys a listing may show.
     pub(crate) visible: &'k dyn Fn(&[u8]) -> bool,
+    header: Header,
+    /// Every node runs this read.
+    is_logged: bool,
     /// The read hid something that has expired.
     saw_expired: bool,
     /// The keys that were not there, if `keymiss` events are on.
@@ -64,8 +70,8 @@ pub struct Reader<'k> {
 
 impl<'k> Reader<'k> {
     pub(crate) fn new(
-        entries: &'k Table<Entry>,
-        Header { flags, .. }: Header,
+        entries: &'k Table,
+        header @ Header { flags, .. }: Header,
         call: Call,
         visible: &'k dyn Fn(&[u8]) -> bool,
     ) -> Self {
@@ -74,6 +80,8 @@ impl<'k> Reader<'k> {
             entries,
             now: call.now,
             visible,
+            header,
+            is_logged: true,
             saw_expired: false,
             misses: misses_heard.then(Vec::new),
         }
@@ -85,7 +93,7 @@ impl<'k> Reader<'k> {
         !self.saw_expired && self.misses.as_ref().is_none_or(Vec::is_empty)
     }
 
-    pub fn entry(&mut self, key: &[u8]) -> Option<&'k Entry> {
+    pub fn entry(&mut self, key: &[u8]) -> Option<Entry<'k>> {
         let entry = self.entries.get(key);
         self.saw_expired |= entry.is_some_and(|entry| entry.first_deadline() < self.now);
         let entry = entry.filter(|entry| entry.is_alive(self.now));
@@ -95,7 +103,7 @@ impl<'k> Reader<'k> {
         entry
     }
 
-    pub(crate) fn text(&mut self, key: &[u8]) -> Result<Option<&'k Text>> {
+    pub(crate) fn text(&mut self, key: &[u8]) -> Result<Option<TextRef<'k>>> {
         self.entry(key).map(|entry| entry.value.text()).transpose()
     }
 
@@ -110,7 +118,17 @@ impl<'k> Reader<'k> {
         Ok(Some(hash))
     }
 
+    /// A generator that is the same on all the nodes that run this read. `salt` sets apart the
+    /// reads of one transaction.
+    pub(crate) fn random(&self, salt: usize) -> fastrand::Rng {
+        if !self.is_logged {
+            return fastrand::Rng::new();
+        }
+        let moment = [self.now, self.header.revision, salt as u64].map(u64::to_le_bytes);
+        fastrand::Rng::with_seed(keyed_hash(self.header.seed, moment.as_flattened()))
+    }
+
     pub(crate) fn may_list(&self, entry: &Entry) -> bool {
-        entry.is_alive(self.now) && (self.visible)(&entry.key)
+        entry.is_alive(self.now) && (self.visible)(entry.key)
     }
 }

@@ -1,31 +1,56 @@
 //! The keyspace at one moment, and its form on disk: little-endian numbers, and byte strings that
-//! follow their length.
+//! follow their length. docs/storage.md describes it.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use crate::keyspace::Header;
-use crate::watch::Traces;
-use crate::{Blob, Entry, Field, Hash, Keyspace, NotifyFlags, Value, View};
+use bytes::Bytes;
 
-const FORMAT: u64 = 1;
+use crate::database::Database;
+use crate::keyspace::Header;
+use crate::watch::Creations;
+use crate::{DATABASES, Entry, Hash, Keyspace, NotifyFlags, Value, ValueRef, View};
+
+/// Type tags. They are stored, so they never change their meaning.
+const STRING: u8 = 0;
+const HASH: u8 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Each value starts with its number of fields. No hash is empty, so 0 marks a string.
+    Untagged = 1,
+    /// Each value starts with a tag for its type.
+    Tagged = 2,
+}
+
+impl Format {
+    /// The newest that every node of a cluster at this feature level can read.
+    pub fn at_level(level: u32) -> Self {
+        match level {
+            ..=1 => Self::Untagged,
+            2.. => Self::Tagged,
+        }
+    }
+}
 
 /// It shares its data with the keyspace, so it is taken at once whatever the size.
 #[derive(Debug)]
 pub struct Snapshot {
     view: View,
-    traces: Traces,
+    creations: Creations,
+    swapped: [u64; DATABASES],
+    format: Format,
 }
 
 impl Snapshot {
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
-        let mut out = Output(output);
-        let (header, traces) = (self.view.header, &self.traces);
-        out.numbers(&[FORMAT, header.seed, header.revision])?;
+        let (header, creations, format) = (self.view.header, &self.creations, self.format);
+        let mut out = Output { output, format };
+        out.numbers(&[format as u64, header.seed, header.revision])?;
         out.numbers(&[header.flags.0.into(), header.configured_flags.0.into()])?;
-        out.numbers(&traces.swapped)?;
-        out.numbers(&[traces.forgotten, traces.created.len() as u64])?;
-        for &(revision, fingerprint) in &traces.created {
+        out.numbers(&self.swapped)?;
+        out.numbers(&[creations.forgotten, creations.latest.len() as u64])?;
+        for &(revision, fingerprint) in &creations.latest {
             out.numbers(&[revision, fingerprint])?;
         }
         for entries in &self.view.databases {
@@ -37,21 +62,23 @@ impl Snapshot {
 }
 
 impl Keyspace {
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self, format: Format) -> Snapshot {
         Snapshot {
             view: self.view(),
-            traces: self.traces.clone(),
+            creations: self.creations.clone(),
+            swapped: self.swapped,
+            format,
         }
     }
 
-    /// Reads what [`Snapshot::write`] wrote.
+    /// Reads what [`Snapshot::write`] wrote, in any format.
     pub fn restore(input: &mut dyn Read) -> io::Result<Self> {
-        let mut input = Input(input, Vec::new());
-        let format = input.number()?;
-        if format != FORMAT {
-            let complaint = format!("the keyspace has format {format}; this belfry reads {FORMAT}");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, complaint));
-        }
+        let mut input = Input(input);
+        let format = match input.number()? {
+            1 => Format::Untagged,
+            2 => Format::Tagged,
+            newer => return Err(too_new(format_args!("has format {newer}"))),
+        };
         let seed = input.number()?;
         let mut keyspace = Self::with(Header {
             seed,
@@ -59,53 +86,72 @@ impl Keyspace {
             flags: NotifyFlags(input.number()? as u32),
             configured_flags: NotifyFlags(input.number()? as u32),
         });
-        let traces = &mut keyspace.traces;
-        for swapped in &mut traces.swapped {
+        for swapped in &mut keyspace.swapped {
             *swapped = input.number()?;
         }
-        traces.forgotten = input.number()?;
+        keyspace.creations.forgotten = input.number()?;
         for _ in 0..input.number()? {
-            traces.record_creation(input.number()?, input.number()?);
+            keyspace.creations.record(input.number()?, input.number()?);
         }
         for database in &mut keyspace.databases {
-            for _ in 0..input.number()? {
-                database.add(input.entry(seed)?);
-            }
+            input.database(database, seed, format)?;
         }
         Ok(keyspace)
     }
 }
 
-struct Output<'a>(&'a mut dyn Write);
+fn too_new(complaint: std::fmt::Arguments) -> io::Error {
+    let text = format!("the keyspace {complaint}, which this belfry cannot read; upgrade it");
+    io::Error::new(io::ErrorKind::InvalidData, text)
+}
+
+struct Output<'a> {
+    output: &'a mut dyn Write,
+    format: Format,
+}
 
 impl Output<'_> {
     fn numbers(&mut self, numbers: &[u64]) -> io::Result<()> {
-        (numbers.iter()).try_for_each(|number| self.0.write_all(&number.to_le_bytes()))
+        (numbers.iter()).try_for_each(|number| self.output.write_all(&number.to_le_bytes()))
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all(&(bytes.len() as u32).to_le_bytes())?;
-        self.0.write_all(bytes)
+        self.output.write_all(&(bytes.len() as u32).to_le_bytes())?;
+        self.output.write_all(bytes)
     }
 
-    /// No hash is empty, so a count of 0 fields marks a string.
-    fn entry(&mut self, entry: &Entry) -> io::Result<()> {
-        let fields = entry.value.hash().map_or(0, |hash| hash.fields().len());
-        self.bytes(&entry.key)?;
-        self.numbers(&[entry.deadline, entry.revision, fields as u64])?;
-        match &entry.value {
-            Value::Text(text) => self.bytes(&text.bytes()),
-            Value::Hash(hash) => hash.fields().iter().try_for_each(|field| {
-                self.bytes(&field.name)?;
-                self.bytes(&field.value)?;
-                self.numbers(&[field.deadline])
-            }),
+    fn entry(&mut self, entry: Entry) -> io::Result<()> {
+        self.bytes(entry.key)?;
+        self.numbers(&[entry.deadline, entry.revision])?;
+        match entry.value {
+            ValueRef::Inline(text) => self.string(text),
+            ValueRef::Shared(Value::Text(text)) => self.string(&text.borrowed().bytes()),
+            ValueRef::Shared(Value::Hash(hash)) => self.hash(hash),
         }
+    }
+
+    fn string(&mut self, text: &[u8]) -> io::Result<()> {
+        match self.format {
+            Format::Untagged => self.numbers(&[0])?,
+            Format::Tagged => self.output.write_all(&[STRING])?,
+        }
+        self.bytes(text)
+    }
+
+    fn hash(&mut self, hash: &Hash) -> io::Result<()> {
+        if self.format == Format::Tagged {
+            self.output.write_all(&[HASH])?;
+        }
+        self.numbers(&[hash.fields().len() as u64])?;
+        hash.iter().try_for_each(|field| {
+            self.bytes(field.name)?;
+            self.bytes(field.value)?;
+            self.numbers(&[field.deadline])
+        })
     }
 }
 
-/// The source, and a buffer to read byte strings through.
-struct Input<'a>(&'a mut dyn Read, Vec<u8>);
+struct Input<'a>(&'a mut dyn Read);
 
 impl Input<'_> {
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
@@ -118,32 +164,50 @@ impl Input<'_> {
         self.array().map(u64::from_le_bytes)
     }
 
-    fn bytes(&mut self) -> io::Result<Blob> {
-        let length = u32::from_le_bytes(self.array()?);
-        self.1.resize(length as usize, 0);
-        self.0.read_exact(&mut self.1)?;
-        Ok(self.1[..].into())
+    fn bytes<'b>(&mut self, buffer: &'b mut Vec<u8>) -> io::Result<&'b [u8]> {
+        buffer.resize(u32::from_le_bytes(self.array()?) as usize, 0);
+        self.0.read_exact(buffer)?;
+        Ok(buffer)
     }
 
-    fn entry(&mut self, seed: u64) -> io::Result<Entry> {
-        Ok(Entry {
-            key: self.bytes()?,
-            deadline: self.number()?,
-            revision: self.number()?,
-            value: match self.number()? {
-                0 => Value::Text(self.bytes()?.into()),
-                fields => Value::Hash(Arc::new(self.hash(seed, fields)?)),
-            },
-        })
+    fn database(&mut self, database: &mut Database, seed: u64, format: Format) -> io::Result<()> {
+        let (mut key, mut buffers) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for _ in 0..self.number()? {
+            let key = self.bytes(&mut key)?;
+            let (deadline, revision) = (self.number()?, self.number()?);
+            let fields = match format {
+                Format::Untagged => Some(self.number()?).filter(|&fields| fields > 0),
+                Format::Tagged => match self.array()? {
+                    [STRING] => None,
+                    [HASH] => Some(self.number()?),
+                    [tag] => return Err(too_new(format_args!("has a value of type {tag}"))),
+                },
+            };
+            let hash;
+            let value = match fields {
+                None => ValueRef::Inline(self.bytes(&mut buffers[0])?),
+                Some(fields) => {
+                    hash = Value::Hash(Arc::new(self.hash(seed, fields, &mut buffers)?));
+                    ValueRef::Shared(&hash)
+                }
+            };
+            value.stored(&Bytes::new(), |value| {
+                let entry = Entry {
+                    revision,
+                    ..Entry::new(key, value, deadline)
+                };
+                database.update(key, |place| place.set(entry));
+            });
+        }
+        Ok(())
     }
 
-    fn hash(&mut self, seed: u64, fields: u64) -> io::Result<Hash> {
-        let mut hash = Hash::new(seed);
+    fn hash(&mut self, seed: u64, fields: u64, buffers: &mut [Vec<u8>; 2]) -> io::Result<Hash> {
+        let (mut hash, [name, value]) = (Hash::new(seed), buffers);
         for _ in 0..fields {
-            hash.put(Field {
-                name: self.bytes()?,
-                value: self.bytes()?,
-                deadline: self.number()?,
+            let (name, value, deadline) = (self.bytes(name)?, self.bytes(value)?, self.number()?);
+            ValueRef::Inline(value).stored(&Bytes::new(), |value| {
+                hash.update(name, |place| place.set(Entry::new(name, value, deadline)));
             });
         }
         Ok(hash)

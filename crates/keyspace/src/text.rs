@@ -4,9 +4,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
+
 use crate::Blob;
 
 const CHUNK: usize = 8 * 1024;
+/// About what a new version of a chunked string copies of its list of chunks.
+const CHUNK_LIST_COPY: usize = 4096;
+/// A log entry's buffer may hold a megabyte or two of other writes, which a slice keeps alive.
+const SLICE_FROM: usize = 4 << 20;
 static ZEROS: LazyLock<Blob> = LazyLock::new(|| [0; CHUNK].into());
 
 /// An immutable string. Snapshots and watchers keep old versions, so a large one that is changed in
@@ -17,8 +23,15 @@ pub struct Text(Form);
 #[derive(Debug, Clone)]
 enum Form {
     Whole(Blob),
-    /// Every chunk but the last is [`CHUNK`] bytes long.
+    Sliced(Arc<Bytes>),
     Chunked(Arc<imbl::Vector<Blob>>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum TextRef<'a> {
+    Whole(&'a [u8]),
+    /// Every chunk but the last is [`CHUNK`] bytes long.
+    Chunked(&'a imbl::Vector<Blob>),
 }
 
 impl<T: Into<Blob>> From<T> for Text {
@@ -28,34 +41,53 @@ impl<T: Into<Blob>> From<T> for Text {
 }
 
 impl Text {
-    pub fn len(&self) -> usize {
+    /// Shares `source` if `bytes` are a large slice of it and nearly all of it, and else copies them.
+    pub(crate) fn from_slice_of(source: &Bytes, bytes: &[u8]) -> Self {
+        let is_large = bytes.len() >= SLICE_FROM.max(source.len() - source.len() / 8);
+        match is_large && source.as_ptr_range().contains(&bytes.as_ptr()) {
+            true => Self(Form::Sliced(Arc::new(source.slice_ref(bytes)))),
+            false => bytes.into(),
+        }
+    }
+
+    #[inline]
+    pub fn borrowed(&self) -> TextRef<'_> {
         match &self.0 {
-            Form::Whole(bytes) => bytes.len(),
-            Form::Chunked(chunks) => chunks
+            Form::Whole(bytes) => TextRef::Whole(bytes),
+            Form::Sliced(bytes) => TextRef::Whole(bytes),
+            Form::Chunked(chunks) => TextRef::Chunked(chunks),
+        }
+    }
+
+    /// Whether it is chunked, and something else holds this version too.
+    pub(crate) fn shares_chunks(&self) -> bool {
+        matches!(&self.0, Form::Chunked(chunks) if Arc::strong_count(chunks) > 1)
+    }
+}
+
+impl<'a> TextRef<'a> {
+    #[inline]
+    pub fn len(self) -> usize {
+        match self {
+            Self::Whole(bytes) => bytes.len(),
+            Self::Chunked(chunks) => chunks
                 .last()
                 .map_or(0, |last| (chunks.len() - 1) * CHUNK + last.len()),
         }
     }
 
-    #[inline]
-    pub(crate) fn warm(&self) {
-        if let Form::Whole(bytes) = &self.0 {
-            std::hint::black_box(Arc::strong_count(bytes));
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
+    pub fn is_empty(self) -> bool {
         self.len() == 0
     }
 
-    pub fn bytes(&self) -> Cow<'_, [u8]> {
+    pub fn bytes(self) -> Cow<'a, [u8]> {
         self.slice(0..self.len())
     }
 
-    pub(crate) fn slice(&self, range: Range<usize>) -> Cow<'_, [u8]> {
-        let chunks = match &self.0 {
-            Form::Whole(bytes) => return Cow::Borrowed(&bytes[range]),
-            Form::Chunked(chunks) => chunks,
+    pub(crate) fn slice(self, range: Range<usize>) -> Cow<'a, [u8]> {
+        let chunks = match self {
+            Self::Whole(bytes) => return Cow::Borrowed(&bytes[range]),
+            Self::Chunked(chunks) => chunks,
         };
         let mut bytes = Vec::with_capacity(range.len());
         while bytes.len() < range.len() {
@@ -68,7 +100,7 @@ impl Text {
 
     /// This string with `data` written at `offset`, after zeros if it was shorter, and how many
     /// bytes of the result are not shared with this one.
-    pub(crate) fn patched(&self, offset: usize, data: &[u8]) -> (Self, usize) {
+    pub(crate) fn patched(self, offset: usize, data: &[u8]) -> (Text, usize) {
         let (old_len, end) = (self.len(), offset + data.len());
         let new_len = old_len.max(end);
         let piece = |index: usize| -> Blob {
@@ -88,9 +120,9 @@ impl Text {
         if new_len <= CHUNK {
             return (piece(0).into(), new_len);
         }
-        let (mut chunks, changed) = match &self.0 {
-            Form::Whole(_) => (imbl::Vector::new(), 0..new_len.div_ceil(CHUNK)),
-            Form::Chunked(chunks) => (
+        let (mut chunks, changed) = match self {
+            Self::Whole(_) => (imbl::Vector::new(), 0..new_len.div_ceil(CHUNK)),
+            Self::Chunked(chunks) => (
                 imbl::Vector::clone(chunks),
                 offset.min(old_len) / CHUNK..end.div_ceil(CHUNK),
             ),
@@ -101,6 +133,7 @@ impl Text {
                 None => chunks.push_back(piece(index)),
             }
         }
-        (Self(Form::Chunked(Arc::new(chunks))), changed.len() * CHUNK)
+        let copied = changed.len() * CHUNK + CHUNK_LIST_COPY;
+        (Text(Form::Chunked(Arc::new(chunks))), copied)
     }
 }

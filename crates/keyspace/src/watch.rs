@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use crate::table::keyed_hash;
-use crate::{Blob, Call, DATABASES, Effects, Keyspace, View};
+use crate::{Blob, Call, Effects, Keyspace, View};
 
 const REMEMBERED_CREATIONS: usize = 1 << 16;
 
@@ -18,25 +18,24 @@ pub struct Watched {
     pub existed: bool,
 }
 
-/// A key that is there carries the revision of its last change. This tells of the rest: keys that
-/// came and went again, and swapped databases.
+/// A key that is there carries the revision of its last change. This tells of keys that came and
+/// went again.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Traces {
+pub(crate) struct Creations {
     /// The revision and fingerprint of the latest keys to be created.
-    pub created: VecDeque<(u64, u64)>,
-    /// The last revision that has dropped out of `created`.
+    pub latest: VecDeque<(u64, u64)>,
+    /// The last revision that has dropped out of `latest`.
     pub forgotten: u64,
-    pub swapped: [u64; DATABASES],
 }
 
-impl Traces {
-    pub fn record_creation(&mut self, revision: u64, fingerprint: u64) {
-        if self.created.len() == REMEMBERED_CREATIONS
-            && let Some((oldest, _)) = self.created.pop_front()
+impl Creations {
+    pub fn record(&mut self, revision: u64, fingerprint: u64) {
+        if self.latest.len() == REMEMBERED_CREATIONS
+            && let Some((oldest, _)) = self.latest.pop_front()
         {
             self.forgotten = oldest;
         }
-        self.created.push_back((revision, fingerprint));
+        self.latest.push_back((revision, fingerprint));
     }
 }
 
@@ -70,14 +69,14 @@ impl Keyspace {
                         .entry(self.fingerprint(db, &watch.key))
                         .or_insert(watch.revision);
                     since = since.min(watch.revision);
-                    !watch.existed && self.traces.forgotten <= watch.revision
+                    !watch.existed && self.creations.forgotten <= watch.revision
                 }
             };
-            if !unchanged || self.traces.swapped[usize::from(db)] > watch.revision {
+            if !unchanged || self.swapped[usize::from(db)] > watch.revision {
                 return false;
             }
         }
-        (self.traces.created.iter().rev())
+        (self.creations.latest.iter().rev())
             .take_while(|(revision, _)| *revision > since)
             .all(|(created, key)| absent.get(key).is_none_or(|watched| created <= watched))
     }

@@ -4,10 +4,13 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::database::Database;
+use crate::entry::{Entries, EntryList, Stamp};
 use crate::error::Result;
+use crate::hash::HashEditor;
+use crate::table::Place;
 use crate::{
-    Blob, Call, Change, Changed, Effects, Entry, Field, FieldsChanged, Hash, Keyspace, NEVER,
-    Notification, NotifyFlags, Text, Value,
+    Call, Change, Changed, Effects, Entry, FieldsChanged, Hash, Keyspace, NEVER, Notification,
+    NotifyFlags, TextRef, Value, ValueRef,
 };
 
 /// A hash with more fields than this takes too long to free in passing.
@@ -22,20 +25,20 @@ pub(crate) struct Writer<'k> {
 }
 
 /// A value to be stored.
-pub(crate) struct Put {
-    pub value: Value,
+pub(crate) struct Put<'a> {
+    pub value: ValueRef<'a>,
     /// `None` keeps the key's deadline.
     pub deadline: Option<u64>,
-    /// How many bytes of the value are new to the keyspace.
-    pub fresh: usize,
+    /// For a new version of the key's value, how many of its bytes the old one does not share.
+    pub unshared: Option<usize>,
 }
 
-impl Put {
-    pub fn text(text: &[u8], deadline: Option<u64>) -> Self {
+impl<'a> Put<'a> {
+    pub fn text(text: &'a [u8], deadline: Option<u64>) -> Self {
         Self {
-            value: Value::Text(text.into()),
+            value: ValueRef::Inline(text),
             deadline,
-            fresh: text.len(),
+            unshared: None,
         }
     }
 }
@@ -62,11 +65,11 @@ impl<'k> Writer<'k> {
         Writer::new(self.keyspace, call, self.command, self.effects)
     }
 
-    pub fn entry(&self, key: &[u8]) -> Option<&Entry> {
+    pub fn entry(&self, key: &[u8]) -> Option<Entry<'_>> {
         self.keyspace.entries(self.call.db).get(key)
     }
 
-    pub fn text(&self, key: &[u8]) -> Result<Option<&Text>> {
+    pub fn text(&self, key: &[u8]) -> Result<Option<TextRef<'_>>> {
         self.entry(key).map(|entry| entry.value.text()).transpose()
     }
 
@@ -82,23 +85,38 @@ impl<'k> Writer<'k> {
     /// differ in order from command to command, it sends only `new`.
     pub fn put(&mut self, key: &[u8], put: Put, name: &'static str) -> Option<&'static str> {
         let revision = self.keyspace.revision() + 1;
-        let replaced = self.database().edit(key, |entry| {
-            entry.deadline = put.deadline.unwrap_or(entry.deadline);
-            entry.revision = revision;
-            let old = mem::replace(&mut entry.value, put.value.clone());
-            (entry.key.clone(), entry.deadline, Some(old))
-        });
-        let (key, deadline, old) = replaced.unwrap_or_else(|| {
-            let deadline = put.deadline.unwrap_or(NEVER);
-            (
-                self.create(key, put.value.clone(), deadline),
+        let (db, effects) = (self.call.db, &mut *self.effects);
+        let database = &mut self.keyspace.databases[usize::from(db)];
+        let (old_type, old) = put.value.stored(&effects.source, |value| {
+            let (deadline, old_type, old) = database.update(key, |place| {
+                let old = place.get().map(|old| (old.deadline, old.value.type_name()));
+                let (kept, old_type) = old.unzip();
+                let deadline = put.deadline.or(kept).unwrap_or(NEVER);
+                let entry = Entry {
+                    revision,
+                    ..Entry::new(key, value, deadline)
+                };
+                (deadline, old_type, place.set(entry))
+            });
+            match put.unshared {
+                Some(bytes) => effects.changes.hold(bytes),
+                None => effects.changes.hold_value(value.shared()),
+            }
+            effects.changes.push(Change {
+                revision,
+                db,
+                key,
+                name,
+                what: Changed::Set(value),
                 deadline,
-                None,
-            )
+            });
+            (old_type, old)
         });
-        self.record(key, name, Changed::Set(put.value), deadline, put.fresh);
-        let old_type = old.as_ref().map(Value::type_name);
-        old.into_iter().for_each(|old| self.discard(old));
+        if old_type.is_none() {
+            self.note_creation(key);
+        }
+        self.keyspace.header.revision = revision;
+        self.discard(old.filter(|_| put.unshared.is_none()));
         old_type
     }
 
@@ -113,11 +131,12 @@ impl<'k> Writer<'k> {
 
     /// Removes a key without a notification. Returns whether it was there.
     pub fn remove(&mut self, key: &[u8], name: &'static str, what: Changed) -> bool {
-        let Some(entry) = self.database().remove(key) else {
+        let removed = |place: &mut Place| place.get().is_some().then(|| place.remove());
+        let Some(old) = self.database().update(key, removed) else {
             return false;
         };
-        self.record(entry.key, name, what, NEVER, 0);
-        self.discard(entry.value);
+        self.record(key, name, what, NEVER);
+        self.discard(old);
         true
     }
 
@@ -133,57 +152,62 @@ impl<'k> Writer<'k> {
         } else {
             "expire"
         };
-        if let Some(key) = self.database().edit(key, |entry| {
-            (entry.deadline, entry.revision) = (deadline, revision);
-            entry.key.clone()
+        if self.database().update(key, |place| {
+            place.set_stamp(Stamp { revision, deadline });
+            place.get().is_some()
         }) {
-            self.notify(NotifyFlags::GENERIC, name, &key);
-            self.record(key, name, Changed::Deadline, deadline, 0);
+            self.notify(NotifyFlags::GENERIC, name, key);
+            self.record(key, name, Changed::Deadline, deadline);
         }
     }
 
     /// Creates an empty hash if the key is absent. [`edit_hash`](Self::edit_hash) must then fill it.
     pub fn ensure_hash(&mut self, key: &[u8]) -> Result {
         if self.hash(key)?.is_none() {
-            let hash = Hash::new(self.keyspace.seed());
-            self.create(key, Value::Hash(Arc::new(hash)), NEVER);
+            let hash = Value::Hash(Arc::new(Hash::new(self.keyspace.seed())));
+            let entry = Entry::new(key, ValueRef::Shared(&hash), NEVER);
+            self.database().update(key, |place| place.set(entry));
+            self.note_creation(key);
         }
         Ok(())
     }
 
-    /// Lets `edit` change the hash at `key`, if there is one, and tells of the fields it returns.
+    /// Lets `edit` change the hash at `key`, if there is one, and tells of the fields it changes.
     /// Returns how many those were. A hash goes with its last field.
     pub fn edit_hash(
         &mut self,
         key: &[u8],
         name: &'static str,
         how: FieldsChanged,
-        edit: impl FnOnce(&mut Hash) -> Vec<Field>,
+        edit: impl FnOnce(&mut HashEditor),
     ) -> usize {
         let revision = self.keyspace.revision() + 1;
-        let edited = self.database().edit(key, |entry| {
-            let Value::Hash(hash) = &mut entry.value else {
+        let mut fields = mem::take(&mut self.effects.fields);
+        let database = &mut self.keyspace.databases[usize::from(self.call.db)];
+        let edited = database.update(key, |place| {
+            let Value::Hash(hash) = place.shared_mut()? else {
                 return None;
             };
-            let fields = edit(Arc::make_mut(hash));
-            (!fields.is_empty()).then(|| {
-                entry.revision = revision;
-                let emptied = hash.fields().is_empty();
-                (entry.key.clone(), entry.deadline, fields, emptied)
+            edit(&mut HashEditor {
+                hash: Arc::make_mut(hash),
+                changed: &mut fields,
+                source: &self.effects.source,
+            });
+            let (emptied, deadline) = (hash.fields().is_empty(), place.get()?.deadline);
+            (!fields.bytes.is_empty()).then(|| {
+                place.set_stamp(Stamp { revision, deadline });
+                (emptied, deadline)
             })
         });
-        let Some((shared_key, deadline, fields, emptied)) = edited.flatten() else {
-            return 0;
-        };
-        let count = fields.len();
-        self.notify_fields(name, key, fields.iter().map(|field| &field.name[..]));
-        let fresh = match how {
-            FieldsChanged::Set => fields.iter().map(Field::size).sum(),
-            _ => size_of_val(&fields[..]),
-        };
-        let what = Changed::Fields(how, fields.into());
-        self.record(shared_key, name, what, deadline, fresh);
-        if emptied {
+        let count = fields.iter().count();
+        if let Some((_, deadline)) = edited {
+            self.notify_fields(name, key, fields.iter().map(|field| field.key));
+            self.record(key, name, Changed::Fields(how, fields.iter()), deadline);
+            (fields.shared.iter()).for_each(|value| self.effects.changes.hold_value(Some(value)));
+        }
+        fields.clear();
+        self.effects.fields = fields;
+        if let Some((true, _)) = edited {
             self.delete(key);
         }
         count
@@ -200,8 +224,7 @@ impl<'k> Writer<'k> {
             return 1;
         }
         self.edit_hash(key, "hexpired", FieldsChanged::Expired, |hash| {
-            let expired = std::iter::from_fn(|| hash.pop_expired(now));
-            expired.take(budget).collect()
+            hash.expire(now, budget);
         })
     }
 
@@ -209,8 +232,9 @@ impl<'k> Writer<'k> {
         if !self.database().entries().is_empty() {
             let empty = Database::new(self.keyspace.seed());
             let old = mem::replace(self.database(), empty);
+            self.effects.changes.hold(old.totals().chunked);
             self.effects.garbage.push(Box::new(old));
-            self.record(Blob::default(), name, Changed::Flushed, NEVER, 0);
+            self.record(&[], name, Changed::Flushed, NEVER);
         }
     }
 
@@ -221,8 +245,8 @@ impl<'k> Writer<'k> {
         self.keyspace.databases.swap(first.into(), second.into());
         for db in [first, second] {
             self.call.db = db;
-            self.record(Blob::default(), "swapdb", Changed::Swapped, NEVER, 0);
-            self.keyspace.traces.swapped[usize::from(db)] = self.keyspace.revision();
+            self.record(&[], "swapdb", Changed::Swapped, NEVER);
+            self.keyspace.swapped[usize::from(db)] = self.keyspace.revision();
         }
     }
 
@@ -230,7 +254,7 @@ impl<'k> Writer<'k> {
     pub fn notify(&mut self, class: NotifyFlags, name: &'static str, key: &[u8]) {
         let flags = self.keyspace.notify_flags();
         if flags.any(class) && flags.any(NotifyFlags::KEY_CHANNELS) {
-            self.push_notification(name, key, Vec::new());
+            self.push_notification(name, key, Entries::default());
         }
     }
 
@@ -242,7 +266,11 @@ impl<'k> Writer<'k> {
     ) {
         let flags = self.keyspace.notify_flags();
         if flags.any(NotifyFlags::HASH) && flags.any(NotifyFlags::ALL_CHANNELS) {
-            self.push_notification(name, key, fields.map(Blob::from).collect());
+            let mut names = EntryList::default();
+            if flags.any(NotifyFlags::SUBKEY_CHANNELS) {
+                fields.for_each(|name| names.push(Entry::new(name, ValueRef::EMPTY, NEVER)));
+            }
+            self.push_notification(name, key, names.iter());
         }
     }
 
@@ -260,9 +288,9 @@ impl<'k> Writer<'k> {
         self.notify(NotifyFlags::MISS, "keymiss", key);
     }
 
-    fn push_notification(&mut self, name: &'static str, key: &[u8], fields: Vec<Blob>) {
+    fn push_notification(&mut self, name: &'static str, key: &[u8], fields: Entries) {
         self.effects.notifications.push(Notification {
-            key: key.into(),
+            key,
             db: self.call.db,
             name,
             fields,
@@ -274,37 +302,19 @@ impl<'k> Writer<'k> {
         &mut self.keyspace.databases[usize::from(self.call.db)]
     }
 
-    /// Adds a key as part of the next change.
-    fn create(&mut self, key: &[u8], value: Value, deadline: u64) -> Blob {
+    /// Takes note of a key that the next change adds.
+    fn note_creation(&mut self, key: &[u8]) {
         let revision = self.keyspace.revision() + 1;
         let fingerprint = self.keyspace.fingerprint(self.call.db, key);
-        self.keyspace.traces.record_creation(revision, fingerprint);
+        self.keyspace.creations.record(revision, fingerprint);
         self.notify(NotifyFlags::NEW, "new", key);
-        let key = Blob::from(key);
-        self.database().add(Entry {
-            key: key.clone(),
-            value,
-            deadline,
-            revision,
-        });
-        key
     }
 
-    fn record(
-        &mut self,
-        key: Blob,
-        name: &'static str,
-        what: Changed,
-        deadline: u64,
-        fresh: usize,
-    ) {
+    fn record(&mut self, key: &[u8], name: &'static str, what: Changed, deadline: u64) {
         self.keyspace.header.revision += 1;
-        let size = size_of::<Change>() + key.len() + fresh;
-        self.effects.size += size;
         self.effects.changes.push(Change {
             revision: self.keyspace.revision(),
             db: self.call.db,
-            size,
             key,
             name,
             what,
@@ -312,11 +322,17 @@ impl<'k> Writer<'k> {
         });
     }
 
-    fn discard(&mut self, value: Value) {
-        if let Value::Hash(hash) = value
-            && hash.fields().len() > MANY_FIELDS
-        {
-            self.effects.garbage.push(Box::new(hash));
+    #[inline]
+    fn discard(&mut self, value: Option<Value>) {
+        match value {
+            Some(Value::Hash(hash)) if hash.fields().len() > MANY_FIELDS => {
+                self.effects.garbage.push(Box::new(hash));
+            }
+            // The changes that hold its versions were charged only for the chunks that they wrote.
+            Some(Value::Text(text)) if text.shares_chunks() => {
+                self.effects.changes.hold(text.borrowed().len());
+            }
+            _ => {}
         }
     }
 }

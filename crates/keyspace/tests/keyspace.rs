@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use belfry_keyspace::{Answer, Call, Command, Effects, Keyspace, Limits, NotifyFlags};
+use belfry_keyspace::{Answer, Call, Command, Effects, Format, Keyspace, Limits, NotifyFlags};
 use belfry_resp::Value;
 
 struct Node {
@@ -34,7 +34,10 @@ impl Node {
 
     fn restored(&self) -> Self {
         let mut bytes = Vec::new();
-        self.keyspace.snapshot().write(&mut bytes).unwrap();
+        self.keyspace
+            .snapshot(Format::Tagged)
+            .write(&mut bytes)
+            .unwrap();
         Self::with(Keyspace::restore(&mut &bytes[..]).unwrap())
     }
 
@@ -62,7 +65,7 @@ impl Node {
     }
 
     fn take_changes(&mut self) -> Vec<String> {
-        (self.effects.changes.drain(..))
+        (self.effects.changes.take().iter())
             .map(|change| format!("{} {}", change.name, change.key.escape_ascii()))
             .collect()
     }
@@ -175,7 +178,7 @@ fn a_snapshot_keeps_the_moment_it_was_taken() {
         node.run(&format!("HSETEX h PX {} FIELDS 1 f{n} {n}", 50 + n));
     }
     let (size, stats) = (node.keyspace.size(), node.keyspace.stats(0));
-    let snapshot = node.keyspace.snapshot();
+    let snapshot = node.keyspace.snapshot(Format::Tagged);
     for line in ["INCR k1", "DEL k2", "HSET h f3 new", "FLUSHALL"] {
         node.run(line);
     }
@@ -226,8 +229,15 @@ fn a_string_changed_in_parts_reads_like_a_plain_one() {
 fn appending_to_a_large_string_does_not_copy_it() {
     let mut node = Node::new();
     node.run("SETRANGE k 1000000 x");
+    node.take_changes();
     node.run("APPEND k y");
-    assert!(node.effects.changes[1].size < 20_000);
+    let appended = node.effects.changes.take();
+    assert!(appended.size() < 20_000);
+    node.run("DEL k");
+    assert!(
+        node.effects.changes.size() > 1_000_000,
+        "only the change of the APPEND holds it now"
+    );
 }
 
 #[test]

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
-use belfry_keyspace::{Changed, Effects, FieldsChanged};
+use belfry_keyspace::Effects;
 use belfry_raft::unix_time_ms;
 
 use crate::Store;
-
-/// How many effects there is room for between log entries.
-const USUAL_EFFECTS: usize = 16 * 1024;
 
 pub(crate) struct EventPublisher {
     store: Arc<Store>,
@@ -44,25 +41,32 @@ impl EventPublisher {
     /// Publishes the notifications so far.
     pub(crate) fn notify(&mut self) -> Pressure {
         let mut pressure = Pressure::default();
-        let notifications = self.effects.notifications.drain(..);
-        self.counts.notifications += notifications.len() as u64;
-        if notifications.len() == 0 || self.is_replay || self.broker.subscriptions() == 0 {
+        let notifications = &mut self.effects.notifications;
+        if notifications.is_empty() {
             return pressure;
         }
-        for notification in notifications {
+        self.counts.notifications += notifications.len() as u64;
+        let is_heard = !self.is_replay && self.broker.subscriptions() > 0;
+        let mut channel = Vec::new();
+        for notification in notifications.iter().take_while(|_| is_heard) {
             let origin = Origin {
-                key: Some(&notification.key),
+                key: Some(notification.key),
                 ..Origin::default()
             };
-            notification.messages(|channel, payload| {
+            notification.messages(|parts, payload| {
+                channel.clear();
+                parts
+                    .iter()
+                    .for_each(|part| channel.extend_from_slice(part));
                 let message = Message {
                     shard: false,
-                    channel,
+                    channel: &channel,
                     payload,
                 };
                 pressure.merge(self.broker.publish(&[message], origin, |_| ()));
             });
         }
+        notifications.clear();
         pressure
     }
 
@@ -85,13 +89,10 @@ impl EventPublisher {
             self.measure_expiries();
         }
         let effects = &mut self.effects;
-        self.store
-            .history
-            .lock()
-            .record(effects.changes.drain(..).collect());
-        effects.size = 0;
-        effects.changes.shrink_to(USUAL_EFFECTS);
-        effects.notifications.shrink_to(USUAL_EFFECTS);
+        if !effects.changes.is_empty() {
+            let changes = effects.changes.take();
+            self.store.history.lock().record(changes);
+        }
         if !effects.garbage.is_empty() {
             let garbage = std::mem::take(&mut effects.garbage);
             tokio::task::spawn_blocking(move || drop(garbage));
@@ -112,20 +113,11 @@ impl EventPublisher {
 
     fn measure_expiries(&self) {
         let mut now = None;
-        let mut observe = |deadline: u64| {
+        self.effects.changes.for_each_expiry(|deadline| {
             let late = now
                 .get_or_insert_with(unix_time_ms)
                 .saturating_sub(deadline);
             self.store.expiry_delay.observe(late as f64 / 1000.0);
-        };
-        for change in &self.effects.changes {
-            match &change.what {
-                Changed::Expired(deadline) => observe(*deadline),
-                Changed::Fields(FieldsChanged::Expired, fields) => {
-                    fields.iter().for_each(|field| observe(field.deadline));
-                }
-                _ => {}
-            }
-        }
+        });
     }
 }

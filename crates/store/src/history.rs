@@ -7,16 +7,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use belfry_keyspace::{Blob, Change, Changed};
+use belfry_keyspace::{Blob, Change, Changed, Changes};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::Store;
 
-/// One read looks at this many changes at most, and takes about this many bytes.
-const READ_CHANGES: usize = 4096;
-const READ_BYTES: usize = 1 << 20;
+/// One read takes blocks of changes until it has this many bytes.
+const READ_BYTES: usize = 128 << 10;
+/// What a block takes besides its changes: its own allocation, and its place in a queue.
+const BLOCK_OVERHEAD: usize = size_of::<Changes>() + 6 * size_of::<usize>();
 
 /// The keys that a watcher follows.
 #[derive(Debug, Clone)]
@@ -32,7 +33,7 @@ impl Scope {
     }
 
     fn concerns(&self, change: &Change) -> bool {
-        change.db == self.db && (is_whole_database(change) || self.covers(&change.key))
+        change.db == self.db && (is_whole_database(change) || self.covers(change.key))
     }
 }
 
@@ -49,40 +50,34 @@ pub struct TooOld {
     oldest: u64,
 }
 
-struct Bookmark {
+struct Subscription {
     scope: Scope,
     unread: Mutex<Option<RangeInclusive<u64>>>,
-    news: Notify,
+    changed: Notify,
 }
 
-impl Bookmark {
+impl Subscription {
     fn extend(&self, revisions: RangeInclusive<u64>) {
         let mut unread = self.unread.lock();
         let first = unread
             .as_ref()
             .map_or(*revisions.start(), |unread| *unread.start());
         if unread.replace(first..=*revisions.end()).is_none() {
-            self.news.notify_one();
+            self.changed.notify_one();
         }
     }
 }
 
-/// Changes that were recorded together, and are dropped together.
-pub(crate) struct Block {
-    changes: Box<[Change]>,
-    first: u64,
-    size: usize,
-}
-
 pub(crate) struct History {
-    blocks: VecDeque<Block>,
+    /// The changes of a block were recorded together, and are dropped together.
+    blocks: VecDeque<Arc<Changes>>,
     size: usize,
     limit: usize,
     /// The revision of the last change, kept or not.
     latest: u64,
     /// By key or prefix.
-    bookmarks: HashMap<Blob, Vec<Arc<Bookmark>>>,
-    /// How many bookmarks have a prefix of each length.
+    subscriptions: HashMap<Blob, Vec<Arc<Subscription>>>,
+    /// How many subscriptions have a prefix of each length.
     prefix_lengths: BTreeMap<usize, usize>,
 }
 
@@ -93,7 +88,7 @@ impl History {
             size: 0,
             limit,
             latest: 0,
-            bookmarks: HashMap::default(),
+            subscriptions: HashMap::default(),
             prefix_lengths: BTreeMap::new(),
         }
     }
@@ -101,75 +96,53 @@ impl History {
     fn oldest(&self) -> u64 {
         self.blocks
             .front()
-            .map_or(self.latest + 1, |block| block.first)
+            .map_or(self.latest + 1, |block| block.first_revision())
     }
 
-    /// `revision` must not be before [`oldest`](Self::oldest).
-    fn since(&self, revision: u64) -> impl Iterator<Item = &Change> {
-        let after = self.blocks.partition_point(|block| block.first <= revision);
-        self.blocks
-            .range(after.saturating_sub(1)..)
-            .flat_map(move |block| {
-                block
-                    .changes
-                    .iter()
-                    .skip(revision.saturating_sub(block.first) as usize)
-            })
-    }
-
-    /// Room is made first, so that no change is dropped in the call that brings it.
-    pub(crate) fn record(&mut self, changes: Box<[Change]>) {
-        while let Some(oldest) = self
-            .blocks
-            .pop_front_if(|block| self.size - block.size >= self.limit)
-        {
-            self.size -= oldest.size;
-            oldest.changes.iter().for_each(Change::warm);
+    /// Makes room first, so that changes larger than the limit stay until the next ones come.
+    pub(crate) fn record(&mut self, changes: Changes) {
+        self.size += BLOCK_OVERHEAD + changes.size();
+        while let Some(oldest) = self.blocks.pop_front_if(|_| self.size > self.limit) {
+            self.size -= BLOCK_OVERHEAD + oldest.size();
         }
-        let (Some(first), Some(last)) = (changes.first(), changes.last()) else {
-            return;
-        };
-        if !self.bookmarks.is_empty() {
-            changes.iter().for_each(|change| self.mark(change));
+        if self.blocks.len() < self.blocks.capacity() / 4 {
+            self.blocks.shrink_to(self.blocks.len() * 2);
         }
-        let size = size_of::<Block>() + changes.iter().map(|change| change.size).sum::<usize>();
-        (self.size, self.latest) = (self.size + size, last.revision);
-        let first = first.revision;
-        self.blocks.push_back(Block {
-            changes,
-            first,
-            size,
-        });
+        if !self.subscriptions.is_empty() {
+            changes.iter().for_each(|change| self.mark(&change));
+        }
+        self.latest = changes.last_revision();
+        self.blocks.push_back(Arc::new(changes));
     }
 
     fn mark(&self, change: &Change) {
-        let mark = |bookmarks: &Vec<Arc<Bookmark>>| {
-            for bookmark in bookmarks
+        let mark = |subscriptions: &Vec<Arc<Subscription>>| {
+            for subscription in subscriptions
                 .iter()
-                .filter(|bookmark| bookmark.scope.concerns(change))
+                .filter(|subscription| subscription.scope.concerns(change))
             {
-                bookmark.extend(change.revision..=change.revision);
+                subscription.extend(change.revision..=change.revision);
             }
         };
         if is_whole_database(change) {
-            return self.bookmarks.values().for_each(mark);
+            return self.subscriptions.values().for_each(mark);
         }
         let shorter = self
             .prefix_lengths
             .range(..change.key.len())
             .map(|(length, _)| *length);
         (shorter.chain([change.key.len()]))
-            .filter_map(|length| self.bookmarks.get(&change.key[..length]))
+            .filter_map(|length| self.subscriptions.get(&change.key[..length]))
             .for_each(mark);
     }
 
     /// Jumps to a snapshot's revision, and returns the changes that are no longer of use.
-    pub(crate) fn skip_to(&mut self, revision: u64) -> VecDeque<Block> {
+    pub(crate) fn skip_to(&mut self, revision: u64) -> VecDeque<Arc<Changes>> {
         if revision == self.latest {
             return VecDeque::new();
         }
-        for bookmark in self.bookmarks.values().flatten() {
-            bookmark.extend(self.latest + 1..=revision);
+        for subscription in self.subscriptions.values().flatten() {
+            subscription.extend(self.latest + 1..=revision);
         }
         (self.size, self.latest) = (0, revision);
         std::mem::take(&mut self.blocks)
@@ -179,7 +152,7 @@ impl History {
 /// Follows the changes in a scope until it is dropped.
 pub struct Watcher {
     store: Arc<Store>,
-    bookmark: Arc<Bookmark>,
+    subscription: Arc<Subscription>,
 }
 
 impl Store {
@@ -197,72 +170,93 @@ impl Store {
         if scope.is_prefix {
             *history.prefix_lengths.entry(scope.key.len()).or_default() += 1;
         }
-        let bookmark = Arc::new(Bookmark {
+        let subscription = Arc::new(Subscription {
             unread: Mutex::new((wanted <= history.latest).then_some(wanted..=history.latest)),
-            news: Notify::new(),
+            changed: Notify::new(),
             scope,
         });
         let others = history
-            .bookmarks
-            .entry(bookmark.scope.key.clone())
+            .subscriptions
+            .entry(subscription.scope.key.clone())
             .or_default();
-        others.push(Arc::clone(&bookmark));
+        others.push(Arc::clone(&subscription));
         Ok(Watcher {
             store: Arc::clone(self),
-            bookmark,
+            subscription,
         })
     }
 }
 
 impl Watcher {
     /// Ready when there may be something to read.
-    pub async fn news(&self) {
-        if self.bookmark.unread.lock().is_none() {
-            self.bookmark.news.notified().await;
+    pub async fn changed(&self) {
+        if self.subscription.unread.lock().is_none() {
+            self.subscription.changed.notified().await;
         }
     }
 
-    /// The next changes in scope, and the revision up to which there are no others.
-    pub fn read(&self) -> Result<(Vec<Change>, u64), TooOld> {
+    pub fn read(&self) -> Result<Unread<'_>, TooOld> {
         let history = self.store.history.lock();
-        let mut unread = self.bookmark.unread.lock();
-        let Some((mut next, last)) = unread.clone().map(RangeInclusive::into_inner) else {
-            return Ok((Vec::new(), history.latest));
+        let mut unread = self.subscription.unread.lock();
+        let mut read = Unread {
+            scope: &self.subscription.scope,
+            blocks: Vec::new(),
+            first: 0,
+            revision: history.latest,
         };
-        let (wanted, oldest) = (next, history.oldest());
+        let Some((wanted, last)) = unread.clone().map(RangeInclusive::into_inner) else {
+            return Ok(read);
+        };
+        let oldest = history.oldest();
         if wanted < oldest {
             return Err(TooOld { wanted, oldest });
         }
-        let (mut changes, mut size) = (Vec::new(), 0);
-        for change in history.since(wanted).take(READ_CHANGES) {
-            if next > last || size > READ_BYTES {
+        (read.first, *unread) = (wanted, None);
+        let start = (history.blocks).partition_point(|block| block.last_revision() < wanted);
+        let mut size = 0;
+        for block in history.blocks.range(start..) {
+            let next = block.first_revision();
+            if next > last {
                 break;
             }
-            if self.bookmark.scope.concerns(change) {
-                size += change.size;
-                changes.push(change.clone());
+            if size > READ_BYTES {
+                (read.revision, *unread) = (next - 1, Some(next..=last));
+                break;
             }
-            next += 1;
+            size += block.size();
+            read.blocks.push(Arc::clone(block));
         }
-        *unread = (next <= last).then_some(next..=last);
-        Ok((
-            changes,
-            if next <= last {
-                next - 1
-            } else {
-                history.latest
-            },
-        ))
+        Ok(read)
+    }
+}
+
+/// A watcher's next changes.
+pub struct Unread<'w> {
+    scope: &'w Scope,
+    blocks: Vec<Arc<Changes>>,
+    first: u64,
+    /// Up to this revision there are no others.
+    pub revision: u64,
+}
+
+impl Unread<'_> {
+    pub fn changes(&self) -> Vec<Change<'_>> {
+        let mut changes = Vec::new();
+        for block in &self.blocks {
+            let wanted = |c: &Change| c.revision >= self.first && self.scope.concerns(c);
+            changes.extend(block.iter().filter(wanted));
+        }
+        changes
     }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        let (history, scope) = (&mut *self.store.history.lock(), &self.bookmark.scope);
-        if let Some(others) = history.bookmarks.get_mut(&scope.key) {
-            others.retain(|other| !Arc::ptr_eq(other, &self.bookmark));
+        let (history, scope) = (&mut *self.store.history.lock(), &self.subscription.scope);
+        if let Some(others) = history.subscriptions.get_mut(&scope.key) {
+            others.retain(|other| !Arc::ptr_eq(other, &self.subscription));
             if others.is_empty() {
-                history.bookmarks.remove(&scope.key);
+                history.subscriptions.remove(&scope.key);
             }
         }
         if scope.is_prefix {

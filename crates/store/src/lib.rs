@@ -22,7 +22,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 
-pub use history::{Scope, TooOld, Watcher};
+pub use history::{Scope, TooOld, Unread, Watcher};
 pub use request::{Done, Verdict};
 use request::{Request, Step, Steps};
 pub use store::Store;

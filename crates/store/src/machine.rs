@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use belfry_broker::{Broker, Message, Pressure};
 use belfry_config::User;
-use belfry_keyspace::{Answer, Call, Keyspace, NotifyFlags, Watched};
+use belfry_keyspace::{Answer, Call, Format, Keyspace, NotifyFlags, Watched};
 use belfry_raft::{CommittedEntry, Snapshot, SnapshotInfo, StateMachine};
 use prost::Message as _;
 
@@ -19,7 +19,7 @@ const EXPIRIES_PER_ENTRY: usize = 4096;
 /// A transaction that has begun may pass the keyspace's limit by this much rather than fail halfway.
 const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
 /// Changes keep old values alive, and only the history bounds that, so they go there in good time.
-const UNRECORDED_BYTES: usize = 4 << 20;
+const UNRECORDED_BYTES: usize = 1 << 20;
 /// An entry's replies are all built before any is sent. Past this, only small ones are.
 const REPLY_BYTES_PER_ENTRY: usize = 256 << 20;
 const SMALL_REPLY_BYTES: usize = 64 << 10;
@@ -67,6 +67,7 @@ impl StateMachine for KeyMachine {
 
         let mut reply_room = REPLY_BYTES_PER_ENTRY;
         for proposal in batch.proposals {
+            events.effects.source = proposal.data.clone();
             let request = Request::decode(proposal.data.clone()).map_err(|_| too_new())?;
             let waiting = proposal.local.as_mut().and_then(Option::as_deref_mut);
             let done = waiting.unwrap_or_else(|| {
@@ -94,6 +95,7 @@ impl StateMachine for KeyMachine {
                 (keyspace.revision(), batch.index, batch.time_ms);
         }
 
+        events.effects.source = bytes::Bytes::new();
         events.record();
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);
@@ -101,10 +103,10 @@ impl StateMachine for KeyMachine {
         Ok(())
     }
 
-    fn snapshot(&mut self, _level: u32) -> Box<dyn Snapshot> {
-        Box::new(Frozen(
+    fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot> {
+        Box::new(StoreSnapshot(
             self.events.counts,
-            self.store.keyspace.lock().snapshot(),
+            self.store.keyspace.lock().snapshot(Format::at_level(level)),
         ))
     }
 
@@ -200,7 +202,7 @@ fn run(
             Step::Unknown => return Err(too_new()),
         }
         done.finish_step(&steps);
-        if events.effects.size > UNRECORDED_BYTES {
+        if events.effects.changes.size() > UNRECORDED_BYTES {
             events.record();
         }
     }
@@ -220,9 +222,9 @@ fn has_step(request: &Request, mut call: Call, wanted: impl Fn(Step) -> bool) ->
     false
 }
 
-struct Frozen(EventCounts, belfry_keyspace::Snapshot);
+struct StoreSnapshot(EventCounts, belfry_keyspace::Snapshot);
 
-impl Snapshot for Frozen {
+impl Snapshot for StoreSnapshot {
     fn write(self: Box<Self>, output: &mut dyn Write) -> io::Result<()> {
         let Self(counts, keyspace) = *self;
         output.write_all(

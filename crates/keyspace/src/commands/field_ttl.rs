@@ -5,8 +5,9 @@ use super::args::{Keyword, Unit, integer, positive};
 use super::hashes::{self, field};
 use super::ttl::{Condition, MISSING, PERSISTENT, time_left};
 use crate::error::Result;
+use crate::hash::HashEditor;
 use crate::writer::Writer;
-use crate::{Answer, Error, Field, FieldsChanged, Hash, NEVER, Reader};
+use crate::{Answer, Error, FieldsChanged, NEVER, Reader};
 
 /// Redis keeps a field's deadline in 46 bits.
 const LAST_DEADLINE: u64 = (1 << 46) - 1;
@@ -114,37 +115,27 @@ fn set_deadlines(
         _ if deadline <= db.call.now => ("hdel", FieldsChanged::Deleted),
         _ => ("hexpire", FieldsChanged::Deadline),
     };
-    let change = |hash: &mut Hash, name: &[u8]| {
-        let old = hash.fields().get(name).ok_or(MISSING)?;
-        if deadline == NEVER && old.deadline == NEVER {
-            return Err(PERSISTENT);
-        }
-        if condition.is_some_and(|condition| !condition.holds(old.deadline, deadline)) {
-            return Err(CONDITION_FAILED);
-        }
-        if how == FieldsChanged::Deleted {
-            return Ok((DELETED, hash.remove(name).ok_or(MISSING)?));
-        }
-        let new = Field {
-            deadline,
-            ..old.clone()
+    let change = |hash: &mut HashEditor, name: &[u8]| {
+        let Some(old) = hash.get(name).map(|field| field.deadline) else {
+            return MISSING;
         };
-        hash.put(new.clone());
-        Ok((UPDATED, new))
+        if deadline == NEVER && old == NEVER {
+            PERSISTENT
+        } else if condition.is_some_and(|condition| !condition.holds(old, deadline)) {
+            CONDITION_FAILED
+        } else if how == FieldsChanged::Deleted {
+            hash.remove(name);
+            DELETED
+        } else {
+            hash.set_deadline(name, deadline);
+            UPDATED
+        }
     };
     let mut codes = vec![MISSING; names.len()];
     db.edit_hash(key, event, how, |hash| {
-        let mut changed = Vec::new();
         for (name, code) in names.iter().zip(&mut codes) {
-            *code = match change(hash, name) {
-                Ok((code, field)) => {
-                    changed.push(field);
-                    code
-                }
-                Err(code) => code,
-            };
+            *code = change(hash, name);
         }
-        changed
     });
     codes
 }
@@ -158,11 +149,10 @@ pub fn hgetdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     }
     out.array(names.len());
     db.edit_hash(args[1], "hdel", FieldsChanged::Deleted, |hash| {
-        let removed = names.iter().map(|name| hash.remove(name));
-        removed
-            .inspect(|field| out.data_or_null(field.as_ref().map(|field| &field.value[..])))
-            .flatten()
-            .collect()
+        for name in names {
+            out.data_or_null(hash.get(name).map(|field| field.value));
+            hash.remove(name);
+        }
     });
     Ok(())
 }

@@ -10,12 +10,12 @@ use crate::float::Float;
 use crate::writer::Writer;
 use crate::{Answer, Error, Field, FieldsChanged, Hash, NEVER, Reader};
 
-pub fn field<'h>(hash: Option<&'h Hash>, name: &[u8]) -> Option<&'h Field> {
-    hash?.fields().get(name)
+pub fn field<'h>(hash: Option<&'h Hash>, name: &[u8]) -> Option<Field<'h>> {
+    hash?.get(name)
 }
 
 fn value<'h>(hash: Option<&'h Hash>, name: &[u8]) -> Option<&'h [u8]> {
-    field(hash, name).map(|field| &field.value[..])
+    field(hash, name).map(|field| field.value)
 }
 
 pub fn hget(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
@@ -59,12 +59,12 @@ pub enum Parts {
 }
 
 impl Parts {
-    pub fn reply(self, out: &mut Answer, field: &Field) {
+    pub fn reply(self, out: &mut Answer, field: Field) {
         if self != Self::Values {
-            out.data(&field.name);
+            out.data(field.name);
         }
         if self != Self::Names {
-            out.data(&field.value);
+            out.data(field.value);
         }
     }
 
@@ -80,7 +80,7 @@ pub fn hgetall(db: &mut Reader, out: &mut Answer, args: Args, parts: Parts) -> R
         Parts::Both => out.map(count),
         _ => out.array(count),
     }
-    for field in hash.iter().flat_map(|hash| hash.fields().iter()) {
+    for field in hash.iter().flat_map(|hash| hash.iter()) {
         parts.reply(out, field);
     }
     Ok(())
@@ -120,17 +120,9 @@ pub fn store(
     db.ensure_hash(key)?;
     let mut added = 0;
     db.edit_hash(key, event, FieldsChanged::Set, |hash| {
-        let put = |&[name, value]: &[&[u8]; 2]| {
-            let kept = || hash.fields().get(name).map_or(NEVER, |old| old.deadline);
-            let field = Field {
-                name: name.into(),
-                value: value.into(),
-                deadline: deadline.unwrap_or_else(kept),
-            };
-            added += usize::from(hash.put(field.clone()).is_none());
-            field
-        };
-        pairs.iter().map(put).collect()
+        for [name, value] in pairs {
+            added += usize::from(hash.set(name, value, deadline));
+        }
     });
     Ok(added)
 }
@@ -144,7 +136,7 @@ pub fn hdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 /// Returns how many of the fields there were.
 pub fn delete<'a>(db: &mut Writer, key: &[u8], names: impl Iterator<Item = &'a [u8]>) -> usize {
     db.edit_hash(key, "hdel", FieldsChanged::Deleted, |hash| {
-        names.filter_map(|name| hash.remove(name)).collect()
+        names.for_each(|name| hash.remove(name));
     })
 }
 

@@ -6,11 +6,28 @@ use super::Args;
 use super::args::{Keyword, parse_database};
 use crate::error::Result;
 use crate::writer::{Put, Writer};
-use crate::{Answer, Changed, DATABASES, Entry, Error, NotifyFlags, Reader};
+use crate::{Answer, Changed, DATABASES, Entry, Error, NotifyFlags, Reader, Value};
 
 const SAME_OBJECT: Error = Error::Refused("source and destination objects are the same");
-/// The next write to a hash that a change holds copies about this much of it.
-const UNSHARED_HASH_BYTES: usize = 4096;
+
+/// What a key holds, on its way to another name or database.
+struct Source {
+    value: Value,
+    deadline: u64,
+    size: usize,
+    type_name: &'static str,
+}
+
+impl From<Entry<'_>> for Source {
+    fn from(entry: Entry) -> Self {
+        Self {
+            value: entry.value.to_value(),
+            deadline: entry.deadline,
+            size: entry.size(),
+            type_name: entry.value.type_name(),
+        }
+    }
+}
 
 pub fn exists(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     out.count(args[1..].iter().filter_map(|key| db.entry(key)).count());
@@ -44,7 +61,7 @@ pub fn renamenx(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 fn rename_key(db: &mut Writer, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
-    let source = db.entry(from).ok_or(Error::Refused("no such key"))?.clone();
+    let source = Source::from(db.entry(from).ok_or(Error::Refused("no such key"))?);
     if from == to || !replace && db.entry(to).is_some() {
         return Ok(false);
     }
@@ -52,7 +69,7 @@ fn rename_key(db: &mut Writer, from: &[u8], to: &[u8], replace: bool) -> Result<
     let old = place(db, &source, to, "rename_to");
     db.notify(NotifyFlags::GENERIC, "rename_from", from);
     db.notify(NotifyFlags::GENERIC, "rename_to", to);
-    db.notify_replaced(to, old, source.value.type_name());
+    db.notify_replaced(to, old, source.type_name);
     Ok(true)
 }
 
@@ -70,7 +87,7 @@ pub fn copy(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     if (target, to) == (db.call.db, from) {
         return Err(SAME_OBJECT);
     }
-    let Some(source) = db.entry(from).cloned() else {
+    let Some(source) = db.entry(from).map(Source::from) else {
         db.missed(from);
         out.flag(false);
         return Ok(());
@@ -79,12 +96,12 @@ pub fn copy(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let goes_ahead = replace || db.entry(to).is_none();
     if goes_ahead {
         // A short command could otherwise double the keyspace.
-        if !db.has_room_for(source.size()) {
+        if !db.has_room_for(source.size) {
             return Err(Error::OutOfMemory);
         }
         let old = place(db, &source, to, "copy_to");
         db.notify(NotifyFlags::GENERIC, "copy_to", to);
-        db.notify_replaced(to, old, source.value.type_name());
+        db.notify_replaced(to, old, source.type_name);
     }
     out.flag(goes_ahead);
     Ok(())
@@ -95,7 +112,7 @@ pub fn move_key(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     if target == db.call.db {
         return Err(SAME_OBJECT);
     }
-    let source = db.entry(key).cloned();
+    let source = db.entry(key).map(Source::from);
     let source = source.filter(|_| db.in_database(target, key).entry(key).is_none());
     if let Some(source) = &source {
         db.remove(key, "move_from", Changed::Deleted);
@@ -108,11 +125,16 @@ pub fn move_key(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 /// Stores the value and deadline of `source` under `key`, and returns the type that was there.
-fn place(db: &mut Writer, source: &Entry, key: &[u8], event: &'static str) -> Option<&'static str> {
+fn place(
+    db: &mut Writer,
+    source: &Source,
+    key: &[u8],
+    event: &'static str,
+) -> Option<&'static str> {
     let put = Put {
-        value: source.value.clone(),
+        value: (&source.value).into(),
         deadline: Some(source.deadline),
-        fresh: source.value.hash().map_or(0, |_| UNSHARED_HASH_BYTES),
+        unshared: None,
     };
     // Redis deletes the target first, so that it counts as new.
     let old = db.put(key, put, event);

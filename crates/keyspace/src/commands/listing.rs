@@ -1,14 +1,15 @@
 //! Commands that list, scan or sample keys and fields.
 
+use std::collections::BTreeSet;
+
 use belfry_glob::Glob;
 use belfry_resp::Protocol;
-use foldhash::HashSet;
+use fastrand::Rng;
 
 use super::Args;
 use super::args::{Keyword, integer};
 use super::hashes::Parts;
 use crate::error::Result;
-use crate::table::Named;
 use crate::{Answer, Entry, Error, Reader, Table};
 
 /// Bounds on the work that one number in a command can ask for.
@@ -20,28 +21,28 @@ fn filter(pattern: &[u8]) -> Result<Option<Glob>> {
     Ok((pattern != b"*").then(|| Glob::new(pattern)).transpose()?)
 }
 
-fn passes(filter: Option<&Glob>, item: &impl Named) -> bool {
-    filter.is_none_or(|glob| glob.matches(item.name()))
+fn passes(filter: Option<&Glob>, entry: &Entry) -> bool {
+    filter.is_none_or(|glob| glob.matches(entry.key))
 }
 
-fn reply_with_keys(out: &mut Answer, entries: &[&Entry]) {
+fn reply_with_keys(out: &mut Answer, entries: &[Entry]) {
     out.array(entries.len());
-    entries.iter().for_each(|entry| out.data(&entry.key));
+    entries.iter().for_each(|entry| out.data(entry.key));
 }
 
 pub fn keys(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let filter = filter(args[1])?;
-    let wanted = |entry: &&Entry| passes(filter.as_ref(), *entry) && db.may_list(entry);
+    let wanted = |entry: &Entry| passes(filter.as_ref(), entry) && db.may_list(entry);
     reply_with_keys(out, &Vec::from_iter(db.entries.iter().filter(wanted)));
     Ok(())
 }
 
 pub fn randomkey(db: &mut Reader, out: &mut Answer, _: Args) -> Result {
     let count = db.entries.len();
-    let start = fastrand::usize(..count.max(1));
+    let start = db.random(out.returned()).usize(..count.max(1));
     let mut entries = (start..count).chain(0..start).map(|at| db.entries.nth(at));
     let found = entries.find(|entry| db.may_list(entry));
-    out.data_or_null(found.map(|entry| &entry.key[..]));
+    out.data_or_null(found.map(|entry| entry.key));
     Ok(())
 }
 
@@ -86,18 +87,10 @@ impl<'a> Scan<'a> {
     }
 
     /// Starts the reply with the next cursor, and returns the items that match.
-    fn advance<'t, T: Named>(&self, table: Option<&'t Table<T>>, out: &mut Answer) -> Vec<&'t T> {
-        let (mut found, mut examined) = (Vec::new(), 0);
-        let mut cursor = table.map_or(0, |_| self.cursor);
-        while let Some(table) = table {
-            let page;
-            (page, cursor) = table.page(cursor);
-            found.extend((page.iter()).filter(|item| passes(self.filter.as_ref(), *item)));
-            examined += page.len();
-            if cursor == 0 || examined >= self.count {
-                break;
-            }
-        }
+    fn advance<'t>(&self, table: Option<&'t Table>, out: &mut Answer) -> Vec<Entry<'t>> {
+        let page = table.map(|table| table.page(self.cursor, self.count));
+        let (mut found, cursor) = page.unwrap_or_default();
+        found.retain(|entry| passes(self.filter.as_ref(), entry));
         out.array(2);
         out.bulk(itoa::Buffer::new().format(cursor));
         found
@@ -124,15 +117,16 @@ pub fn hscan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     }
     let fields = scan.advance(hash.as_ref().map(|hash| hash.fields()), out);
     out.array(fields.len() * scan.parts.per_field());
-    fields.iter().for_each(|field| scan.parts.reply(out, field));
+    (fields.into_iter()).for_each(|field| scan.parts.reply(out, field.into()));
     Ok(())
 }
 
 pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    let mut random = db.random(out.returned());
     let Some(count) = args.get(2) else {
         let hash = db.hash(args[1])?;
         let fields = hash.as_ref().map(|hash| hash.fields());
-        out.data_or_null(fields.map(|all| &all.nth(fastrand::usize(..all.len())).name[..]));
+        out.data_or_null(fields.map(|all| all.nth(random.usize(..all.len())).key));
         return Ok(());
     };
     let count = integer(count)?;
@@ -148,32 +142,34 @@ pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
         out.array(0);
         return Ok(());
     };
-    let places = sample(hash.fields().len(), count);
+    let places = sample(&mut random, hash.fields().len(), count);
     let nested = parts == Parts::Both && out.protocol == Protocol::Resp3;
     out.array(places.len() * if nested { 1 } else { parts.per_field() });
     for place in places {
         if nested {
             out.array(2);
         }
-        parts.reply(out, hash.fields().nth(place));
+        parts.reply(out, hash.fields().nth(place).into());
     }
     Ok(())
 }
 
 /// Random places below `length`: distinct ones, or with repeats if `count` is negative.
-fn sample(length: usize, count: i64) -> Vec<usize> {
+fn sample(random: &mut Rng, length: usize, count: i64) -> Vec<usize> {
     let Ok(count) = usize::try_from(count) else {
-        return (count..0).map(|_| fastrand::usize(..length)).collect();
+        return (count..0).map(|_| random.usize(..length)).collect();
     };
     if count >= length {
         return (0..length).collect();
     }
     // Floyd's algorithm.
-    let mut chosen = HashSet::default();
+    let mut chosen = BTreeSet::new();
     for highest in length - count..length {
-        if !chosen.insert(fastrand::usize(..=highest)) {
+        if !chosen.insert(random.usize(..=highest)) {
             chosen.insert(highest);
         }
     }
-    chosen.into_iter().collect()
+    let mut places = Vec::from_iter(chosen);
+    random.shuffle(&mut places);
+    places
 }

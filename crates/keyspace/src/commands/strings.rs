@@ -5,7 +5,7 @@ use super::args::{add, integer};
 use crate::error::Result;
 use crate::float::Float;
 use crate::writer::{Put, Writer};
-use crate::{Answer, Error, NotifyFlags, Reader, Text, Value};
+use crate::{Answer, Error, NotifyFlags, Reader, TextRef, Value};
 
 pub const NOT_A_FLOAT: Error = Error::Refused("value is not a valid float");
 pub const NOT_FINITE: Error = Error::Refused("increment would produce NaN or Infinity");
@@ -24,7 +24,7 @@ pub fn mget(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn strlen(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
-    out.count(db.text(args[1])?.map_or(0, Text::len));
+    out.count(db.text(args[1])?.map_or(0, TextRef::len));
     Ok(())
 }
 
@@ -42,7 +42,7 @@ pub fn getrange(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn append(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    let length = db.text(args[1])?.map_or(0, Text::len);
+    let length = db.text(args[1])?.map_or(0, TextRef::len);
     out.count(patch(db, args[1], length, args[2], "append")?);
     Ok(())
 }
@@ -51,7 +51,7 @@ pub fn setrange(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let offset = usize::try_from(integer(args[2])?);
     let offset = offset.map_err(|_| Error::Refused("offset is out of range"))?;
     out.count(match args[3] {
-        [] => db.text(args[1])?.map_or(0, Text::len),
+        [] => db.text(args[1])?.map_or(0, TextRef::len),
         data => patch(db, args[1], offset, data, "setrange")?,
     });
     Ok(())
@@ -70,12 +70,13 @@ fn patch(
         let complaint = "string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(Error::Refused(complaint));
     }
-    let (text, fresh) = old.unwrap_or(&Text::from([])).patched(offset, data);
-    let length = text.len();
+    let (text, unshared) = old.unwrap_or(TextRef::Whole(&[])).patched(offset, data);
+    let length = text.borrowed().len();
+    let text = Value::Text(text);
     let put = Put {
-        value: Value::Text(text),
+        value: (&text).into(),
         deadline: None,
-        fresh,
+        unshared: Some(unshared),
     };
     update(db, key, put, event);
     Ok(length)
@@ -84,7 +85,8 @@ fn patch(
 pub fn incrby(db: &mut Writer, out: &mut Answer, key: &[u8], increment: i64) -> Result {
     let old = db.text(key)?.map_or(Ok(0), |old| integer(&old.bytes()))?;
     let sum = add(old, increment)?;
-    let put = Put::text(itoa::Buffer::new().format(sum).as_bytes(), None);
+    let mut digits = itoa::Buffer::new();
+    let put = Put::text(digits.format(sum).as_bytes(), None);
     update(db, key, put, "incrby");
     out.integer(sum);
     Ok(())

@@ -33,17 +33,17 @@ impl Keyspace for Service {
         let caller = Caller::of(&request)?;
         let GetRequest { db, key, local } = request.get_ref();
         let client = Client::of(&self.0, caller, *db)?;
-        let (entry, revision) = client
-            .read(key, *local, |db| Ok(db.entry(key).cloned()))
-            .await?;
-        let text = entry
-            .as_ref()
-            .map(|entry| entry.value.text())
-            .transpose()
-            .map_err(refusal)?;
+        let look = |db: &mut Reader| {
+            let Some(entry) = db.entry(key) else {
+                return Ok((None, None));
+            };
+            let value = entry.value.text()?.bytes().into_owned();
+            Ok((Some(value.into()), expires_at(entry.deadline)))
+        };
+        let ((value, expires_at_ms), revision) = client.read(key, *local, look).await?;
         Ok(Response::new(GetResponse {
-            value: text.map(|text| text.bytes().into_owned().into()),
-            expires_at_ms: entry.and_then(|entry| expires_at(entry.deadline)),
+            value,
+            expires_at_ms,
             revision,
         }))
     }
@@ -94,11 +94,8 @@ impl Keyspace for Service {
             .await?;
         let found: Vec<_> = match (&hash, &names[..]) {
             (None, _) => Vec::new(),
-            (Some(hash), []) => hash.fields().iter().collect(),
-            (Some(hash), names) => names
-                .iter()
-                .filter_map(|name| hash.fields().get(name))
-                .collect(),
+            (Some(hash), []) => hash.iter().collect(),
+            (Some(hash), names) => names.iter().filter_map(|name| hash.get(name)).collect(),
         };
         let most = belfry_keyspace::Answer::MAX;
         if found
@@ -111,9 +108,9 @@ impl Keyspace for Service {
                 "the response would pass the limit of {most} bytes"
             )));
         }
-        let copy = |field: &belfry_keyspace::Field| Field {
-            name: Bytes::copy_from_slice(&field.name),
-            value: Bytes::copy_from_slice(&field.value),
+        let copy = |field: belfry_keyspace::Field| Field {
+            name: Bytes::copy_from_slice(field.name),
+            value: Bytes::copy_from_slice(field.value),
         };
         Ok(Response::new(HashGetResponse {
             fields: found.into_iter().map(copy).collect(),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_config::User;
-use belfry_keyspace::{Change, Changed, Entry, Field, FieldsChanged, Table, Value};
+use belfry_keyspace::{
+    Change, Changed, Entries, Field, FieldsChanged, Table, TextRef, Value, ValueRef,
+};
 use belfry_proto::v1::watch_request::Start;
 use belfry_proto::v1::{Event, EventKind, FieldChange, WatchRequest, WatchResponse};
 use belfry_store::{Reads, Scope, TooOld, Watcher};
@@ -61,7 +63,7 @@ pub(super) async fn open(
 
     let (sender, receiver) = mpsc::channel(1);
     let node = Arc::clone(node);
-    let mut feed = Feed {
+    let mut writer = ResponseWriter {
         sender: sender.clone(),
         user,
         limit,
@@ -72,9 +74,9 @@ pub(super) async fn open(
     tokio::spawn(async move {
         let follow = async move {
             if let Some(entries) = snapshot {
-                feed.send_snapshot(entries, &scope, start).await?;
+                writer.send_snapshot(entries, &scope, start).await?;
             }
-            feed.follow(&watcher, start).await
+            writer.follow(&watcher, start).await
         };
         let outcome = tokio::select! {
             outcome = follow => outcome,
@@ -93,7 +95,7 @@ async fn starting_point(
     node: &Node,
     db: u8,
     start: Option<Start>,
-) -> Result<(u64, Option<Table<Entry>>), Status> {
+) -> Result<(u64, Option<Table>), Status> {
     if let Some(Start::AfterRevision(after)) = start
         && after <= node.keys.store.revision()
     {
@@ -120,7 +122,7 @@ fn too_old(error: TooOld) -> Status {
 }
 
 /// Fills responses and sends them.
-struct Feed {
+struct ResponseWriter {
     sender: mpsc::Sender<Result<WatchResponse, Status>>,
     user: Arc<User>,
     limit: usize,
@@ -130,10 +132,10 @@ struct Feed {
     patience: Duration,
 }
 
-impl Feed {
+impl ResponseWriter {
     async fn send_snapshot(
         &mut self,
-        entries: Table<Entry>,
+        entries: Table,
         scope: &Scope,
         revision: u64,
     ) -> Result<(), Status> {
@@ -144,9 +146,9 @@ impl Feed {
             .into_iter()
             .flatten();
         for entry in all.chain(entries.get(&scope.key).filter(|_| !scope.is_prefix)) {
-            if scope.covers(&entry.key) && self.user.may_read(&entry.key) {
-                let event = event(revision, &entry.key, "", entry.deadline);
-                self.add_value(event, &entry.value).await?;
+            if scope.covers(entry.key) && self.user.may_read(entry.key) {
+                let event = event(revision, entry.key, "", entry.deadline);
+                self.add_value(event, entry.value).await?;
             }
             tokio::task::consume_budget().await;
         }
@@ -161,12 +163,14 @@ impl Feed {
         self.flush().await?;
         let (mut sent, mut next_mark) = (start, Instant::now() + PROGRESS_INTERVAL);
         loop {
-            let _ = timeout_at(next_mark, watcher.news()).await;
-            let (changes, revision) = watcher.read().map_err(too_old)?;
-            for change in changes {
+            let _ = timeout_at(next_mark, watcher.changed()).await;
+            let unread = watcher.read().map_err(too_old)?;
+            let revision = unread.revision;
+            for change in unread.changes() {
                 self.add_change(&change).await?;
                 self.response.revision = Some(change.revision);
             }
+            drop(unread);
             self.response.revision = Some(revision);
             let is_mark_due = Instant::now() >= next_mark;
             if !self.response.events.is_empty() || is_mark_due && revision > sent {
@@ -180,58 +184,54 @@ impl Feed {
         }
     }
 
-    async fn add_change(&mut self, change: &Change) -> Result<(), Status> {
-        let mut event = event(change.revision, &change.key, change.name, change.deadline);
-        let (kind, fields) = match &change.what {
-            Changed::Flushed => (EventKind::Flushed, &[][..]),
+    async fn add_change(&mut self, change: &Change<'_>) -> Result<(), Status> {
+        let mut event = event(change.revision, change.key, change.name, change.deadline);
+        let (kind, fields) = match change.what.clone() {
+            Changed::Flushed => (EventKind::Flushed, Entries::default()),
             Changed::Swapped => {
                 self.flush().await?;
                 return Err(Status::out_of_range(
                     "SWAPDB replaced the database: start again with a snapshot",
                 ));
             }
-            _ if !self.user.may_read(&change.key) => return Ok(()),
+            _ if !self.user.may_read(change.key) => return Ok(()),
             Changed::Set(value) => return self.add_value(event, value).await,
-            Changed::Deleted => (EventKind::Deleted, &[][..]),
-            Changed::Expired(_) => (EventKind::Expired, &[][..]),
-            Changed::Deadline => (EventKind::TtlChanged, &[][..]),
-            Changed::Fields(FieldsChanged::Set, fields) => (EventKind::FieldsSet, &fields[..]),
-            Changed::Fields(FieldsChanged::Deleted, fields) => {
-                (EventKind::FieldsDeleted, &fields[..])
-            }
-            Changed::Fields(FieldsChanged::Expired, fields) => {
-                (EventKind::FieldsExpired, &fields[..])
-            }
+            Changed::Deleted => (EventKind::Deleted, Entries::default()),
+            Changed::Expired(_) => (EventKind::Expired, Entries::default()),
+            Changed::Deadline => (EventKind::TtlChanged, Entries::default()),
+            Changed::Fields(FieldsChanged::Set, fields) => (EventKind::FieldsSet, fields),
+            Changed::Fields(FieldsChanged::Deleted, fields) => (EventKind::FieldsDeleted, fields),
+            Changed::Fields(FieldsChanged::Expired, fields) => (EventKind::FieldsExpired, fields),
             Changed::Fields(FieldsChanged::Deadline, fields) => {
-                (EventKind::FieldsTtlChanged, &fields[..])
+                (EventKind::FieldsTtlChanged, fields)
             }
         };
         event.set_kind(kind);
-        self.add_fields(event, fields.iter()).await
+        self.add_fields(event, fields.map(Field::from)).await
     }
 
-    async fn add_value(&mut self, mut event: Event, value: &Value) -> Result<(), Status> {
-        match value {
-            Value::Hash(hash) => {
+    async fn add_value(&mut self, mut event: Event, value: ValueRef<'_>) -> Result<(), Status> {
+        let text = match value {
+            ValueRef::Inline(bytes) => TextRef::Whole(bytes),
+            ValueRef::Shared(Value::Text(text)) => text.borrowed(),
+            ValueRef::Shared(Value::Hash(hash)) => {
                 event.set_kind(EventKind::HashReplaced);
-                self.add_fields(event, hash.fields().iter()).await
+                return self.add_fields(event, hash.iter()).await;
             }
-            Value::Text(text) => {
-                event.set_kind(EventKind::Set);
-                event.value_omitted = event.encoded_len() + text.len() + FRAMING > self.limit;
-                if !event.value_omitted {
-                    event.value = text.bytes().into_owned().into();
-                }
-                self.add(event).await
-            }
+        };
+        event.set_kind(EventKind::Set);
+        event.value_omitted = event.encoded_len() + text.len() + FRAMING > self.limit;
+        if !event.value_omitted {
+            event.value = text.bytes().into_owned().into();
         }
+        self.add(event).await
     }
 
     /// Adds `head` with `fields`, in as many parts as it takes.
     async fn add_fields(
         &mut self,
         head: Event,
-        fields: impl Iterator<Item = &Field>,
+        fields: impl Iterator<Item = Field<'_>>,
     ) -> Result<(), Status> {
         let are_gone = matches!(
             head.kind(),
@@ -244,7 +244,7 @@ impl Feed {
             let value = if are_gone || value_omitted {
                 &[]
             } else {
-                &field.value[..]
+                field.value
             };
             let field_size = field.name.len() + value.len() + FRAMING;
             if size > 0 && size + field_size > room {
@@ -255,7 +255,7 @@ impl Feed {
             }
             size += field_size;
             part.fields.push(FieldChange {
-                name: Bytes::copy_from_slice(&field.name),
+                name: Bytes::copy_from_slice(field.name),
                 value: Bytes::copy_from_slice(value),
                 value_omitted,
                 expires_at_ms: expires_at(field.deadline).filter(|_| !are_gone),

@@ -1,0 +1,99 @@
+//! What a key can hold.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::Result;
+use crate::{Error, Hash, Text, TextRef};
+
+/// A string up to this long is packed beside its name.
+const INLINE_BYTES: usize = 128;
+
+/// A value with an allocation of its own. A clone shares it.
+#[derive(Debug, Clone)]
+pub enum Value {
+    Text(Text),
+    Hash(Arc<Hash>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum ValueRef<'a> {
+    Inline(&'a [u8]),
+    Shared(&'a Value),
+}
+
+impl<'a> From<&'a Value> for ValueRef<'a> {
+    fn from(value: &'a Value) -> Self {
+        match Self::Shared(value).text() {
+            Ok(TextRef::Whole(bytes)) if bytes.len() <= INLINE_BYTES => Self::Inline(bytes),
+            _ => Self::Shared(value),
+        }
+    }
+}
+
+impl<'a> ValueRef<'a> {
+    pub(crate) const EMPTY: Self = Self::Inline(&[]);
+
+    pub(crate) fn type_name(self) -> &'static str {
+        match self {
+            Self::Inline(_) | Self::Shared(Value::Text(_)) => "string",
+            Self::Shared(Value::Hash(_)) => "hash",
+        }
+    }
+
+    #[inline]
+    pub fn text(self) -> Result<TextRef<'a>> {
+        match self {
+            Self::Inline(bytes) => Ok(TextRef::Whole(bytes)),
+            Self::Shared(Value::Text(text)) => Ok(text.borrowed()),
+            Self::Shared(_) => Err(Error::WrongType),
+        }
+    }
+
+    #[inline]
+    pub fn hash(self) -> Result<&'a Hash> {
+        match self {
+            Self::Shared(Value::Hash(hash)) => Ok(hash),
+            _ => Err(Error::WrongType),
+        }
+    }
+
+    /// What it counts towards the keyspace's limit.
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::Inline(bytes) => bytes.len(),
+            Self::Shared(Value::Text(text)) => text.borrowed().len(),
+            Self::Shared(Value::Hash(hash)) => hash.size(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shared(self) -> Option<&'a Value> {
+        match self {
+            Self::Inline(_) => None,
+            Self::Shared(value) => Some(value),
+        }
+    }
+
+    pub(crate) fn to_value(self) -> Value {
+        match self {
+            Self::Inline(bytes) => Value::Text(bytes.into()),
+            Self::Shared(value) => value.clone(),
+        }
+    }
+
+    /// Passes `store` this value in the form in which it is kept. See [`Text::from_slice_of`].
+    #[inline]
+    pub(crate) fn stored<R>(self, source: &Bytes, store: impl FnOnce(ValueRef) -> R) -> R {
+        let long;
+        store(match self {
+            Self::Inline(bytes) if bytes.len() > INLINE_BYTES => {
+                long = Value::Text(Text::from_slice_of(source, bytes));
+                ValueRef::Shared(&long)
+            }
+            value => value,
+        })
+    }
+}

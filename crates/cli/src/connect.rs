@@ -74,6 +74,15 @@ impl Connection {
     }
 
     pub async fn connect_with(&self, ack: Ack) -> Result<Client> {
+        let client = self.connect_silently(ack).await?;
+        tokio::spawn(client.node_changes().for_each(async |change| match change {
+            Ok(node) => notice(format_args!("connected to {node}")),
+            Err(reason) => notice(format_args!("{reason}; reconnecting")),
+        }));
+        Ok(client)
+    }
+
+    pub async fn connect_silently(&self, ack: Ack) -> Result<Client> {
         let nodes = self.nodes.join(",");
         let mut builder = Client::builder(nodes).user(&self.login.user).ack(ack);
         if let Some(password) = self.login.password()? {
@@ -82,12 +91,7 @@ impl Connection {
         if let Some(tls) = self.login.tls()? {
             builder = builder.tls(tls);
         }
-        let client = builder.connect().await.map_err(with_advice)?;
-        tokio::spawn(client.node_changes().for_each(async |change| match change {
-            Ok(node) => notice(format_args!("connected to {node}")),
-            Err(reason) => notice(format_args!("{reason}; reconnecting")),
-        }));
-        Ok(client)
+        builder.connect().await.map_err(with_advice)
     }
 }
 

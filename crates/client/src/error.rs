@@ -23,7 +23,8 @@ pub enum Error {
     /// The user has no right to this channel, key or call.
     #[error("{0}")]
     PermissionDenied(String),
-    /// The node's history does not reach back to where a watch stands. Watch again with a snapshot.
+    /// The node's history does not reach back to where a watch stands, or is not the one that the
+    /// watch followed. Watch again with a snapshot.
     #[error("{0}")]
     HistoryLost(String),
     /// The node refused the call: it is past a limit, say, or the key holds the other type.

@@ -49,7 +49,7 @@ pub use node::{Credentials, Transport};
 pub use publish::{Pipeline, PipelineError};
 pub use subscription::{Callback, Message, Notice, Subscription, Topics};
 pub use tls::Tls;
-pub use watch::{Update, Watch, Watcher};
+pub use watch::{ParsePositionError, Position, Update, Watch, Watcher};
 
 /// The largest response accepted: far above a node's payload limit, so that nothing is skipped.
 const MAX_RESPONSE_BYTES: u32 = 1 << 30;

@@ -1,9 +1,10 @@
-mod follower;
+mod position;
+mod task;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use belfry_proto::v1::WatchRequest;
 use belfry_proto::v1::watch_request::Start;
@@ -11,7 +12,8 @@ use futures_util::Stream;
 
 use crate::feed::Feed;
 use crate::{Change, Client, Error, MAX_RESPONSE_BYTES, owned};
-use follower::Follower;
+pub use position::{ParsePositionError, Position};
+use task::{Item, WatchTask};
 
 impl Client {
     /// Follows the changes to a key or a prefix, in order. Once this returns, the watcher sees
@@ -38,8 +40,11 @@ impl Client {
             max_response_bytes: MAX_RESPONSE_BYTES,
             ..watch.0
         };
-        let follower = Follower::open(self.link.clone(), request).await?;
-        Ok(Watcher(Feed::spawn(|out| follower.run(out))))
+        let task = WatchTask::open(self.link.clone(), request).await?;
+        Ok(Watcher {
+            position: task.start(),
+            items: Feed::spawn(|out| task.run(out)),
+        })
     }
 }
 
@@ -70,9 +75,12 @@ impl Watch {
         self
     }
 
-    /// Starts after the revision of a change that was seen earlier, on any node.
-    pub fn after(mut self, revision: u64) -> Self {
+    /// Starts after a [`Watcher::position`], on any node. A bare revision will do too, but a cluster
+    /// that has been wiped since cannot tell it from its own.
+    pub fn after(mut self, position: impl Into<Position>) -> Self {
+        let Position { revision, history } = position.into();
         self.0.start = Some(Start::AfterRevision(revision));
+        self.0.history = history;
         self
     }
 }
@@ -80,7 +88,7 @@ impl Watch {
 /// One item of a [`Watcher`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
-    /// A change with all of its fields, or one key of a snapshot.
+    /// A change with all of its fields, or one key of a snapshot, whose revision is 0.
     Change(Change),
     /// A snapshot follows: forget what came before. It starts again if the node is lost meanwhile.
     SnapshotStarted,
@@ -93,12 +101,21 @@ pub enum Update {
 
 /// A [`Stream`] of updates. It ends after an error, such as [`Error::HistoryLost`], or when dropped.
 #[must_use = "dropping a watcher ends it"]
-pub struct Watcher(Feed<Result<Update, Error>>);
+pub struct Watcher {
+    items: Feed<Item>,
+    position: Option<Position>,
+}
 
 impl Watcher {
     /// The next update. If this is cancelled, nothing is lost.
     pub async fn next(&mut self) -> Option<Result<Update, Error>> {
-        poll_fn(|context| self.0.poll_next(context)).await
+        poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+
+    /// Where to resume so as to get what follows the updates taken so far. There is no such place
+    /// before the end of a snapshot.
+    pub fn position(&self) -> Option<Position> {
+        self.position
     }
 }
 
@@ -106,7 +123,12 @@ impl Stream for Watcher {
     type Item = Result<Update, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next(context)
+        let item = ready!(self.items.poll_next(context));
+        Poll::Ready(item.map(|item| {
+            let update;
+            (update, self.position) = item?;
+            Ok(update)
+        }))
     }
 }
 

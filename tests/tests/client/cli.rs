@@ -232,16 +232,59 @@ async fn watch_prints_a_snapshot_and_changes_and_resumes() {
     client.hash_delete("k2", ["a"]).await.unwrap();
     client.set("k1", b"\xff").await.unwrap();
 
-    let expected = "1 snapshot k1 old\n2 hset k2 a=1 b=2\n3 hdel k2 a\n4 set k1 \\xff\n";
-    assert_eq!(str::from_utf8(&watch.finish().await.out), Ok(expected));
-    let mut resume = command(&cluster[0], &args);
-    let resumed = run(resume.args(["--after", "2", "--json", "-c", "2"]), b"").await;
+    let expected = "0 snapshot k1 old\n2 hset k2 a=1 b=2\n3 hdel k2 a\n4 set k1 \\xff\n";
+    let finished = watch.finish().await;
+    assert_eq!(str::from_utf8(&finished.out), Ok(expected));
+    let (_, history) = finished.err.trim_end().split_once("ends at 1@").unwrap();
+    let at = |revision: u64| format!("{revision}@{history}");
+    let json = async |flags: &[&str]| {
+        let args = [&args[..], &["--json"], flags].concat();
+        run(&mut command(&cluster[0], &args), b"").await
+    };
     let expected = [
-        json!({"revision": 3, "event": "hdel", "kind": "fields_deleted", "key": "k2",
-               "fields": [{"name": "a"}]}),
-        json!({"revision": 4, "event": "set", "kind": "set", "key": "k1", "value_base64": "/w=="}),
+        json!({"revision": 3, "position": at(3), "event": "hdel", "kind": "fields_deleted",
+               "key": "k2", "fields": [{"name": "a"}]}),
+        json!({"revision": 4, "position": at(4), "event": "set", "kind": "set", "key": "k1",
+               "value_base64": "/w=="}),
     ];
-    assert_eq!(resumed.json(), expected);
+    for after in ["2", &at(2)] {
+        assert_eq!(json(&["--after", after, "-c", "2"]).await.json(), expected);
+    }
+
+    let foreign = json(&["--after", "2@1234"]).await;
+    let [gap] = &foreign.json()[..] else {
+        panic!("{foreign:?}");
+    };
+    assert_eq!((foreign.code, &gap["event"]), (1, &json!("gap")));
+    assert!(foreign.err.contains("from another cluster"), "{foreign:?}");
+}
+
+#[tokio::test]
+async fn watch_prints_its_notices_as_json_records() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let node = &cluster[0];
+    node.resp().await.call(&["SET", "k", "v"]).await;
+    let mut watch = Running::live(node, &["watch", "k", "--snapshot", "--json"]).await;
+    let mut lines = BufReader::new(watch.child.stdout.take().unwrap()).lines();
+    let mut record = async || -> Value {
+        let line = within("a record", lines.next_line()).await;
+        serde_json::from_str(&line.unwrap().unwrap()).unwrap()
+    };
+    assert_eq!(record().await, json!({"event": "snapshot_start"}));
+    let row = json!({"event": "snapshot", "kind": "set", "key": "k", "value": "v"});
+    assert_eq!(record().await, row);
+    let end = record().await;
+    assert_eq!(end["event"], "snapshot_end");
+    assert!(end["position"].as_str().unwrap().starts_with("1@"));
+
+    node.kill();
+    assert_eq!(record().await["event"], "reconnecting");
+    node.wipe();
+    node.start().await;
+    assert_eq!(record().await["event"], "reconnected");
+    while record().await["event"] != "gap" {}
+    let finished = watch.finish().await;
+    assert_eq!((finished.code, finished.err.lines().count()), (1, 1));
 }
 
 #[tokio::test]

@@ -51,11 +51,15 @@ async fn a_watch_starts_with_a_snapshot_or_after_a_revision() {
     assert_eq!(update(&mut watcher).await, Update::SnapshotStarted);
     let old = change(&mut watcher).await;
     assert_eq!([&old.key, &old.value], ["k:old", "1"]);
-    let revision = old.revision;
+    assert_eq!((old.revision, watcher.position()), (0, None));
+    let revision = 1;
     assert_eq!(
         update(&mut watcher).await,
         Update::SnapshotEnded { revision }
     );
+
+    let position = watcher.position().unwrap();
+    assert!(position.revision == revision && position.history != 0);
 
     // Less than a millisecond must not be taken for no expiry.
     let brief = WriteOptions::new().ttl(Duration::from_nanos(1));
@@ -66,7 +70,7 @@ async fn a_watch_starts_with_a_snapshot_or_after_a_revision() {
     while change(&mut watcher).await.kind() != ChangeKind::Expired {}
 
     let mut resumed = client
-        .watch(Watch::key("k:new").after(revision))
+        .watch(Watch::key("k:new").after(position))
         .await
         .unwrap();
     assert_eq!(change(&mut resumed).await, set);
@@ -88,5 +92,54 @@ async fn a_watch_that_would_miss_something_fails() {
     assert_eq!(resp.call(&["SWAPDB", "0", "1"]).await, ok());
     let last = within("the end", watcher.next()).await;
     assert!(matches!(last, Some(Err(Error::HistoryLost(_)))), "{last:?}");
+    assert_eq!(watcher.next().await, None);
+}
+
+#[tokio::test]
+async fn a_watch_does_not_resume_on_a_wiped_cluster() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let (node, client) = (&cluster[0], connect(&*cluster).await);
+    let mut watcher = client.watch(Watch::prefix("")).await.unwrap();
+    client.set("old", "").await.unwrap();
+    change(&mut watcher).await;
+    let position = watcher.position().unwrap();
+
+    node.kill();
+    node.wipe();
+    node.start().await;
+    let three_keys = ["MSET", "a", "", "b", "", "c", ""];
+    assert_eq!(node.resp().await.call(&three_keys).await, ok());
+    let live = within("the end", watcher.next()).await.unwrap().map(drop);
+    let stored = client.watch(Watch::prefix("").after(position)).await;
+    for outcome in [live, stored.map(drop)] {
+        let Err(Error::HistoryLost(reason)) = outcome else {
+            panic!("{outcome:?}");
+        };
+        assert!(reason.contains("from another cluster"), "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn a_watch_whose_snapshot_is_read_too_slowly_ends() {
+    let cluster = Cluster::of(1).args(["--keepalive", "2s"]);
+    let cluster = cluster.start_with_quorum().await;
+    let (mut resp, client) = (cluster[0].resp().await, connect(&*cluster).await);
+    for key in 0..48 {
+        resp.call(&["SETRANGE", &key.to_string(), "1000000", "x"])
+            .await;
+    }
+    let watch = Watch::prefix("").with_snapshot();
+    let mut watcher = client.watch(watch).await.unwrap();
+    cluster[0].logged(&["snapshot was left unread"]).await;
+
+    assert_eq!(update(&mut watcher).await, Update::SnapshotStarted);
+    let end = loop {
+        match within("the end", watcher.next()).await {
+            Some(Ok(Update::Change(_))) => assert_eq!(watcher.position(), None),
+            other => break other,
+        }
+    };
+    let is_refusal = matches!(&end, Some(Err(Error::Refused(why))) if why.contains("left unread"));
+    assert!(is_refusal, "{end:?}");
     assert_eq!(watcher.next().await, None);
 }

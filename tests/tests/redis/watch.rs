@@ -14,6 +14,7 @@ use crate::run;
 struct Watch {
     stream: Streaming<WatchResponse>,
     revision: Option<u64>,
+    in_snapshot: bool,
 }
 
 impl Watch {
@@ -27,6 +28,7 @@ impl Watch {
         let mut watch = Self {
             stream,
             revision: None,
+            in_snapshot: false,
         };
         assert_eq!(watch.next().await?, [], "the confirmation");
         Ok(watch)
@@ -36,6 +38,11 @@ impl Watch {
         let response = within("a watch response", self.stream.message()).await?;
         let response = response.expect("a watch ends only with an error");
         assert!(response.revision >= self.revision);
+        assert_eq!(response.revision.is_some(), response.history != 0);
+        let ends_snapshot = self.in_snapshot && response.revision.is_some();
+        assert_eq!(response.snapshot_end, ends_snapshot);
+        self.in_snapshot = response.revision.is_none();
+        assert!((response.events.iter()).all(|event| (event.revision == 0) == self.in_snapshot));
         self.revision = response.revision;
         Ok(response.events)
     }

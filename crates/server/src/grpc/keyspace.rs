@@ -45,6 +45,7 @@ impl Keyspace for Service {
             value,
             expires_at_ms,
             revision,
+            history: watch::history(&self.0),
         }))
     }
 
@@ -115,6 +116,7 @@ impl Keyspace for Service {
         Ok(Response::new(HashGetResponse {
             fields: found.into_iter().map(copy).collect(),
             revision,
+            history: watch::history(&self.0),
         }))
     }
 

@@ -49,7 +49,8 @@ pub(super) async fn open(
             )));
         }
     };
-    let (start, snapshot) = starting_point(node, db, request.start).await?;
+    let (start, snapshot) = starting_point(node, db, &request).await?;
+    let history = history(node);
     let scope = Scope {
         db,
         key: request.key[..].into(),
@@ -67,6 +68,7 @@ pub(super) async fn open(
         sender: sender.clone(),
         user,
         limit,
+        history,
         response: WatchResponse::default(),
         size: 0,
         patience: node.settings.keepalive,
@@ -74,7 +76,7 @@ pub(super) async fn open(
     tokio::spawn(async move {
         let follow = async move {
             if let Some(entries) = snapshot {
-                writer.send_snapshot(entries, &scope, start).await?;
+                writer.send_snapshot(entries, &scope).await?;
             }
             writer.follow(&watcher, start).await
         };
@@ -94,11 +96,14 @@ pub(super) async fn open(
 async fn starting_point(
     node: &Node,
     db: u8,
-    start: Option<Start>,
+    request: &WatchRequest,
 ) -> Result<(u64, Option<Table>), Status> {
+    let start = request.start;
     if let Some(Start::AfterRevision(after)) = start
+        && history(node) != 0
         && after <= node.keys.store.revision()
     {
+        check_history(node, request)?;
         return Ok((after, None));
     }
     let view = node
@@ -106,6 +111,7 @@ async fn starting_point(
         .view(Reads::Linearizable)
         .await
         .map_err(unavailable)?;
+    check_history(node, request)?;
     let latest = view.revision();
     match start {
         Some(Start::AfterRevision(after)) if after > latest => Err(Status::out_of_range(format!(
@@ -121,11 +127,28 @@ fn too_old(error: TooOld) -> Status {
     Status::out_of_range(error.to_string())
 }
 
+/// Names the history that revisions count in. 0 until this node has joined a cluster.
+pub(super) fn history(node: &Node) -> u64 {
+    node.raft.status().borrow().cluster_id.unwrap_or(0)
+}
+
+fn check_history(node: &Node, request: &WatchRequest) -> Result<(), Status> {
+    let (theirs, ours) = (request.history, history(node));
+    if matches!(request.start, Some(Start::AfterRevision(_))) && theirs != 0 && theirs != ours {
+        return Err(Status::out_of_range(format!(
+            "the position is in history {theirs:016x}, not this cluster's {ours:016x}: \
+             it is from another cluster, or from before a wipe, restore or recovery"
+        )));
+    }
+    Ok(())
+}
+
 /// Fills responses and sends them.
 struct ResponseWriter {
     sender: mpsc::Sender<Result<WatchResponse, Status>>,
     user: Arc<User>,
     limit: usize,
+    history: u64,
     response: WatchResponse,
     size: usize,
     /// How long a client may leave its snapshot unread, which keeps old data alive.
@@ -133,12 +156,7 @@ struct ResponseWriter {
 }
 
 impl ResponseWriter {
-    async fn send_snapshot(
-        &mut self,
-        entries: Table,
-        scope: &Scope,
-        revision: u64,
-    ) -> Result<(), Status> {
+    async fn send_snapshot(&mut self, entries: Table, scope: &Scope) -> Result<(), Status> {
         self.flush().await?;
         let all = scope
             .is_prefix
@@ -147,7 +165,7 @@ impl ResponseWriter {
             .flatten();
         for entry in all.chain(entries.get(&scope.key).filter(|_| !scope.is_prefix)) {
             if scope.covers(entry.key) && self.user.may_read(entry.key) {
-                let event = event(revision, entry.key, "", entry.deadline);
+                let event = event(0, entry.key, "", entry.deadline);
                 self.add_value(event, entry.value).await?;
             }
             tokio::task::consume_budget().await;
@@ -155,6 +173,7 @@ impl ResponseWriter {
         if !self.response.events.is_empty() {
             self.flush().await?;
         }
+        self.response.snapshot_end = true;
         Ok(())
     }
 
@@ -275,25 +294,19 @@ impl ResponseWriter {
     }
 
     async fn flush(&mut self) -> Result<(), Status> {
-        let events = std::mem::take(&mut self.response.events);
         let revision = self.response.revision;
-        self.size = 0;
-        let patience = if revision.is_none() {
-            self.patience
-        } else {
-            Duration::MAX
+        let response = WatchResponse {
+            history: revision.map_or(0, |_| self.history),
+            ..std::mem::take(&mut self.response)
         };
-        match timeout(
-            patience,
-            self.sender.send(Ok(WatchResponse { events, revision })),
-        )
-        .await
-        {
-            Ok(sent) => sent.map_err(|_| Status::cancelled("the client has gone")),
-            Err(_) => Err(Status::resource_exhausted(
-                "the snapshot was left unread for longer than keepalive",
-            )),
-        }
+        (self.size, self.response.revision) = (0, revision);
+        let patience = revision.map_or(self.patience, |_| Duration::MAX);
+        let Ok(sent) = timeout(patience, self.sender.send(Ok(response))).await else {
+            let complaint = "the snapshot was left unread for longer than keepalive";
+            tracing::info!("ending a watch: {complaint}");
+            return Err(Status::resource_exhausted(complaint));
+        };
+        sent.map_err(|_| Status::cancelled("the client has gone"))
     }
 }
 

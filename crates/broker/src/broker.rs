@@ -1,55 +1,29 @@
 //! The registry: who is connected, and who listens to what.
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 
-use belfry_glob::Glob;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock};
 
-use crate::audience::Audience;
-use crate::chunk::Memory;
+use crate::counters::Counters;
+use crate::namespace::Name;
+use crate::outbox::Common;
 use crate::patterns::PatternIndex;
-use crate::stats::Counters;
-use crate::{CloseReason, Format, Limits, Outbox, Refused, Subscriber, run_long};
+use crate::subscriber_set::SubscriberSet;
+use crate::{CloseReason, Limits, Namespace, Outbox, Refused, run_long};
 
-pub(crate) type Name = Arc<[u8]>;
-type Channels = DashMap<Name, Audience, RandomState>;
+type Channels = DashMap<Name, SubscriberSet, RandomState>;
 
 /// Walking or changing this many subscriptions takes milliseconds.
 pub const MANY_NAMES: usize = 2_000;
-/// What a subscription costs besides its name: its places in the registry and in its connection.
-const SUBSCRIPTION_OVERHEAD: usize = 160;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Namespace {
-    Channel,
-    Pattern,
-    Shard,
-}
-
-impl Namespace {
-    pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
-
-    /// The memory that a subscription may take, as if it shared its name with no other.
-    pub(crate) fn cost(self, name: &[u8]) -> usize {
-        SUBSCRIPTION_OVERHEAD
-            + match self {
-                Self::Pattern => 2 * name.len() + Glob::size_bound(name),
-                _ => name.len(),
-            }
-    }
-}
-
-/// What the broker shares with its outboxes.
-pub(crate) struct Common {
-    pub limits: Limits,
-    pub memory: Arc<Memory>,
-    pub counters: Counters,
-    /// Each stays here until its writer is done, so that a closed one can still be shed.
-    pub outboxes: DashMap<u64, Weak<Outbox>, RandomState>,
+/// Hears of each name's first subscriber and of the end of its last. The name is locked meanwhile,
+/// so the calls for it are in order.
+pub trait RegistryObserver: Send + Sync {
+    fn added(&self, namespace: Namespace, name: &[u8]);
+    fn removed(&self, namespace: Namespace, name: &[u8]);
 }
 
 pub struct Broker {
@@ -60,8 +34,9 @@ pub struct Broker {
     /// In each namespace.
     subscriptions: [AtomicUsize; 3],
     subscription_bytes: AtomicUsize,
-    last_id: AtomicU64,
+    pub(crate) last_id: AtomicU64,
     shedding: Mutex<()>,
+    observer: OnceLock<Arc<dyn RegistryObserver>>,
 }
 
 impl Broker {
@@ -80,20 +55,18 @@ impl Broker {
             subscription_bytes: AtomicUsize::new(0),
             last_id: AtomicU64::new(0),
             shedding: Mutex::new(()),
+            observer: OnceLock::new(),
         })
+    }
+
+    /// To be called once, before the first subscription.
+    pub fn observe(&self, observer: Arc<dyn RegistryObserver>) {
+        assert!(self.observer.set(observer).is_ok() && self.subscriptions() == 0);
     }
 
     #[inline]
     pub fn limits(&self) -> &Limits {
         &self.common.limits
-    }
-
-    /// Registers a connection or stream from `address`.
-    pub fn connect(self: &Arc<Self>, address: SocketAddr, format: Format) -> Subscriber {
-        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let outbox = Arc::new(Outbox::new(id, address, format, Arc::clone(&self.common)));
-        self.common.outboxes.insert(id, Arc::downgrade(&outbox));
-        Subscriber::new(Arc::clone(self), outbox)
     }
 
     pub fn outboxes(&self) -> Vec<Arc<Outbox>> {
@@ -142,11 +115,11 @@ impl Broker {
                 .patterns
                 .read()
                 .get(name)
-                .map_or(0, |pattern| pattern.audience.read().len()),
+                .map_or(0, |pattern| pattern.subscribers.read().len()),
             _ => self
                 .channels(namespace == Namespace::Shard)
                 .get(name)
-                .map_or(0, |audience| audience.len()),
+                .map_or(0, |subscribers| subscribers.len()),
         }
     }
 
@@ -207,17 +180,27 @@ impl Broker {
         name: &[u8],
         outbox: &Arc<Outbox>,
     ) -> Result<Name, Refused> {
+        let report = |is_first: bool| {
+            if let Some(observer) = self.observer.get().filter(|_| is_first) {
+                observer.added(namespace, name);
+            }
+        };
         let name = if namespace == Namespace::Pattern {
             let glob = self.limits().compile(name)?;
-            self.patterns.write().subscribe(name, glob, outbox)
+            let mut patterns = self.patterns.write();
+            let before = patterns.len();
+            let name = patterns.subscribe(name, glob, outbox);
+            report(patterns.len() > before);
+            name
         } else {
             self.limits().check_channel(name)?;
-            let mut audience = self
+            let mut subscribers = self
                 .channels(namespace == Namespace::Shard)
                 .entry(name.into())
                 .or_default();
-            audience.add(outbox);
-            Arc::clone(audience.key())
+            subscribers.add(outbox);
+            report(subscribers.len() == 1);
+            Arc::clone(subscribers.key())
         };
         self.subscriptions[namespace as usize].fetch_add(1, Ordering::AcqRel);
         (self.subscription_bytes).fetch_add(namespace.cost(&name), Ordering::Relaxed);
@@ -226,11 +209,20 @@ impl Broker {
 
     /// The outbox must have this subscription. Nothing is delivered for it once this returns.
     pub(crate) fn remove(&self, namespace: Namespace, name: &[u8], id: u64) {
+        let report = |was_last: bool| {
+            if let Some(observer) = self.observer.get().filter(|_| was_last) {
+                observer.removed(namespace, name);
+            }
+            was_last
+        };
         if namespace == Namespace::Pattern {
-            self.patterns.write().unsubscribe(name, id);
+            let mut patterns = self.patterns.write();
+            let before = patterns.len();
+            patterns.unsubscribe(name, id);
+            report(patterns.len() < before);
         } else {
             self.channels(namespace == Namespace::Shard)
-                .remove_if_mut(name, |_, audience| audience.remove(id));
+                .remove_if_mut(name, |_, subscribers| report(subscribers.remove(id)));
         }
         self.subscriptions[namespace as usize].fetch_sub(1, Ordering::AcqRel);
         (self.subscription_bytes).fetch_sub(namespace.cost(name), Ordering::Relaxed);

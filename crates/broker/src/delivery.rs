@@ -6,13 +6,12 @@ use belfry_resp::put_bulk_length;
 use foldhash::HashSet;
 use smallvec::SmallVec;
 
-use crate::audience::{Audience, Member};
-use crate::broker::Common;
 use crate::chunk::{Chunk, Memory};
 use crate::format::Run;
-use crate::outbox::State;
+use crate::outbox::{Common, State};
 use crate::patterns::Pattern;
 use crate::pressure::Need;
+use crate::subscriber_set::{Member, SubscriberSet};
 use crate::{Broker, Format, Message, Namespace, Origin, Pressure};
 
 /// From this size a run is shared between outboxes; below it, copying is cheaper.
@@ -60,7 +59,7 @@ impl<'a> Delivery<'a> {
 
     /// Returns the deliveries per message.
     ///
-    /// Audiences stay locked while they are served, so nothing follows an unsubscribe confirmation.
+    /// Subscriber sets stay locked while they are served, so nothing follows an unsubscribe confirmation.
     pub(crate) fn deliver(
         &mut self,
         broker: &Broker,
@@ -84,15 +83,15 @@ impl<'a> Delivery<'a> {
             .flatten();
         let deliveries = match (by_name.as_deref(), patterns.as_slice()) {
             (None, []) => 0,
-            (Some(audience), []) => self.serve(
-                audience,
+            (Some(subscribers), []) => self.serve(
+                subscribers,
                 Run {
                     messages,
                     pattern: None,
                 },
             ),
             (None, [pattern]) => self.serve(
-                &pattern.audience.read(),
+                &pattern.subscribers.read(),
                 Run {
                     messages,
                     pattern: Some(&pattern.text),
@@ -109,36 +108,36 @@ impl<'a> Delivery<'a> {
     fn serve_several(
         &mut self,
         broker: &Broker,
-        by_name: Option<&Audience>,
+        by_name: Option<&SubscriberSet>,
         patterns: &[&Pattern],
         messages: &[Message<'_>],
     ) -> u64 {
         // Holding several cannot deadlock: the index lock admits one writer at a time.
         let guards: SmallVec<[_; 4]> = patterns
             .iter()
-            .map(|pattern| pattern.audience.read())
+            .map(|pattern| pattern.subscribers.read())
             .collect();
         let by_pattern = guards
             .iter()
             .zip(patterns)
-            .map(|(audience, pattern)| (&**audience, Some(&*pattern.text)));
-        let audiences: SmallVec<[_; 4]> = by_name
-            .map(|audience| (audience, None))
+            .map(|(subscribers, pattern)| (&**subscribers, Some(&*pattern.text)));
+        let sets: SmallVec<[_; 4]> = by_name
+            .map(|subscribers| (subscribers, None))
             .into_iter()
             .chain(by_pattern)
             .collect();
-        // A connection in two audiences must get both copies of a message before the next message.
-        // Large payloads go one by one too, so that the audiences can share them.
+        // A connection in two sets must get both copies of a message before the next message.
+        // Large payloads go one by one too, so that the sets can share them.
         let one_by_one = messages.len() > 1
             && (messages
                 .iter()
                 .any(|message| message.payload.len() >= APART_FROM)
-                || overlap(audiences.iter().map(|(audience, _)| *audience)));
+                || overlap(sets.iter().map(|(subscribers, _)| *subscribers)));
         let mut deliveries = 0;
         for messages in messages.chunks(if one_by_one { 1 } else { messages.len() }) {
             deliveries = 0;
-            for &(audience, pattern) in &audiences {
-                deliveries += self.serve(audience, Run { messages, pattern });
+            for &(subscribers, pattern) in &sets {
+                deliveries += self.serve(subscribers, Run { messages, pattern });
                 broker.enforce_total_backlog();
             }
             self.payload = None;
@@ -147,7 +146,7 @@ impl<'a> Delivery<'a> {
     }
 
     #[inline]
-    fn serve(&mut self, audience: &Audience, run: Run<'_>) -> u64 {
+    fn serve(&mut self, subscribers: &SubscriberSet, run: Run<'_>) -> u64 {
         let memory = &self.common.memory;
         let size = run.estimated_size();
         let mut served = 0;
@@ -156,7 +155,7 @@ impl<'a> Delivery<'a> {
         {
             let (mut payload, buffer) = (self.payload.take(), self.origin.buffer);
             let set_apart = || Arc::new(Chunk::of_payload(message.payload, buffer, memory));
-            for member in audience.members() {
+            for member in subscribers.members() {
                 served += self.give(member, |state, encodings| match state.format {
                     Format::Grpc => {
                         encodings[Format::Grpc as usize].share(run, size, state, memory)
@@ -165,7 +164,7 @@ impl<'a> Delivery<'a> {
                 });
             }
             self.payload = payload;
-        } else if let Audience::One(member) = audience {
+        } else if let SubscriberSet::One(member) = subscribers {
             served += self.give(member, |state, _| {
                 let format = state.format;
                 state
@@ -175,7 +174,7 @@ impl<'a> Delivery<'a> {
         } else {
             let may_copy =
                 size < SHARE_FROM && memory.used() < self.common.limits.total_backlog / 4;
-            for member in audience.members() {
+            for member in subscribers.members() {
                 served += self.give(member, |state, encodings| {
                     let encoding = &mut encodings[state.format as usize];
                     if may_copy && state.backlog < COPY_BACKLOG {
@@ -285,14 +284,13 @@ fn frame_around(
             .write(0, memory, |out| out.extend_from_slice(b"\r\n"))
 }
 
-/// Whether any connection is in two of the audiences. The largest is only probed, never walked.
-fn overlap<'a>(audiences: impl Iterator<Item = &'a Audience> + Clone) -> bool {
-    let Some(largest) = audiences.clone().max_by_key(|audience| audience.len()) else {
+/// Whether any connection is in two of the sets. The largest is only probed, never walked.
+fn overlap<'a>(sets: impl Iterator<Item = &'a SubscriberSet> + Clone) -> bool {
+    let Some(largest) = sets.clone().max_by_key(|subscribers| subscribers.len()) else {
         return false;
     };
     let mut seen = HashSet::default();
-    audiences
-        .filter(|audience| !std::ptr::eq(*audience, largest))
-        .flat_map(Audience::members)
+    sets.filter(|subscribers| !std::ptr::eq(*subscribers, largest))
+        .flat_map(SubscriberSet::members)
         .any(|member| largest.contains(member.outbox.id()) || !seen.insert(member.outbox.id()))
 }

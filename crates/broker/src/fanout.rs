@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::delivery::Delivery;
 use crate::patterns::Pattern;
-use crate::{Broker, Namespace, Pressure, run_long};
+use crate::{Broker, Message, Namespace, Origin, Pressure, run_long};
 
 /// Runs whose patterns are looked up together, so that their cache misses overlap.
 const GROUP_RUNS: usize = 16;
@@ -19,25 +17,6 @@ const GROUP_PATTERNS: usize = 256;
 const LONG_MATCHING: usize = 4 * 1024 * 1024;
 /// What trying a pattern costs before it compares anything, on the same scale.
 const MATCH_OVERHEAD: usize = 32;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Message<'a> {
-    /// Whether the channel is a shard channel, which no pattern matches.
-    pub shard: bool,
-    pub channel: &'a [u8],
-    pub payload: &'a [u8],
-}
-
-/// Where a batch comes from. The default is a fresh publish, for everyone.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Origin<'a> {
-    /// For a replay: subscriptions made since are skipped.
-    pub published_at: Option<Instant>,
-    /// For a key's events: subscribers whose key filter refuses it are skipped.
-    pub key: Option<&'a [u8]>,
-    /// What every payload is a slice of. A large one is then sent from there, without a copy.
-    pub buffer: Option<&'a Bytes>,
-}
 
 impl Broker {
     /// Queues `messages` for their subscribers, in order, and calls `counted` with each one's
@@ -49,10 +28,7 @@ impl Broker {
         mut counted: impl FnMut(u64),
     ) -> Pressure {
         let mut fanout = Fanout::new(self, origin);
-        let mut runs = messages.chunk_by(|a, b| {
-            // Front-ends hand over one slice for a repeated channel.
-            a.shard == b.shard && (std::ptr::eq(a.channel, b.channel) || a.channel == b.channel)
-        });
+        let mut runs = messages.chunk_by(Message::has_channel_of);
         while fanout.look_up(&mut runs) {
             if fanout.matching_work > LONG_MATCHING {
                 run_long(true, || {

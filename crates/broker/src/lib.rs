@@ -3,31 +3,38 @@
 //! A connection gets a [`Subscriber`] from [`Broker::connect`] and writes out whatever its
 //! [`Outbox`] holds. [`Broker::publish`] fills the outboxes from the publisher's own task.
 
-mod audience;
 mod broker;
 mod chunk;
+mod close_reason;
+mod counters;
 mod delivery;
 mod fanout;
 mod format;
+mod grace;
 mod limits;
+mod literal_filter;
+mod literal_index;
 mod long_work;
+mod message;
+mod namespace;
 mod notices;
 mod outbox;
-mod outlines;
 mod patterns;
 mod pressure;
 mod queue;
-mod shelf;
 mod stats;
 mod subscriber;
+mod subscriber_set;
 
-pub use broker::{Broker, MANY_NAMES, Namespace};
-pub use fanout::{Message, Origin};
+pub use broker::{Broker, MANY_NAMES, RegistryObserver};
+pub use close_reason::CloseReason;
 pub use format::Format;
 pub use limits::{Limits, Refused};
 pub use long_work::run_long;
+pub use message::{Message, Origin};
+pub use namespace::Namespace;
 pub use notices::Missed;
-pub use outbox::{CloseReason, KeyFilter, Outbox};
+pub use outbox::{KeyFilter, Outbox};
 pub use pressure::Pressure;
 pub use queue::Taken;
 pub use stats::{Backlog, Stats};

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
-use crate::audience::Audience;
 use crate::broker::MANY_NAMES;
 use crate::chunk::Chunk;
+use crate::subscriber_set::SubscriberSet;
 use crate::{Broker, CloseReason, Format, Outbox, run_long};
 
 /// Which messages were lost.
@@ -44,11 +44,16 @@ impl Broker {
             .for_each(|outbox| outbox.notify(notice));
     }
 
+    /// Whether any subscription matches one of these channels.
+    pub fn has_subscribers(&self, channels: &[(bool, &[u8])]) -> bool {
+        self.subscriptions() > 0 && !self.concerned(Missed::Channels(channels), None).is_empty()
+    }
+
     fn concerned(&self, missed: Missed<'_>, published_at: Option<Instant>) -> Vec<Arc<Outbox>> {
         let mut concerned = HashMap::default();
-        let mut add = |audience: &Audience| {
+        let mut add = |subscribers: &SubscriberSet| {
             concerned.extend(
-                audience
+                subscribers
                     .members()
                     .filter(|member| member.was_there(published_at))
                     .map(|member| (member.outbox.id(), Arc::clone(&member.outbox))),
@@ -59,16 +64,16 @@ impl Broker {
                 self.channels(false)
                     .iter()
                     .chain(self.channels(true))
-                    .for_each(|audience| add(&audience));
+                    .for_each(|subscribers| add(&subscribers));
                 self.patterns
                     .read()
                     .all()
-                    .for_each(|pattern| add(&pattern.audience.read()));
+                    .for_each(|pattern| add(&pattern.subscribers.read()));
             }
             Missed::Channels(channels) => {
                 for &(shard, channel) in channels {
-                    if let Some(audience) = self.channels(shard).get(channel) {
-                        add(&audience);
+                    if let Some(subscribers) = self.channels(shard).get(channel) {
+                        add(&subscribers);
                     }
                     if !shard {
                         let index = self.patterns.read();
@@ -77,17 +82,17 @@ impl Broker {
                         let matching = candidates
                             .into_iter()
                             .filter(|pattern| pattern.confirms(channel));
-                        matching.for_each(|pattern| add(&pattern.audience.read()));
+                        matching.for_each(|pattern| add(&pattern.subscribers.read()));
                     }
                 }
             }
             Missed::Prefixed(prefixes) => {
-                for audience in self.channels(false) {
+                for subscribers in self.channels(false) {
                     if prefixes
                         .iter()
-                        .any(|prefix| audience.key().starts_with(prefix))
+                        .any(|prefix| subscribers.key().starts_with(prefix))
                     {
-                        add(&audience);
+                        add(&subscribers);
                     }
                 }
                 for pattern in self.patterns.read().all() {
@@ -96,7 +101,7 @@ impl Broker {
                         .iter()
                         .any(|prefix| literal.starts_with(prefix) || prefix.starts_with(literal))
                     {
-                        add(&pattern.audience.read());
+                        add(&pattern.subscribers.read());
                     }
                 }
             }

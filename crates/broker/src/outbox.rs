@@ -1,71 +1,30 @@
 //! One connection's ordered, bounded output: replies and messages alike.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::broker::Common;
-use crate::pressure::Grace;
+use crate::chunk::Memory;
+use crate::counters::Counters;
+use crate::grace::Grace;
 use crate::queue::{Queue, Taken};
-use crate::{Format, Namespace};
+use crate::{CloseReason, Format, Limits, Namespace};
 
 /// Says whether a subscriber may hear of a key.
 pub type KeyFilter = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum CloseReason {
-    #[error("the subscriber fell more than max-backlog behind")]
-    Backlog,
-    #[error("all backlogs together passed max-total-backlog, and this one was among the longest")]
-    TotalBacklog,
-    #[error("all unfinished input together passed max-total-input, and this was among the largest")]
-    TotalInput,
-    #[error("messages for this subscriber were lost between nodes")]
-    Gap,
-    #[error("closed by CLIENT KILL")]
-    Killed,
-    #[error("the node is shutting down")]
-    Shutdown,
-    #[error("the connection ended")]
-    Ended,
-    #[error("the client has gone")]
-    Gone,
-}
-
-impl CloseReason {
-    /// The reasons that are logged and counted.
-    pub(crate) const EVICTIONS: [Self; 5] = [
-        Self::Backlog,
-        Self::TotalBacklog,
-        Self::TotalInput,
-        Self::Gap,
-        Self::Killed,
-    ];
-
-    /// A name for logs and metrics.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Backlog => "backlog",
-            Self::TotalBacklog => "total_backlog",
-            Self::TotalInput => "total_input",
-            Self::Gap => "gap",
-            Self::Killed => "killed",
-            Self::Shutdown => "shutdown",
-            Self::Ended => "ended",
-            Self::Gone => "gone",
-        }
-    }
-
-    /// Whether what is already queued is dropped rather than written out.
-    fn discards(self) -> bool {
-        matches!(
-            self,
-            Self::Backlog | Self::TotalBacklog | Self::Killed | Self::Gone
-        )
-    }
+/// What the broker shares with its outboxes.
+pub(crate) struct Common {
+    pub limits: Limits,
+    pub memory: Arc<Memory>,
+    pub counters: Counters,
+    /// Each stays here until its writer is done, so that a closed one can still be shed.
+    pub outboxes: DashMap<u64, Weak<Outbox>, RandomState>,
 }
 
 pub struct Outbox {

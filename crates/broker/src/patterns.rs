@@ -10,19 +10,19 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::Outbox;
-use crate::audience::Audience;
-use crate::broker::Name;
-use crate::shelf::{Anchor, Shelf, Text};
+use crate::literal_index::{Anchor, LiteralIndex, Text};
+use crate::namespace::Name;
+use crate::subscriber_set::SubscriberSet;
 
 /// With this many patterns under a literal, a new one looks for a rarer literal.
-const CROWD: usize = 4;
+const CROWDED_FROM: usize = 4;
 /// Inner literals are cut to this, since each length costs a look-up per byte of the channel.
 const INNER_BYTES: usize = 8;
 
 /// What a delivery reads comes first, and together.
 #[repr(C)]
 pub(crate) struct Pattern {
-    pub audience: RwLock<Audience>,
+    pub subscribers: RwLock<SubscriberSet>,
     pub text: Text,
     /// Being found in the index is proof of a match.
     pub is_exactly_indexed: bool,
@@ -46,14 +46,14 @@ struct Place {
 
 pub(crate) struct PatternIndex {
     places: HashMap<Name, Place>,
-    shelves: [Shelf; 3],
+    indexes: [LiteralIndex<Arc<Pattern>>; 3],
 }
 
 impl Default for PatternIndex {
     fn default() -> Self {
         Self {
             places: HashMap::default(),
-            shelves: [Anchor::Prefix, Anchor::Suffix, Anchor::Inner].map(Shelf::new),
+            indexes: [Anchor::Prefix, Anchor::Suffix, Anchor::Inner].map(LiteralIndex::new),
         }
     }
 }
@@ -65,13 +65,13 @@ impl PatternIndex {
 
     pub(crate) fn get(&self, name: &[u8]) -> Option<&Arc<Pattern>> {
         let place = self.places.get(name)?;
-        self.shelves[place.anchor as usize]
+        self.indexes[place.anchor as usize]
             .get(&place.literal)
             .get(place.position)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Pattern>> {
-        self.shelves.iter().flat_map(Shelf::all)
+        self.indexes.iter().flat_map(LiteralIndex::all)
     }
 
     /// Adds each pattern that may match `channel`, once.
@@ -81,17 +81,17 @@ impl PatternIndex {
         channel: &[u8],
         found: &mut impl Extend<&'a Arc<Pattern>>,
     ) {
-        self.shelves
+        self.indexes
             .iter()
-            .for_each(|shelf| shelf.candidates(channel, found));
+            .for_each(|index| index.candidates(channel, found));
     }
 
     /// Fetches into the processor's cache, side by side, what `candidates` will look at.
     #[inline]
     pub(crate) fn warm<'c>(&self, channels: impl Iterator<Item = &'c [u8]> + Clone) {
-        self.shelves
+        self.indexes
             .iter()
-            .for_each(|shelf| shelf.warm(channels.clone()));
+            .for_each(|index| index.warm(channels.clone()));
     }
 
     /// Returns the index's own copy of the name.
@@ -100,14 +100,14 @@ impl PatternIndex {
             .get(name)
             .cloned()
             .unwrap_or_else(|| self.insert(name.into(), glob));
-        pattern.audience.write().add(outbox);
+        pattern.subscribers.write().add(outbox);
         Arc::clone(&pattern.name)
     }
 
     pub(crate) fn unsubscribe(&mut self, name: &[u8], id: u64) {
         if self
             .get(name)
-            .is_some_and(|pattern| pattern.audience.write().remove(id))
+            .is_some_and(|pattern| pattern.subscribers.write().remove(id))
         {
             self.remove(name);
         }
@@ -122,10 +122,10 @@ impl PatternIndex {
             text: Text::from_slice(&name),
             name: Arc::clone(&name),
             glob: Box::new(glob),
-            audience: RwLock::default(),
+            subscribers: RwLock::default(),
             is_exactly_indexed,
         });
-        let position = self.shelves[anchor as usize].add(&literal, Arc::clone(&pattern));
+        let position = self.indexes[anchor as usize].add(&literal, Arc::clone(&pattern));
         self.places.insert(
             name,
             Place {
@@ -139,9 +139,9 @@ impl PatternIndex {
 
     fn remove(&mut self, name: &[u8]) -> Option<()> {
         let place = self.places.remove(name)?;
-        let shelf = &mut self.shelves[place.anchor as usize];
-        shelf.remove(&place.literal, place.position);
-        let moved = shelf.get(&place.literal).get(place.position)?;
+        let index = &mut self.indexes[place.anchor as usize];
+        index.remove(&place.literal, place.position);
+        let moved = index.get(&place.literal).get(place.position)?;
         self.places.get_mut(&moved.name)?.position = place.position;
         Some(())
     }
@@ -156,7 +156,7 @@ impl PatternIndex {
             .filter(|(_, suffix)| !suffix.is_empty())
             .chain(inner.map(|piece| (Anchor::Inner, piece)));
         let crowding = |&(anchor, literal): &(Anchor, &[u8])| {
-            self.shelves[anchor as usize].get(literal).len() / CROWD
+            self.indexes[anchor as usize].get(literal).len() / CROWDED_FROM
         };
         [prefix]
             .into_iter()

@@ -1,46 +1,14 @@
-//! How a subscriber that is behind slows publishers, and for how long.
+//! How a subscriber that is behind slows publishers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::broker::Common;
-use crate::outbox::{Outbox, State};
+use crate::grace::{FULL_GRACE, SHORT_WAIT};
+use crate::outbox::{Common, Outbox, State};
 
-/// The most waiting that a subscriber can cause without reading.
-const FULL_GRACE: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(1);
-/// How long a publisher waits for a subscriber that is not yet close to its limit.
-const SHORT_WAIT: Duration = Duration::from_millis(4);
 /// A backlog that never slows anyone, however full the node is.
 const HARMLESS_BACKLOG: usize = 64 * 1024;
-
-/// Waiting time that a subscriber spends when it slows publishers and earns back by reading. One
-/// that reads faster than `min_read_rate` never runs out; a slower one soon does.
-#[derive(Debug, Default)]
-pub(crate) struct Grace {
-    spent: Duration,
-    /// Publishers that wait side by side spend the same time once.
-    spent_until: Option<Instant>,
-}
-
-impl Grace {
-    #[inline]
-    pub(crate) fn earn(&mut self, bytes: usize, min_read_rate: usize) {
-        if !self.spent.is_zero() {
-            let earned = Duration::from_secs_f64(bytes as f64 / min_read_rate.max(1) as f64);
-            self.spent = self.spent.saturating_sub(earned);
-        }
-    }
-
-    fn spend(&mut self, from: Instant, until: Instant) {
-        let from = self
-            .spent_until
-            .map_or(from, |spent_until| spent_until.max(from));
-        // A late timer is the node's fault, not the subscriber's.
-        self.spent += until.saturating_duration_since(from).min(SHORT_WAIT);
-        self.spent_until = Some(until.max(from));
-    }
-}
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
@@ -56,7 +24,7 @@ impl State {
     pub(crate) fn need(&self, common: &Common) -> Need {
         let limits = &common.limits;
         let is_harmless = self.backlog <= HARMLESS_BACKLOG.min(limits.backlog / 2);
-        if is_harmless || self.grace.spent >= FULL_GRACE || self.closed.is_some() {
+        if is_harmless || self.grace.is_spent() || self.closed.is_some() {
             return Need::None;
         }
         let quarters = |used: usize, limit: usize| used / (limit / 4).max(1);

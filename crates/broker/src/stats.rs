@@ -1,40 +1,13 @@
-//! Figures for metrics and the status page. Publishers pay two additions per batch.
+//! Figures for metrics and the status page.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::broker::MANY_NAMES;
 use crate::{Broker, CloseReason, Format, run_long};
-
-#[derive(Default)]
-pub(crate) struct Counters {
-    deliveries: AtomicU64,
-    delivered_bytes: AtomicU64,
-    evictions: [AtomicU64; CloseReason::EVICTIONS.len()],
-}
-
-impl Counters {
-    #[inline]
-    pub(crate) fn count_deliveries(&self, messages: u64, bytes: u64) {
-        if messages > 0 {
-            self.deliveries.fetch_add(messages, Relaxed);
-            self.delivered_bytes.fetch_add(bytes, Relaxed);
-        }
-    }
-
-    /// Returns whether `reason` is an eviction.
-    pub(crate) fn count_eviction(&self, reason: CloseReason) -> bool {
-        let position = CloseReason::EVICTIONS
-            .iter()
-            .position(|eviction| *eviction == reason);
-        position
-            .map(|position| self.evictions[position].fetch_add(1, Relaxed))
-            .is_some()
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct Stats {
@@ -109,12 +82,12 @@ impl Broker {
     ) -> Vec<(Arc<[u8]>, usize)> {
         run_long(self.subscriptions() > MANY_NAMES, || {
             let mut top = BinaryHeap::new();
-            for audience in self
+            for subscribers in self
                 .channels(false)
                 .iter()
-                .filter(|audience| keep(audience.key()))
+                .filter(|subscribers| keep(subscribers.key()))
             {
-                top.push((Reverse(audience.len()), Arc::clone(audience.key())));
+                top.push((Reverse(subscribers.len()), Arc::clone(subscribers.key())));
                 if top.len() > most {
                     top.pop();
                 }

@@ -1,11 +1,14 @@
 //! One connection's side of the registry.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
 
-use crate::broker::{MANY_NAMES, Name};
-use crate::{Broker, Namespace, Outbox, Refused, run_long};
+use crate::broker::MANY_NAMES;
+use crate::namespace::Name;
+use crate::{Broker, Format, Namespace, Outbox, Refused, run_long};
 
 /// A connection's subscriptions. Dropping it ends them.
 pub struct Subscriber {
@@ -14,15 +17,21 @@ pub struct Subscriber {
     names: [HashSet<Name>; 3],
 }
 
-impl Subscriber {
-    pub(crate) fn new(broker: Arc<Broker>, outbox: Arc<Outbox>) -> Self {
-        Self {
-            broker,
+impl Broker {
+    /// Registers a connection or stream from `address`.
+    pub fn connect(self: &Arc<Self>, address: SocketAddr, format: Format) -> Subscriber {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let outbox = Arc::new(Outbox::new(id, address, format, Arc::clone(&self.common)));
+        self.common.outboxes.insert(id, Arc::downgrade(&outbox));
+        Subscriber {
+            broker: Arc::clone(self),
             outbox,
             names: Default::default(),
         }
     }
+}
 
+impl Subscriber {
     #[inline]
     pub fn outbox(&self) -> &Arc<Outbox> {
         &self.outbox

@@ -5,13 +5,13 @@ use belfry_glob::ByteSet;
 use foldhash::HashMap;
 
 #[derive(Default)]
-pub(crate) struct Outlines {
+pub(crate) struct LiteralFilter {
     /// Shortest first.
     by_length: Vec<(usize, ByteSet)>,
     counts: HashMap<(usize, u8), usize>,
 }
 
-impl Outlines {
+impl LiteralFilter {
     #[inline]
     pub(crate) fn up_to(&self, most: usize) -> impl Iterator<Item = &(usize, ByteSet)> {
         self.by_length

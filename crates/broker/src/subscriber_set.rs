@@ -22,14 +22,14 @@ impl Member {
 
 /// Joining and leaving take constant time, and the usual lone subscriber takes no allocation.
 #[derive(Default)]
-pub(crate) enum Audience {
+pub(crate) enum SubscriberSet {
     #[default]
     Empty,
     One(Member),
     Many(Box<IndexMap<u64, Member, foldhash::fast::RandomState>>),
 }
 
-impl Audience {
+impl SubscriberSet {
     /// The outbox must not be a member yet.
     pub(crate) fn add(&mut self, outbox: &Arc<Outbox>) {
         let member = Member {
@@ -49,7 +49,7 @@ impl Audience {
         };
     }
 
-    /// Returns whether that left the audience empty.
+    /// Returns whether that left the set empty.
     pub(crate) fn remove(&mut self, id: u64) -> bool {
         match self {
             Self::One(member) if member.outbox.id() == id => *self = Self::Empty,

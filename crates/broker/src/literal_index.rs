@@ -1,14 +1,12 @@
 //! The patterns that are filed under one kind of literal.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use crate::outlines::Outlines;
-use crate::patterns::Pattern;
+use crate::literal_filter::LiteralFilter;
 
 /// Fewer literals than this stay in the processor's cache by themselves.
 const WARM_FROM: usize = 1024;
@@ -25,43 +23,43 @@ pub(crate) enum Anchor {
 }
 
 #[repr(align(64))]
-struct Bucket {
+struct Bucket<P> {
     literal: Text,
-    patterns: SmallVec<[Arc<Pattern>; 1]>,
+    patterns: SmallVec<[P; 1]>,
 }
 
-pub(crate) struct Shelf {
+pub(crate) struct LiteralIndex<P> {
     anchor: Anchor,
     hasher: RandomState,
-    buckets: HashTable<Bucket>,
-    outlines: Outlines,
+    buckets: HashTable<Bucket<P>>,
+    filter: LiteralFilter,
 }
 
-impl Shelf {
+impl<P> LiteralIndex<P> {
     pub(crate) fn new(anchor: Anchor) -> Self {
         Self {
             anchor,
             hasher: RandomState::default(),
             buckets: HashTable::new(),
-            outlines: Outlines::default(),
+            filter: LiteralFilter::default(),
         }
     }
 
     #[inline]
-    pub(crate) fn get(&self, literal: &[u8]) -> &[Arc<Pattern>] {
+    pub(crate) fn get(&self, literal: &[u8]) -> &[P] {
         let bucket = self.buckets.find(self.hasher.hash_one(literal), |bucket| {
             *bucket.literal == *literal
         });
         bucket.map_or(&[], |bucket| &bucket.patterns)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Pattern>> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &P> {
         self.buckets.iter().flat_map(|bucket| &bucket.patterns)
     }
 
     /// Returns the pattern's position among those of its literal.
-    pub(crate) fn add(&mut self, literal: &[u8], pattern: Arc<Pattern>) -> usize {
-        self.outlines.add(literal.len(), self.edge(literal));
+    pub(crate) fn add(&mut self, literal: &[u8], pattern: P) -> usize {
+        self.filter.add(literal.len(), self.edge(literal));
         let hash = |literal: &[u8]| self.hasher.hash_one(literal);
         let entry = self.buckets.entry(
             hash(literal),
@@ -79,7 +77,7 @@ impl Shelf {
 
     /// The last pattern of that literal takes over the position.
     pub(crate) fn remove(&mut self, literal: &[u8], position: usize) {
-        self.outlines.remove(literal.len(), self.edge(literal));
+        self.filter.remove(literal.len(), self.edge(literal));
         let hash = self.hasher.hash_one(literal);
         if let Ok(mut bucket) = self
             .buckets
@@ -94,15 +92,11 @@ impl Shelf {
 
     /// Adds each pattern whose literal `channel` has, once.
     #[inline]
-    pub(crate) fn candidates<'a>(
-        &'a self,
-        channel: &[u8],
-        found: &mut impl Extend<&'a Arc<Pattern>>,
-    ) {
+    pub(crate) fn candidates<'a>(&'a self, channel: &[u8], found: &mut impl Extend<&'a P>) {
         if self.anchor != Anchor::Inner {
             self.for_pieces(channel, |piece| found.extend(self.get(piece)));
         } else if !self.buckets.is_empty() {
-            let mut buckets = SmallVec::<[&[Arc<Pattern>]; 8]>::new();
+            let mut buckets = SmallVec::<[&[P]; 8]>::new();
             self.for_pieces(channel, |piece| match self.get(piece) {
                 [] => {}
                 patterns => buckets.push(patterns),
@@ -122,7 +116,7 @@ impl Shelf {
         if self.buckets.len() < WARM_FROM {
             return;
         }
-        let mut likely = SmallVec::<[&Bucket; 32]>::new();
+        let mut likely = SmallVec::<[&Bucket<P>; 32]>::new();
         for channel in channels {
             self.for_pieces(channel, |piece| {
                 if let Some(bucket) = self.buckets.iter_hash(self.hasher.hash_one(piece)).next() {
@@ -138,10 +132,10 @@ impl Shelf {
         );
     }
 
-    /// Visits the pieces of `channel` that could be a literal of this shelf.
+    /// Visits the pieces of `channel` that could be a literal of this index.
     #[inline]
     fn for_pieces(&self, channel: &[u8], mut visit: impl FnMut(&[u8])) {
-        for (length, edges) in self.outlines.up_to(channel.len()) {
+        for (length, edges) in self.filter.up_to(channel.len()) {
             let last = channel.len() - length;
             let starts = match self.anchor {
                 Anchor::Prefix => 0..1,

@@ -27,10 +27,12 @@ def core() -> Iterator[Row]:
         yield Row(name, about, named(name), required=required, of_previous=0)
     about = "3 nodes, one message at a time, node to node"
     yield Row("latency", about, named("latency"), "median", 1.15, of_previous=0)
-    about = (
-        "5 nodes, 50 channels, each with its publisher and subscriber on one node, 256 B, window 1"
-    )
-    yield Row("sparse", about, Job(Load("sparse"), Setup(nodes=5)), required=1.2, of_previous=0)
+    about = "5 nodes, 50 channels, each from 1 publisher to 1 subscriber on the next node"
+    job = Job(Load("sparse"), Setup(nodes=5))
+    yield Row("sparse", f"{about}, 256 B, window 1", job, required=1.2, of_previous=0)
+    job = replace(job, measure=Load("sparse --skip-nodes 0"))
+    about = "sparse, with each subscriber on its publisher's node"
+    yield Row("sparse-local", about, job, required=None, of_previous=0)
 
 
 def shard_scale() -> Iterator[Row]:

@@ -76,6 +76,9 @@ struct ShapeArgs {
     /// Messages that each publisher may have undelivered [default: the workload's, up to 4 MiB]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_TABLE_ROWS))]
     window: Option<usize>,
+    /// Pass over this many nodes between dealing the publishers and the subscribers
+    #[arg(long, value_name = "N")]
+    skip_nodes: Option<u8>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -266,6 +269,7 @@ impl ShapeArgs {
             subscription: self.subscription.unwrap_or(base.subscription),
             bytes,
             window: self.window.unwrap_or(safe_window),
+            skip_nodes: self.skip_nodes.map_or(base.skip_nodes, usize::from),
         }
     }
 }

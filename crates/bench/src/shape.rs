@@ -39,6 +39,8 @@ pub struct Shape {
     pub bytes: usize,
     /// Messages that each publisher may have undelivered.
     pub window: usize,
+    /// Nodes that are passed over between dealing the publishers and the subscribers.
+    pub skip_nodes: usize,
 }
 
 /// A publisher goes round its channels. This is one channel's place in that round.
@@ -97,7 +99,7 @@ pub enum Workload {
     ClusterChat,
     /// One message at a time, from the first address to the second
     Latency,
-    /// 50 channels with 1 publisher and 1 subscriber each, one message at a time
+    /// 50 channels, each from 1 publisher to 1 subscriber on the next node, one message at a time
     Sparse,
     /// 900 shard channels with 1 publisher and 1 subscriber each, pipelined
     ShardScale,
@@ -138,6 +140,8 @@ impl Workload {
             },
             bytes,
             window,
+            // Or each subscriber would share its publisher's node, and no message would cross.
+            skip_nodes: usize::from(self == Self::Sparse),
         }
     }
 }

@@ -73,7 +73,7 @@ impl Traffic {
         self.subscribers.shutdown().await;
         let (tracker, target) = (&self.tracker, &self.target);
         let subscriptions = tracker.shape.subscriptions().into_iter();
-        let turns = tracker.shape.publishers..;
+        let turns = tracker.shape.publishers + tracker.shape.skip_nodes..;
         let connects = subscriptions.zip(turns).map(|(mut channels, turn)| {
             let checker = Checker::new(tracker.clone(), &channels);
             // Or a server's entries would lie in memory in the order that they are published to.

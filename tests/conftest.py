@@ -16,9 +16,9 @@ import pytest
 PATIENCE = 60
 
 
-def wait_until(what, probe):
+def wait_until(what, probe, patience=PATIENCE):
     """Returns the first true value of probe()."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
@@ -53,8 +53,9 @@ class Node:
         self.log = folder / "log"
         self.process = None
 
-    def start(self, flags):
-        command = [os.environ["BELFRY"], "serve", "--data-dir", self.folder / "data", *flags]
+    def start(self, flags, program=None):
+        self.program = program or os.environ["BELFRY"]
+        command = [self.program, "serve", "--data-dir", self.folder / "data", *flags]
         for name in ("resp", "grpc", "http", "peer"):
             command += [f"--{name}", getattr(self, name)]
         env = {name: value for name, value in os.environ.items() if not name.startswith("BELFRY")}
@@ -65,6 +66,10 @@ class Node:
         self.process.kill()
         self.process.wait()
 
+    def terminate(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0, self.log.read_text()
+
     def passes(self, probe):
         assert self.process.poll() is None, self.log.read_text()
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -74,12 +79,13 @@ class Node:
 
 
 @contextlib.contextmanager
-def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum"):
+def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", program=None):
     with contextlib.ExitStack() as stack:
         nodes = [Node(claim_ports(stack), tmp_path_factory.mktemp("node")) for _ in range(size)]
         peers = ["--peers", ",".join(node.peer for node in nodes)] if size > 1 else []
         for node in nodes:
-            node.start([*peers, *flags])
+            node.flags = [*peers, *flags]
+            node.start(node.flags, program)
             stack.callback(node.kill)
         wait_until(probe, lambda: all(node.passes(probe) for node in nodes))
         yield nodes

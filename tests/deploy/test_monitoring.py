@@ -1,6 +1,5 @@
 """The metrics, the alert rules and the dashboard agree with Prometheus and with each other."""
 
-import json
 import re
 import subprocess
 from pathlib import Path
@@ -9,23 +8,14 @@ import pytest
 import yaml
 from deploy.web import http_get
 
+from deploy.monitoring import MONITORING, alerts, dashboard_queries
+
 ROOT = Path(__file__).parents[2]
-MONITORING = ROOT / "deploy/monitoring"
 METRIC = r"\b(?:belfry|process)_\w+"
 
 
 def promtool(*arguments, **options):
     subprocess.run(["promtool", *arguments], check=True, text=True, **options)
-
-
-def dashboard_queries():
-    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    return [target["expr"] for panel in panels for target in panel.get("targets", [])]
-
-
-def alerts():
-    [group] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
-    return group["rules"]
 
 
 @pytest.fixture(scope="module")
@@ -43,15 +33,11 @@ def test_promtool_accepts_the_rules_and_the_compose_config():
 
 
 def test_alerts_fire_when_they_should():
-    promtool("test", "rules", Path(__file__).with_name("alerts-test.yml"))
-
-
-def test_the_dashboards_queries_parse(tmp_path):
-    queries = [query.replace("$__rate_interval", "1m") for query in dashboard_queries()]
-    rules = [{"record": f"query:{index}", "expr": query} for index, query in enumerate(queries)]
-    file = tmp_path / "queries.yml"
-    file.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
-    promtool("check", "rules", file)
+    cases = Path(__file__).with_name("alerts-test.yml")
+    promtool("test", "rules", cases)
+    [case] = yaml.safe_load(cases.read_text())["tests"]
+    [firing] = case["promql_expr_test"][-1]["exp_samples"]
+    assert firing["value"] == len(alerts()), "an alert never fires in the test"
 
 
 def test_each_metric_and_label_value_in_use_exists(scrape):

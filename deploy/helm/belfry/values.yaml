@@ -13,7 +13,8 @@ settings:
   log-format: json
 
 # A Secret of yours with the keys password, cluster-secret and metrics-password.
-# If empty, the chart makes one with random values and keeps it over upgrades.
+# If empty, the chart makes one with random values and keeps it over upgrades. That needs access to
+# the cluster, so `helm template` and Argo CD must name one.
 existingSecret: ""
 
 # Further users, as in the config file. They are stored in a Secret.
@@ -42,6 +43,10 @@ resources:
   requests:
     cpu: 500m
     memory: 1Gi
+  limits:
+    # At least twice max-keyspace, for the install of a snapshot, plus the buffers: 2688Mi with the
+    # default settings. The chart refuses less. The rest is for connections and subscriptions.
+    memory: 4Gi
 
 # Needs the Prometheus Operator.
 podMonitor:

@@ -22,10 +22,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- printf "%s-nodes.%s.svc" (include "belfry.name" .) .Release.Namespace -}}
 {{- end -}}
 
-{{/* The first three pods found the cluster and any others join it, so scaling past three restarts nothing. */}}
 {{- define "belfry.peers" -}}
 {{- $peers := list -}}
-{{- range until (min .Values.replicas 3 | int) -}}
+{{- range until (int .Values.replicas) -}}
 {{- $peers = append $peers (printf "%s-%d.%s:9379" (include "belfry.name" $) . (include "belfry.domain" $)) -}}
 {{- end -}}
 {{- join "," $peers -}}

@@ -1,5 +1,9 @@
 {{- $name := include "belfry.name" . }}
 {{- if not .Values.existingSecret }}
+{{- /* With access to a cluster even an empty list has fields. Without it, every lookup is empty. */}}
+{{- if not (lookup "v1" "Secret" .Release.Namespace "") }}
+{{- fail "set existingSecret: this render cannot see the cluster, so it would replace the passwords and the cluster secret each time (with helm, --dry-run=server can see it)" }}
+{{- end }}
 {{- $stored := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
 apiVersion: v1
 kind: Secret

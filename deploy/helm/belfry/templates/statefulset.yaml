@@ -1,10 +1,11 @@
 {{- $name := include "belfry.name" . }}
+{{- include "belfry.checkMemoryLimit" . }}
 {{- $tls := .Values.tls }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty $tls.secret) }}
 {{- $settings := dict
   "peer" "0.0.0.0:9379"
   "advertise" (printf "$(POD_NAME).%s:9379" (include "belfry.domain" .))
-  "peers" (include "belfry.peers" .)
+  "peers" "$(PEERS)"
   "cluster-secret-file" "/secrets/cluster-secret"
   "password-file" "/secrets/password"
   "users-file" "/users/users.toml" }}
@@ -29,10 +30,9 @@ metadata:
 spec:
   serviceName: {{ $name }}-nodes
   replicas: {{ .Values.replicas }}
-  # The founders have to be up together.
+  # The founders have to be up together. Updates still go one pod at a time, and wait for /readyz
+  # alone: with this policy Kubernetes ignores minReadySeconds.
   podManagementPolicy: Parallel
-  # Time for a restarted node to catch up on keys before the next one stops.
-  minReadySeconds: 10
   selector:
     matchLabels: {{- include "belfry.selector" . | nindent 6 }}
   template:
@@ -65,6 +65,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: PEERS
+              valueFrom: {configMapKeyRef: {name: {{ $name }}-peers, key: peers}}
             # For `kubectl exec POD -- belfry cluster status`.
             - {name: BELFRY_CLIENT_PASSWORD_FILE, value: /secrets/password}
           ports:

@@ -39,8 +39,9 @@ pub(crate) struct State {
     pub queue: Queue,
     /// Bytes that are queued or being written.
     pub backlog: usize,
-    /// How much of the backlog is known to be replies, which never count against a subscriber.
-    reply_bytes: usize,
+    /// How much of the backlog never counts against a subscriber: replies, and the messages that
+    /// the node held behind one.
+    exempt_bytes: usize,
     pub format: Format,
     pub key_filter: Option<KeyFilter>,
     pub grace: Grace,
@@ -56,7 +57,7 @@ impl Outbox {
         let state = State {
             queue: Queue::default(),
             backlog: 0,
-            reply_bytes: 0,
+            exempt_bytes: 0,
             format,
             key_filter: None,
             grace: Grace::default(),
@@ -116,21 +117,66 @@ impl Outbox {
         self.lock().key_filter = filter;
     }
 
-    /// Keeps a place for the next [`reply`](Self::reply): messages that arrive meanwhile wait behind
-    /// it. This is how a confirmation precedes the first message, and a reply the pushes it caused.
+    /// Keeps a place for a reply: messages that arrive meanwhile wait behind it. This is how a
+    /// confirmation precedes the first message, and a reply the pushes that it caused. Places are
+    /// filled in the order in which they were kept.
     pub fn keep_place(&self) {
         self.lock().queue.keep_place(&self.common.memory);
     }
 
-    /// Queues encoded replies, or only gives up the kept place if there are none.
+    /// Gives up the newest place if no message is behind it, and says whether it did.
+    pub fn release_unused_place(&self) -> bool {
+        let mut state = self.lock();
+        let is_released = state.queue.release_unused_place();
+        if is_released && !state.queue.is_empty() {
+            wake_writer(state);
+        }
+        is_released
+    }
+
+    /// For a connection that will reply no more.
+    pub fn release_all_places(&self) {
+        self.lock().queue.release_all_places();
+    }
+
+    /// Queues an encoded reply in the oldest kept place, or at the end if there is none.
     pub fn reply(&self, bytes: Vec<u8>) {
+        self.reply_with(bytes.len(), |queue, memory| {
+            queue.reply(bytes, memory);
+            queue.release_first_place();
+        });
+    }
+
+    /// Queues encoded replies, which fill a kept place up to each of `place_ends`. The rest goes
+    /// before any place that is left.
+    pub fn replies(&self, mut bytes: Vec<u8>, place_ends: &[usize]) {
+        self.reply_with(bytes.len(), |queue, memory| {
+            let mut start = 0;
+            for &end in place_ends {
+                if !queue.first_place_holds_messages() {
+                    // The reply can as well go with those after it.
+                } else if start == 0 && end == bytes.len() {
+                    queue.reply(std::mem::take(&mut bytes), memory);
+                } else {
+                    queue.reply(bytes.get(start..end).unwrap_or_default().to_vec(), memory);
+                    start = end;
+                }
+                queue.release_first_place();
+            }
+            bytes.drain(..start.min(bytes.len()));
+            queue.reply(bytes, memory);
+        });
+    }
+
+    #[inline]
+    fn reply_with(&self, bytes: usize, add: impl FnOnce(&mut Queue, &Arc<Memory>)) {
         let mut state = self.lock();
         if state.is_discarded {
             return;
         }
-        state.backlog += bytes.len();
-        state.reply_bytes += bytes.len();
-        state.queue.reply(bytes, &self.common.memory);
+        state.backlog += bytes;
+        state.exempt_bytes += bytes;
+        add(&mut state.queue, &self.common.memory);
         wake_writer(state);
     }
 
@@ -143,13 +189,18 @@ impl Outbox {
             return;
         }
         // Checked before the push, so that a reader with no backlog survives a batch of any size.
-        if state.backlog - state.reply_bytes > self.common.limits.backlog + burst {
+        if state.backlog - state.exempt_bytes > self.common.limits.backlog + burst {
             drop(state);
             self.close(CloseReason::Backlog);
             return;
         }
+        let before = state.backlog;
         push(&mut state);
-        wake_writer(state);
+        if state.queue.has_kept_place() {
+            state.exempt_bytes += state.backlog - before;
+        } else {
+            wake_writer(state);
+        }
     }
 
     /// Takes the next bytes to write. Fails once the outbox is closed and has nothing left.
@@ -170,7 +221,7 @@ impl Outbox {
     pub fn written(&self, bytes: usize) {
         let mut state = self.lock();
         state.backlog = state.backlog.saturating_sub(bytes);
-        state.reply_bytes = state.reply_bytes.saturating_sub(bytes);
+        state.exempt_bytes = state.exempt_bytes.saturating_sub(bytes);
         state.grace.earn(bytes, self.common.limits.min_read_rate);
     }
 
@@ -201,7 +252,7 @@ impl Outbox {
         if reason.discards() {
             state.is_discarded = true;
             state.queue.clear(&self.common.memory);
-            (state.backlog, state.reply_bytes) = (0, 0);
+            (state.backlog, state.exempt_bytes) = (0, 0);
         }
         let is_first = state.closed.is_none();
         state.closed.get_or_insert(reason);

@@ -22,8 +22,18 @@ pub(crate) struct Queue {
     sealed: VecDeque<Arc<Chunk>>,
     /// The private buffer that small writes are copied to. It follows the sealed chunks.
     tail: Option<Chunk>,
-    /// While a place is kept for a reply: how many sealed chunks come before it.
-    kept_place: Option<usize>,
+    kept: Option<Box<KeptPlaces>>,
+}
+
+/// Places that are kept for replies. Whatever is behind the first one waits.
+#[derive(Debug)]
+struct KeptPlaces {
+    /// The chunks before the first place. The queue's own are all behind it.
+    ahead: VecDeque<Arc<Chunk>>,
+    /// For each place, how many chunks had been held when it was kept.
+    places: VecDeque<usize>,
+    /// How many of those are held no more.
+    released: usize,
 }
 
 impl Queue {
@@ -53,26 +63,81 @@ impl Queue {
 
     pub(crate) fn share(&mut self, chunk: Arc<Chunk>, memory: &Memory) {
         self.seal(memory);
-        self.insert(self.sealed.len(), chunk, memory);
+        memory.charge(SLOT_BYTES);
+        self.sealed.push_back(chunk);
+    }
+
+    #[inline]
+    pub(crate) fn has_kept_place(&self) -> bool {
+        self.kept.is_some()
     }
 
     pub(crate) fn keep_place(&mut self, memory: &Memory) {
-        if self.kept_place.is_none() {
-            self.seal(memory);
-            self.kept_place = Some(self.sealed.len());
+        self.seal(memory);
+        let kept = self.kept.get_or_insert_with(|| {
+            Box::new(KeptPlaces {
+                ahead: std::mem::take(&mut self.sealed),
+                places: VecDeque::new(),
+                released: 0,
+            })
+        });
+        kept.places.push_back(kept.released + self.sealed.len());
+    }
+
+    /// Whether anything stands between the first place and the next, or the end.
+    pub(crate) fn first_place_holds_messages(&self) -> bool {
+        self.kept
+            .as_ref()
+            .is_some_and(|kept| match kept.places.get(1) {
+                Some(&next) => next > kept.released,
+                None => !self.sealed.is_empty() || self.tail.is_some(),
+            })
+    }
+
+    pub(crate) fn release_first_place(&mut self) {
+        let Some(kept) = &mut self.kept else { return };
+        kept.places.pop_front();
+        match kept.places.front() {
+            Some(&next) => {
+                kept.ahead.extend(self.sealed.drain(..next - kept.released));
+                kept.released = next;
+            }
+            None => self.release_all_places(),
         }
     }
 
-    /// Puts `reply` in the kept place, or else at the end.
+    /// Gives up the last place if nothing is behind it, and says whether it did.
+    pub(crate) fn release_unused_place(&mut self) -> bool {
+        let Some(kept) = &mut self.kept else {
+            return true;
+        };
+        let end = kept.released + self.sealed.len();
+        let is_unused = self.tail.is_none() && kept.places.pop_back_if(|at| *at == end).is_some();
+        if kept.places.is_empty() {
+            self.release_all_places();
+        }
+        is_unused
+    }
+
+    pub(crate) fn release_all_places(&mut self) {
+        if let Some(mut kept) = self.kept.take() {
+            kept.ahead.append(&mut self.sealed);
+            self.sealed = kept.ahead;
+        }
+    }
+
+    /// Puts `reply` before the first kept place, or else at the end.
     pub(crate) fn reply(&mut self, mut reply: Vec<u8>, memory: &Arc<Memory>) {
-        // Spare capacity counts as backlog, and a large reply may have as much again.
-        reply.shrink_to(reply.len() + TAKE_BYTES);
-        let place = self.kept_place.take();
         if reply.is_empty() {
             return;
         }
-        match place {
-            Some(place) => self.insert(place, Arc::new(Chunk::new(reply, memory)), memory),
+        // Spare capacity counts as backlog, and a large reply may have as much again.
+        reply.shrink_to(reply.len() + TAKE_BYTES);
+        match &mut self.kept {
+            Some(kept) => {
+                memory.charge(SLOT_BYTES);
+                kept.ahead.push_back(Arc::new(Chunk::new(reply, memory)));
+            }
             None if self.tail.is_some() && reply.len() < TAIL_BYTES => {
                 self.write(reply.len(), memory, |tail| tail.extend_from_slice(&reply));
             }
@@ -83,29 +148,27 @@ impl Queue {
         }
     }
 
-    /// Takes from the front, up to a kept place.
+    /// Takes from the front, up to the first kept place.
     pub(crate) fn take(&mut self, memory: &Memory) -> Taken {
         let mut taken = Taken::default();
-        let available = self
-            .kept_place
-            .unwrap_or(self.sealed.len())
-            .min(TAKE_CHUNKS);
-        while taken.sealed.len() < available
+        let ready = match &mut self.kept {
+            Some(kept) => &mut kept.ahead,
+            None => &mut self.sealed,
+        };
+        while taken.sealed.len() < TAKE_CHUNKS
             && taken.remaining < TAKE_BYTES
-            && let Some(chunk) = self.sealed.pop_front()
+            && let Some(chunk) = ready.pop_front()
         {
             taken.remaining += chunk.len();
             taken.sealed.push_back(chunk);
         }
         if !taken.sealed.is_empty() {
             memory.refund(taken.sealed.len() * SLOT_BYTES);
-            if self.sealed.len() <= self.sealed.capacity() / 4 {
-                self.sealed.shrink_to(self.sealed.len() * 2);
+            if ready.len() <= ready.capacity() / 4 {
+                ready.shrink_to(ready.len() * 2);
             }
         }
-        if let Some(place) = &mut self.kept_place {
-            *place -= taken.sealed.len();
-        } else if self.sealed.is_empty() {
+        if self.kept.is_none() && self.sealed.is_empty() {
             taken.tail = self.tail.take();
             taken.remaining += taken.tail.as_ref().map_or(0, |tail| tail.len());
         }
@@ -113,23 +176,20 @@ impl Queue {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.sealed.is_empty() && self.tail.is_none() && self.kept_place.is_none()
+        self.sealed.is_empty() && self.tail.is_none() && self.kept.is_none()
     }
 
     pub(crate) fn clear(&mut self, memory: &Memory) {
+        self.release_all_places();
         memory.refund(self.sealed.len() * SLOT_BYTES);
         *self = Self::default();
     }
 
     fn seal(&mut self, memory: &Memory) {
         if let Some(tail) = self.tail.take() {
-            self.insert(self.sealed.len(), Arc::new(tail), memory);
+            memory.charge(SLOT_BYTES);
+            self.sealed.push_back(Arc::new(tail));
         }
-    }
-
-    fn insert(&mut self, at: usize, chunk: Arc<Chunk>, memory: &Memory) {
-        memory.charge(SLOT_BYTES);
-        self.sealed.insert(at, chunk);
     }
 }
 

@@ -133,6 +133,43 @@ fn messages_wait_behind_a_kept_place() {
 }
 
 #[test]
+fn kept_places_are_filled_in_order() {
+    let broker = Broker::new(LIMITS);
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    let outbox = subscriber.outbox();
+    for payload in [Some("1"), None, Some("3"), Some("4")] {
+        outbox.keep_place();
+        if let Some(payload) = payload {
+            publish(&broker, "a", payload);
+        }
+    }
+    assert!(!outbox.release_unused_place());
+    outbox.keep_place();
+    assert!(outbox.release_unused_place());
+    outbox.replies(b"+0\r\n+1\r\n+2\r\n+3\r\n+more\r\n".to_vec(), &[8, 12, 16]);
+    assert_eq!(
+        read(&subscriber),
+        ["0", "1", "message a 1", "2", "3", "message a 3", "more"]
+    );
+    outbox.replies(b"+4\r\n".to_vec(), &[4]);
+    assert_eq!(read(&subscriber), ["4", "message a 4"]);
+}
+
+#[test]
+fn messages_that_the_node_holds_do_not_count_against_their_subscriber() {
+    let broker = Broker::new(LIMITS);
+    let subscriber = connect(&broker, &[(Namespace::Channel, "a")]);
+    let payload = "x".repeat(MIB / 2);
+    subscriber.outbox().keep_place();
+    for _ in 0..4 {
+        publish(&broker, "a", &payload);
+    }
+    subscriber.outbox().reply(b"+reply\r\n".to_vec());
+    publish(&broker, "a", "next");
+    assert_eq!(read(&subscriber).len(), 6);
+}
+
+#[test]
 fn replays_skip_newer_subscriptions_and_key_events_obey_the_filter() {
     let broker = Broker::new(LIMITS);
     let published_at = Some(Instant::now() - Duration::from_millis(1));

@@ -1,21 +1,49 @@
-//! Replies of bounded size.
-
-use std::ops::{Deref, DerefMut};
-
-use belfry_resp::Replies;
+//! Typed replies of bounded size. Handlers write them, and each front-end renders them its own way.
 
 use crate::{Error, TextRef};
 
-/// What RESP adds to a value, at most.
+/// What a value costs besides its bytes. Nodes of all releases must count alike.
 const FRAMING: usize = 16;
-/// What a discarded answer keeps of its buffer.
-const KEPT_BYTES: usize = 64 * 1024;
+/// What a discarded answer keeps of its buffers.
+const KEPT_ITEMS: usize = 4096;
+
+/// A value, or the start of an aggregate whose elements follow it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reply<'a> {
+    Ok,
+    /// A word such as a type's name.
+    Status(&'a str),
+    Integer(i64),
+    Data(&'a [u8]),
+    Null,
+    Array(usize),
+    /// So many keys, each followed by its value.
+    Map(usize),
+    /// The same, where a key may repeat.
+    Pairs(usize),
+    Error(&'a Error),
+}
+
+/// A [`Reply`] whose bytes, if it has any, are the next so many in [`Answer::data`].
+#[derive(Debug)]
+enum Item {
+    Ok,
+    Status(usize),
+    Integer(i64),
+    Data(usize),
+    Null,
+    Array(usize),
+    Map(usize),
+    Pairs(usize),
+    Error(Box<Error>),
+}
 
 /// The replies to a run of commands. It counts the stored data that they return, also on nodes
 /// where nobody waits for them, so that all nodes can agree on where to cut a run short.
 #[derive(Debug)]
 pub struct Answer {
-    pub replies: Replies,
+    items: Vec<Item>,
+    data: Vec<u8>,
     /// How much data this node can afford to copy for reads. A write is exempt, since what it
     /// returns may be the last copy.
     pub room: usize,
@@ -25,9 +53,23 @@ pub struct Answer {
     returned: usize,
 }
 
+/// A place in an [`Answer`]. The default is its start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cursor {
+    item: usize,
+    data: usize,
+}
+
 impl Default for Answer {
     fn default() -> Self {
-        Self::new(Replies::default())
+        Self {
+            items: Vec::new(),
+            data: Vec::new(),
+            room: Self::MAX,
+            is_writing: false,
+            unheard: false,
+            returned: 0,
+        }
     }
 }
 
@@ -35,20 +77,48 @@ impl Answer {
     /// The most data that one command, or one transaction, may return.
     pub const MAX: usize = 128 << 20;
 
-    pub fn new(replies: Replies) -> Self {
-        Self {
-            replies,
-            room: Self::MAX,
-            is_writing: false,
-            unheard: false,
-            returned: 0,
+    /// The reply at `cursor`, which then moves on.
+    #[inline]
+    pub fn read(&self, cursor: &mut Cursor) -> Option<Reply<'_>> {
+        let item = self.items.get(cursor.item)?;
+        cursor.item += 1;
+        let mut take = |length| {
+            cursor.data += length;
+            &self.data[cursor.data - length..cursor.data]
+        };
+        Some(match *item {
+            Item::Ok => Reply::Ok,
+            Item::Status(length) => Reply::Status(str::from_utf8(take(length)).ok()?),
+            Item::Integer(value) => Reply::Integer(value),
+            Item::Data(length) => Reply::Data(take(length)),
+            Item::Null => Reply::Null,
+            Item::Array(count) => Reply::Array(count),
+            Item::Map(count) => Reply::Map(count),
+            Item::Pairs(count) => Reply::Pairs(count),
+            Item::Error(ref error) => Reply::Error(error),
+        })
+    }
+
+    /// Where the next reply will start.
+    #[inline]
+    pub fn end(&self) -> Cursor {
+        Cursor {
+            item: self.items.len(),
+            data: self.data.len(),
         }
+    }
+
+    pub fn replies(&self) -> impl Iterator<Item = Reply<'_>> {
+        let mut cursor = Cursor::default();
+        std::iter::from_fn(move || self.read(&mut cursor))
     }
 
     /// Empties it, to take the replies of a run that nobody waits for.
     pub fn discard(&mut self) {
-        self.bytes.clear();
-        self.bytes.shrink_to(KEPT_BYTES);
+        self.items.clear();
+        self.items.shrink_to(KEPT_ITEMS);
+        self.data.clear();
+        self.data.shrink_to(KEPT_ITEMS);
         (self.unheard, self.returned) = (true, 0);
     }
 
@@ -57,13 +127,67 @@ impl Answer {
         self.returned
     }
 
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        self.data.len() + size_of_val(&self.items[..])
+    }
+
+    #[inline]
+    pub fn ok(&mut self) {
+        self.items.push(Item::Ok);
+    }
+
+    #[inline]
+    pub fn integer(&mut self, value: i64) {
+        self.items.push(Item::Integer(value));
+    }
+
+    pub fn flag(&mut self, value: bool) {
+        self.integer(value.into());
+    }
+
+    pub fn null(&mut self) {
+        self.items.push(Item::Null);
+    }
+
+    pub fn error(&mut self, error: Error) {
+        self.items.push(Item::Error(Box::new(error)));
+    }
+
+    pub(crate) fn count(&mut self, value: usize) {
+        self.integer(value as i64);
+    }
+
+    pub(crate) fn simple(&mut self, word: &str) {
+        self.items.push(Item::Status(word.len()));
+        self.data.extend_from_slice(word.as_bytes());
+    }
+
+    /// Bytes that were not stored, and so do not count as returned.
+    pub(crate) fn bulk(&mut self, data: impl AsRef<[u8]>) {
+        self.items.push(Item::Data(data.as_ref().len()));
+        self.data.extend_from_slice(data.as_ref());
+    }
+
+    pub(crate) fn array(&mut self, elements: usize) {
+        self.items.push(Item::Array(elements));
+    }
+
+    pub(crate) fn map(&mut self, pairs: usize) {
+        self.items.push(Item::Map(pairs));
+    }
+
+    pub(crate) fn pairs(&mut self, pairs: usize) {
+        self.items.push(Item::Pairs(pairs));
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.returned > Self::MAX
     }
 
     /// Runs one command, and replaces its reply with an error if it fails or returns too much.
     pub(crate) fn of(&mut self, command: impl FnOnce(&mut Self) -> Result<(), Error>) {
-        let (start, returned) = (self.bytes.len(), self.returned);
+        let (items, data, returned) = (self.items.len(), self.data.len(), self.returned);
         let error = match command(self) {
             Err(error) => error,
             Ok(()) if self.returned > returned.max(self.most()) => {
@@ -71,8 +195,9 @@ impl Answer {
             }
             Ok(()) => return,
         };
-        self.bytes.truncate(start);
-        self.error(error.to_string());
+        self.items.truncate(items);
+        self.data.truncate(data);
+        self.error(error);
     }
 
     pub(crate) fn data(&mut self, data: &[u8]) {
@@ -96,10 +221,6 @@ impl Answer {
         }
     }
 
-    pub(crate) fn flag(&mut self, value: bool) {
-        self.integer(value.into());
-    }
-
     fn admit(&mut self, length: usize) -> bool {
         self.returned += length + FRAMING;
         !self.unheard && self.returned <= self.most()
@@ -111,19 +232,5 @@ impl Answer {
         } else {
             self.room.min(Self::MAX)
         }
-    }
-}
-
-impl Deref for Answer {
-    type Target = Replies;
-
-    fn deref(&self) -> &Replies {
-        &self.replies
-    }
-}
-
-impl DerefMut for Answer {
-    fn deref_mut(&mut self) -> &mut Replies {
-        &mut self.replies
     }
 }

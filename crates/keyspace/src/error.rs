@@ -1,34 +1,45 @@
-/// Why a command was refused. The text is the error reply, in Redis's words where it has any.
+/// Why a command was refused. The text is Redis's, where it has any.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
+    #[error("Operation against a key holding the wrong kind of value")]
     WrongType,
-    #[error("OOM command not allowed when used memory > 'maxmemory'.")]
+    #[error("command not allowed when used memory > 'maxmemory'.")]
     OutOfMemory,
-    #[error("ERR syntax error")]
+    #[error("syntax error")]
     Syntax,
-    #[error("ERR value is not an integer or out of range")]
+    #[error("value is not an integer or out of range")]
     NotAnInteger,
-    #[error("ERR value is out of range, value must between {0} and {1}")]
+    #[error("value is out of range, value must between {0} and {1}")]
     OutOfRange(i64, i64),
-    #[error("ERR wrong number of arguments for '{0}' command")]
+    #[error("wrong number of arguments for '{0}' command")]
     Arity(&'static str),
-    #[error("ERR invalid expire time in '{0}' command")]
+    #[error("invalid expire time in '{0}' command")]
     ExpireTime(&'static str),
-    #[error("ERR key or field name is too long (max-name is {0} bytes)")]
+    #[error("key or field name is too long (max-name is {0} bytes)")]
     NameTooLong(u32),
-    #[error("ERR the command ran, but its reply would pass the limit of {0} bytes")]
+    #[error("string exceeds maximum allowed size (max-payload is {0} bytes)")]
+    ValueTooLong(u32),
+    #[error("the command ran, but its reply would pass the limit of {0} bytes")]
     ReplyTooLarge(usize),
-    #[error("ERR {0}")]
+    #[error("{0}")]
     TooCostly(#[from] belfry_glob::TooCostly),
-    #[error("ERR {0}")]
+    #[error("{0}")]
     Refused(&'static str),
     /// A complaint that ends with the client's own word.
-    #[error("ERR {0} {1}")]
+    #[error("{0} {1}")]
     BadWord(&'static str, String),
 }
 
 impl Error {
+    /// The word that starts its error reply.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::WrongType => "WRONGTYPE",
+            Self::OutOfMemory => "OOM",
+            _ => "ERR",
+        }
+    }
+
     pub(crate) fn bad_word(complaint: &'static str, word: &[u8]) -> Self {
         let shown = &word[..word.len().min(128)];
         Self::BadWord(complaint, String::from_utf8_lossy(shown).into_owned())

@@ -5,6 +5,7 @@ use std::array;
 use crate::commands::{Args, Handler};
 use crate::database::Database;
 use crate::error::Result;
+use crate::flags::GROWS;
 use crate::watch::Creations;
 use crate::writer::Writer;
 use crate::{Answer, Command, DATABASES, Effects, Error, NEVER, NotifyFlags, Reader, Table, View};
@@ -26,6 +27,9 @@ pub struct Call {
     /// Unix time in milliseconds.
     pub now: u64,
     pub limits: Limits,
+    /// The cluster's feature level when the command was taken. A change to what a command stores
+    /// must depend on it, so that old log entries apply as they did.
+    pub level: u32,
 }
 
 /// A line of `INFO keyspace`.
@@ -205,7 +209,7 @@ impl Keyspace {
             for key in command.keys(args) {
                 self.expire_key(call, key, effects);
             }
-            match command.handler {
+            match command.handler.0 {
                 Handler::Read(_) if answer.is_full() => Err(Error::ReplyTooLarge(Answer::MAX)),
                 Handler::Read(_) if answer.unheard && command.lists_keys() => Ok(()),
                 Handler::Read(handler) => {
@@ -216,8 +220,10 @@ impl Keyspace {
                     misses.iter().for_each(|key| writer.missed(key));
                     outcome
                 }
-                Handler::Grow(_) if self.is_full(call.limits) => Err(Error::OutOfMemory),
-                Handler::Write(handler) | Handler::Grow(handler) => handler(
+                Handler::Write(_) if command.has(GROWS) && self.is_full(call.limits) => {
+                    Err(Error::OutOfMemory)
+                }
+                Handler::Write(handler) => handler(
                     &mut Writer::new(self, call, command.name, effects),
                     answer,
                     args,
@@ -243,6 +249,12 @@ impl Call {
             value_bytes: u32::MAX,
             name_bytes: u32::MAX,
         };
-        Self { db, now, limits }
+        let level = crate::FIRST_LEVEL;
+        Self {
+            db,
+            now,
+            limits,
+            level,
+        }
     }
 }

@@ -5,6 +5,7 @@ mod answer;
 mod changes;
 mod commands;
 mod database;
+mod descriptor;
 mod effects;
 mod entry;
 mod error;
@@ -20,9 +21,12 @@ mod value;
 mod watch;
 mod writer;
 
-pub use answer::Answer;
+pub use answer::{Answer, Cursor, Reply};
 pub use changes::{Change, Changed, Changes, FieldsChanged};
-pub use commands::{COMMANDS, Command, KeyPositions, parse_database};
+pub use commands::{COMMANDS, Command, KeyHandler, parse_database};
+pub use descriptor::{
+    Args, Descriptor, FIRST_LEVEL, KeyExtent, KeySpec, KeyStart, NameIndex, OptionNeeds, flags,
+};
 pub use effects::Effects;
 pub use entry::{Entries, Entry};
 pub use error::Error;

@@ -41,7 +41,7 @@ impl View {
         visible: &dyn Fn(&[u8]) -> bool,
         answer: &mut Answer,
     ) -> bool {
-        let Handler::Read(handler) = command.handler else {
+        let Handler::Read(handler) = command.handler.0 else {
             return false;
         };
         let mut reader = self.reader(call, visible);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use belfry_keyspace::{Answer, Call, Command, Effects, Format, Keyspace, Limits, NotifyFlags};
+use belfry_keyspace::{
+    Answer, Call, Command, Effects, Format, Keyspace, Limits, NotifyFlags, Reply,
+};
 use belfry_resp::Value;
 
 struct Node {
@@ -27,7 +29,12 @@ impl Node {
         let (db, now) = (0, 1000);
         Self {
             keyspace,
-            call: Call { db, now, limits },
+            call: Call {
+                db,
+                now,
+                limits,
+                level: 2,
+            },
             effects: Effects::default(),
         }
     }
@@ -45,7 +52,7 @@ impl Node {
         let (command, args) = split(line);
         let (mut answer, effects) = (Answer::default(), &mut self.effects);
         (self.keyspace).apply(self.call, command, &args, &|_| true, &mut answer, effects);
-        Value::parse(&answer.bytes).unwrap().unwrap().0
+        value(&mut answer.replies())
     }
 
     /// The reply, and whether it may stand.
@@ -54,7 +61,7 @@ impl Node {
         let mut answer = Answer::default();
         let settled =
             (self.keyspace.view()).read(self.call, command, &args, &|_| true, &mut answer);
-        (Value::parse(&answer.bytes).unwrap().unwrap().0, settled)
+        (value(&mut answer.replies()), settled)
     }
 
     fn refusal(&mut self, line: &str) -> String {
@@ -81,6 +88,21 @@ impl Node {
         let here = (self.keyspace).unchanged(&watched, self.call, &mut self.effects);
         assert_eq!(verdict, here, "a node that caught up by snapshot disagrees");
         verdict
+    }
+}
+
+fn value<'a>(replies: &mut impl Iterator<Item = Reply<'a>>) -> Value {
+    let reply = replies.next().unwrap();
+    let mut elements = |count| (0..count).map(|_| value(replies)).collect();
+    match reply {
+        Reply::Ok => Value::Simple("OK".into()),
+        Reply::Status(word) => Value::Simple(word.into()),
+        Reply::Integer(number) => Value::Integer(number),
+        Reply::Data(data) => Value::Bulk(data.into()),
+        Reply::Null => Value::Null,
+        Reply::Array(count) => Value::Array(elements(count)),
+        Reply::Map(pairs) | Reply::Pairs(pairs) => Value::Array(elements(pairs * 2)),
+        Reply::Error(error) => Value::Error(format!("{} {error}", error.code())),
     }
 }
 
@@ -298,11 +320,8 @@ fn names_values_and_replies_are_bounded() {
     let ((command, args), mut answer) = (split(&mget), Answer::default());
     answer.discard();
     (node.keyspace.view()).read(node.call, command, &args, &|_| true, &mut answer);
-    assert!(
-        answer
-            .bytes
-            .starts_with(b"-ERR the command ran, but its reply would pass")
-    );
+    let too_large = belfry_keyspace::Error::ReplyTooLarge(Answer::MAX);
+    assert!(answer.replies().eq([Reply::Error(&too_large)]));
 }
 
 #[test]
@@ -336,7 +355,7 @@ fn a_lack_of_room_for_replies_fails_a_read_but_loses_no_value() {
             &mut answer,
             &mut node.effects,
         );
-        Value::parse(&answer.bytes).unwrap().unwrap().0
+        value(&mut answer.replies())
     });
     assert!(matches!(read, Value::Error(_)), "{read:?}");
     assert_eq!(taken, Value::Bulk(b"value".into()));

@@ -4,7 +4,7 @@ use crate::{Limits, ProtocolError, put_command};
 
 /// Rewrites a line as an array of bulk strings, so that the rest of the node knows one form.
 pub(crate) fn to_command(mut line: &[u8], limits: &Limits) -> Result<Vec<u8>, ProtocolError> {
-    let mut words = Vec::new();
+    let (mut text, mut words) = (Vec::with_capacity(line.len()), Vec::new());
     loop {
         line = line.trim_ascii_start();
         if line.is_empty() {
@@ -13,14 +13,15 @@ pub(crate) fn to_command(mut line: &[u8], limits: &Limits) -> Result<Vec<u8>, Pr
         if words.len() == limits.arguments {
             return Err(ProtocolError::TooManyArguments(limits.arguments));
         }
-        let mut word = Vec::new();
-        line = read_word(line, &mut word).ok_or(ProtocolError::UnbalancedQuotes)?;
-        if word.len() > limits.argument_bytes {
+        let start = text.len();
+        line = read_word(line, &mut text).ok_or(ProtocolError::UnbalancedQuotes)?;
+        if text.len() - start > limits.argument_bytes {
             return Err(ProtocolError::ArgumentTooLarge(limits.argument_bytes));
         }
-        words.push(word);
+        words.push(start..text.len());
     }
-    let mut command = Vec::new();
+    let mut command = Vec::with_capacity(text.len() + 8 * (words.len() + 1));
+    let words: Vec<_> = words.into_iter().map(|word| &text[word]).collect();
     put_command(&mut command, &words);
     Ok(command)
 }

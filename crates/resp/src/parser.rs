@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{inline, parse_integer};
 
-/// Redis's limit on an inline command.
+/// Redis's limit on an inline command, and on a line that holds a length.
 const MAX_INLINE: usize = 64 * 1024;
 /// A sign and the digits of the largest 64-bit number.
 const MAX_LENGTH_DIGITS: usize = 20;
@@ -38,7 +38,8 @@ pub enum ProtocolError {
     InvalidBulkLength,
     #[error("invalid multibulk length (a command may have {0} arguments)")]
     TooManyArguments(usize),
-    #[error("invalid bulk length (max-payload is {0} bytes)")]
+    /// The connection can go on after this one: see [`Parser::skip_refused`].
+    #[error("argument is larger than max-payload ({0} bytes)")]
     ArgumentTooLarge(usize),
     #[error("too big request (max-command is {0} bytes)")]
     CommandTooLarge(usize),
@@ -48,6 +49,10 @@ pub enum ProtocolError {
     UnterminatedBulk,
     #[error("too big inline request")]
     InlineTooLarge,
+    #[error("too big mbulk count string")]
+    ArrayLineTooLong,
+    #[error("too big bulk count string")]
+    BulkLineTooLong,
     #[error("unbalanced quotes in request")]
     UnbalancedQuotes,
 }
@@ -67,7 +72,9 @@ pub enum Parsed {
 #[derive(Debug, Default)]
 pub struct Parser {
     checked: usize,
-    arguments_left: usize,
+    arguments_left: u32,
+    /// The command has been refused, and `checked` bytes and those arguments are to be dropped.
+    is_skipping: bool,
 }
 
 impl Parser {
@@ -89,12 +96,14 @@ impl Parser {
         }
         if self.checked > 0 {
             // The earlier arguments are collected only once the last has arrived.
-            let (from, count) = (self.checked, self.arguments_left);
+            let (from, count) = (self.checked, self.arguments_left as usize);
             if self.parse_bulks(input, from, count, limits, |_| ())? == Parsed::Incomplete {
                 return Ok(Parsed::Incomplete);
             }
         }
-        let Some((count, from)) = length_line(input, 1, ProtocolError::InvalidArrayLength)? else {
+        let Some((count, from)) = length_line(input, 1, ProtocolError::InvalidArrayLength)
+            .or_else(|error| bad_line(input, limits, error, ProtocolError::ArrayLineTooLong))?
+        else {
             return Ok(Parsed::Incomplete);
         };
         if count > REDIS_MAX_ARGUMENTS {
@@ -109,15 +118,33 @@ impl Parser {
         })
     }
 
+    /// After [`ProtocolError::ArgumentTooLarge`], takes the refused command off `input` as it
+    /// arrives. Returns whether parsing can go on, as it always can at other times.
+    #[inline]
+    pub fn skip_refused(&mut self, input: &mut &[u8]) -> Result<bool, ProtocolError> {
+        while self.is_skipping {
+            let arrived = self.checked.min(input.len());
+            (*input, self.checked) = (&input[arrived..], self.checked - arrived);
+            if self.checked == 0 && self.arguments_left == 0 {
+                self.is_skipping = false;
+            } else if let Some((length, start)) = bulk_header(input, 0, &Limits::NONE)? {
+                (self.checked, self.arguments_left) = (start + length + 2, self.arguments_left - 1);
+            } else {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// After [`Parsed::Incomplete`] on `input`: where the argument that is arriving will lie, with
     /// its line end. It is empty if that is not yet known, and always within the limits.
     #[inline]
     pub fn awaited(&self, input: &[u8]) -> Range<usize> {
-        if self.arguments_left == 0 || self.checked >= input.len() {
+        if self.arguments_left == 0 || self.is_skipping || self.checked >= input.len() {
             return 0..0;
         }
-        match length_line(input, self.checked + 1, ProtocolError::InvalidBulkLength) {
-            Ok(Some((length, start))) => start..start + length as usize + 2,
+        match bulk_header(input, self.checked, &Limits::NONE) {
+            Ok(Some((length, start))) => start..start + length + 2,
             _ => 0..0,
         }
     }
@@ -132,12 +159,16 @@ impl Parser {
         mut found: impl FnMut(&'a [u8]),
     ) -> Result<Parsed, ProtocolError> {
         for left in (1..=count).rev() {
-            let Some((argument, next)) = bulk(input, at, limits)? else {
-                *self = Self {
-                    checked: at,
-                    arguments_left: left,
-                };
-                return Ok(Parsed::Incomplete);
+            let (argument, next) = match bulk(input, at, limits) {
+                Ok(Some(found)) => found,
+                unfinished => {
+                    *self = Self {
+                        checked: at,
+                        arguments_left: left as u32,
+                        is_skipping: matches!(unfinished, Err(ProtocolError::ArgumentTooLarge(_))),
+                    };
+                    return unfinished.map(|_| Parsed::Incomplete);
+                }
             };
             found(argument);
             at = next;
@@ -160,7 +191,8 @@ impl Parser {
             };
         };
         let end = std::mem::take(&mut self.checked) + offset;
-        let command = inline::to_command(&input[..end], limits)?;
+        let command = inline::to_command(&input[..end], limits)
+            .inspect_err(|_| (self.checked, self.is_skipping) = (end + 1, true))?;
         Ok(Parsed::Inline {
             length: end + 1,
             command,
@@ -218,22 +250,13 @@ fn bulk<'a>(
     at: usize,
     limits: &Limits,
 ) -> Result<Option<(&'a [u8], usize)>, ProtocolError> {
-    match input.get(at) {
-        None => return Ok(None),
-        Some(b'$') => {}
-        Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
-    }
-    let Some((length, start)) = length_line(input, at + 1, ProtocolError::InvalidBulkLength)?
-    else {
+    let Some((length, start)) = bulk_header(input, at, limits)? else {
         return Ok(None);
     };
-    if !(0..=REDIS_MAX_BULK).contains(&length) {
-        return Err(ProtocolError::InvalidBulkLength);
-    }
-    if length as usize > limits.argument_bytes {
+    if length > limits.argument_bytes {
         return Err(ProtocolError::ArgumentTooLarge(limits.argument_bytes));
     }
-    let end = start + length as usize;
+    let end = start + length;
     if end > limits.command_bytes {
         return Err(ProtocolError::CommandTooLarge(limits.command_bytes));
     }
@@ -241,6 +264,44 @@ fn bulk<'a>(
         None => Ok(None),
         Some(b"\r\n") => Ok(Some((&input[start..end], end + 2))),
         Some(_) => Err(ProtocolError::UnterminatedBulk),
+    }
+}
+
+/// The length of the bulk string at `at`, and where its bytes start.
+#[inline(always)]
+fn bulk_header(
+    input: &[u8],
+    at: usize,
+    limits: &Limits,
+) -> Result<Option<(usize, usize)>, ProtocolError> {
+    let invalid = ProtocolError::InvalidBulkLength;
+    let error = match input.get(at) {
+        None => return Ok(None),
+        Some(b'$') => match length_line(input, at + 1, invalid) {
+            Ok(Some((length @ 0..=REDIS_MAX_BULK, start))) => {
+                return Ok(Some((length as usize, start)));
+            }
+            Ok(None) => return Ok(None),
+            _ => invalid,
+        },
+        Some(&other) => ProtocolError::ExpectedBulk(other),
+    };
+    bad_line(&input[at..], limits, error, ProtocolError::BulkLineTooLong)
+}
+
+/// As in Redis, a line is judged once it has ended or grown too long.
+#[cold]
+fn bad_line<T>(
+    line: &[u8],
+    limits: &Limits,
+    invalid: ProtocolError,
+    too_long: ProtocolError,
+) -> Result<Option<T>, ProtocolError> {
+    let longest = MAX_INLINE.min(limits.command_bytes);
+    match memchr::memchr(b'\r', &line[..line.len().min(longest + 1)]) {
+        Some(_) => Err(invalid),
+        None if line.len() > longest => Err(too_long),
+        None => Ok(None),
     }
 }
 

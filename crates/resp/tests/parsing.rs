@@ -57,10 +57,10 @@ fn bad_input_is_refused_before_its_bytes_arrive() {
     use ProtocolError::*;
     let two_large = format!("*2\r\n$2000\r\n{}\r\n$2000\r\n", "a".repeat(2000));
     for (input, expected) in [
-        ("*x", InvalidArrayLength),
+        ("*x\r", InvalidArrayLength),
         ("*\r\n", InvalidArrayLength),
         ("*99999999999\r\n", InvalidArrayLength),
-        ("*111111111111111111111", InvalidArrayLength),
+        ("*111111111111111111111\r", InvalidArrayLength),
         ("*9\r\n", TooManyArguments(8)),
         ("1 2 3 4 5 6 7 8 9\n", TooManyArguments(8)),
         ("*1\r\n*1\r\n", ExpectedBulk(b'*')),
@@ -73,11 +73,46 @@ fn bad_input_is_refused_before_its_bytes_arrive() {
         ("ECHO \"open\n", UnbalancedQuotes),
         ("ECHO 'shut'tail\n", UnbalancedQuotes),
         (&"a".repeat(3001), InlineTooLarge),
+        (&format!("*{}", "1".repeat(3000)), ArrayLineTooLong),
+        (&format!("*1\r\n${}", "1".repeat(3000)), BulkLineTooLong),
+        (&format!("*1\r\n{}", "x".repeat(3001)), BulkLineTooLong),
     ] {
         assert_eq!(
             parse_whole(input.as_bytes()),
             (vec![], Some(expected)),
             "{input:?}"
+        );
+    }
+}
+
+#[test]
+fn a_command_with_too_large_an_argument_is_skipped_however_it_arrives() {
+    let mut input = Vec::new();
+    put_command(
+        &mut input,
+        &["SET", "k", &"*".repeat(2001), "", &"$".repeat(5000)],
+    );
+    let refused = input.len();
+    put_command(&mut input, &["PING"]);
+    for size in [1, 2, 7, 1000, input.len()] {
+        let (mut parser, mut start, mut results) = (Parser::default(), 0, Vec::new());
+        for arrived in (size..input.len()).step_by(size).chain([input.len()]) {
+            let mut rest = &input[start..arrived];
+            while parser.skip_refused(&mut rest).unwrap() {
+                match parser.parse(rest, &LIMITS, &mut Vec::new()) {
+                    Ok(Parsed::Incomplete) => break,
+                    Ok(Parsed::Command { length }) => {
+                        results.push(Ok(arrived - rest.len()));
+                        rest = &rest[length..];
+                    }
+                    other => results.push(other.map(|_| 0)),
+                }
+            }
+            start = arrived - rest.len();
+        }
+        assert_eq!(
+            results,
+            [Err(ProtocolError::ArgumentTooLarge(2000)), Ok(refused)]
         );
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belfry_broker::{KeyFilter, Namespace};
 use belfry_config::User;
-use belfry_keyspace::{Command, KeyPositions};
+use belfry_keyspace::Descriptor;
 
 /// In Redis's words, less the `NOPERM`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -36,20 +36,29 @@ pub(crate) fn subscribe(
     allowed.then_some(()).ok_or(Denied::Channel)
 }
 
+pub(crate) fn admin(user: &User, command: &'static str) -> Result<(), Denied> {
+    user.is_admin()
+        .then_some(())
+        .ok_or_else(|| Denied::Command {
+            user: user.name().to_owned(),
+            command,
+        })
+}
+
 pub(crate) fn read(user: &User, key: &[u8]) -> Result<(), Denied> {
     user.may_read(key).then_some(()).ok_or(Denied::Key)
 }
 
 /// A command that names no key needs its right on all keys, but for listings, which are filtered.
 #[inline]
-pub(crate) fn keys(user: &User, command: &Command, words: &[&[u8]]) -> Result<(), Denied> {
+pub(crate) fn keys<H>(user: &User, command: &Descriptor<H>, words: &[&[u8]]) -> Result<(), Denied> {
     let may_write_all = user.writes_all_keys() || !command.writes();
     if may_write_all && (user.reads_all_keys() || !command.reveals(words) || command.lists_keys()) {
         return Ok(());
     }
     let reveals = command.reveals(words);
     let allowed = |key| (may_write_all || user.may_write(key)) && (!reveals || user.may_read(key));
-    let allowed = command.positions != KeyPositions::None && command.keys(words).all(allowed);
+    let allowed = !command.key_specs.is_empty() && command.keys(words).all(allowed);
     allowed.then_some(()).ok_or(Denied::Key)
 }
 

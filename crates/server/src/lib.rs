@@ -11,16 +11,20 @@
 
 mod access;
 mod admission;
+mod clients;
 mod cluster;
+mod command_stats;
 mod grpc;
 mod http;
 mod input;
 mod listeners;
+mod memory;
 mod node;
 mod peers;
 mod publish;
 mod resp;
 mod server;
+mod slow_log;
 
 pub use belfry_store::new_history;
 pub use listeners::Addresses;

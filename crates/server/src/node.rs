@@ -11,11 +11,13 @@ use belfry_store::{Keys, Store};
 use tokio::sync::watch;
 
 use crate::admission::Admission;
+use crate::clients::Clients;
 use crate::cluster;
+use crate::command_stats::CommandStats;
 use crate::input::InputBudget;
 use crate::peers::{self, Queries};
 use crate::publish::Intake;
-use crate::resp::Clients;
+use crate::slow_log::SlowLog;
 use crate::{Addresses, StartError};
 
 /// After this much input from one client more is likely waiting, and others get their turn first.
@@ -46,6 +48,8 @@ pub(crate) struct Node {
     pub admission: Admission,
     pub input: Arc<InputBudget>,
     pub clients: Clients,
+    pub commands: CommandStats,
+    pub slow_log: SlowLog,
     pub phase: watch::Sender<Phase>,
     pub started_at: Instant,
     /// Names this boot to Redis clients.
@@ -71,7 +75,8 @@ impl Node {
             belfry_proto::v1::NoticeKind::Gap,
             "this node caught up by snapshot, and skipped key events",
         );
-        let machine = store.machine(Arc::clone(&broker), gap_notice);
+        let logged = Arc::new(crate::publish::LoggedPublisher(Arc::clone(&broker)));
+        let machine = store.machine(Arc::clone(&broker), logged, gap_notice);
         let (raft, proposer) = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
         let bus = peers::start_bus(
@@ -86,7 +91,13 @@ impl Node {
             policy: Policy::new(&settings),
             broker,
             bus,
-            keys: Keys::new(&settings, store, raft.clone(), proposer),
+            keys: Keys::new(
+                key_limits(&settings),
+                settings.notify_keyspace_events,
+                store,
+                raft.clone(),
+                proposer,
+            ),
             raft,
             queries: Queries::new(dialer),
             intake: Intake::default(),
@@ -94,6 +105,8 @@ impl Node {
                 .map_err(StartError::DescriptorLimit)?,
             input: InputBudget::new(settings.max_total_input),
             clients: Clients::default(),
+            commands: CommandStats::default(),
+            slow_log: SlowLog::default(),
             phase: watch::Sender::new(Phase::Starting),
             started_at: Instant::now(),
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
@@ -122,5 +135,14 @@ impl Node {
 
     pub(crate) fn is_draining(&self) -> bool {
         *self.phase.borrow() >= Phase::Draining
+    }
+}
+
+fn key_limits(settings: &Settings) -> belfry_keyspace::Limits {
+    let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
+    belfry_keyspace::Limits {
+        keyspace_bytes: settings.max_keyspace as u64,
+        value_bytes: narrow(settings.max_payload),
+        name_bytes: narrow(settings.max_name),
     }
 }

@@ -50,7 +50,7 @@ impl Receivers {
 impl Node {
     /// Sends checked messages to every peer and to this node's subscribers, and calls `counted` with
     /// each one's receivers. Returns when the publisher may go on. `buffer` is [`Origin::buffer`].
-    pub(crate) async fn publish(
+    pub(crate) async fn publish_and_wait(
         &self,
         messages: &[Message<'_>],
         buffer: Option<&Bytes>,
@@ -67,7 +67,7 @@ impl Node {
         Ok(())
     }
 
-    /// [`publish`](Self::publish) without the wait for the peers: `counted` gets the receivers on
+    /// [`publish`](Self::publish_and_wait) without the wait for the peers: `counted` gets the receivers on
     /// this node, and with cluster acks the result has the rest.
     pub(crate) async fn send(
         &self,
@@ -126,5 +126,83 @@ impl Node {
             Relaxed,
         );
         Ok((sent, pressure))
+    }
+}
+
+/// Resolves once the peers have the messages, with their counts.
+pub(crate) type Acks = futures_util::future::BoxFuture<'static, Vec<u64>>;
+
+pub(crate) struct Accepted {
+    pub acks: Option<Acks>,
+    pub backpressure: Backpressure,
+    pub position: u64,
+}
+
+/// The subscribers that are behind, and whether a peer is.
+pub(crate) struct Backpressure(Pressure, bool);
+
+impl Backpressure {
+    pub(crate) fn is_none(&self) -> bool {
+        self.0.is_none() && !self.1
+    }
+}
+
+pub(crate) struct LoggedPublisher(pub std::sync::Arc<belfry_broker::Broker>);
+
+impl belfry_store::PublishSink for LoggedPublisher {
+    fn publish(
+        &self,
+        _: &[u8],
+        _: u64,
+        _: u32,
+        messages: &[Message<'_>],
+        counted: &mut dyn FnMut(u64),
+    ) -> Pressure {
+        self.0.publish(messages, Origin::default(), counted)
+    }
+}
+
+impl Node {
+    pub(crate) fn publish(
+        &self,
+        messages: &[Message<'_>],
+        buffer: Option<&Bytes>,
+        ack: PublishAck,
+        counted: impl FnMut(u64),
+    ) -> Result<Accepted, ShuttingDown> {
+        let (sent, pressure) = self.queue(messages, buffer, ack == PublishAck::Cluster, counted)?;
+        Ok(Accepted {
+            acks: sent.counts.map(|counts| Box::pin(counts) as Acks),
+            backpressure: Backpressure(pressure, sent.congested),
+            position: 1,
+        })
+    }
+
+    pub(crate) async fn relieve(&self, backpressure: Backpressure) {
+        tokio::join!(backpressure.0.relieve(), self.bus.relieve());
+    }
+
+    /// Every publish goes to every peer, so they need not hear of subscriptions.
+    pub(crate) fn announce_subscriptions(&self) -> Option<Acks> {
+        None
+    }
+
+    /// Lets a connection's earlier publishes reach the peers first.
+    pub(crate) async fn prepare_logged_publishes(&self, position: u64) -> Bytes {
+        if position > 0 {
+            self.bus.flush().await;
+        }
+        Bytes::new()
+    }
+
+    /// Has the peers hold later publishes until they have applied what this node has.
+    pub(crate) fn confirm_logged_publishes(&self) -> Option<Acks> {
+        self.bus.send_marker(self.keys.store.applied_index());
+        let bus = self.bus.clone();
+        let flushed = async move {
+            bus.flush().await;
+            Vec::new()
+        };
+        (self.settings.publish_ack == PublishAck::Cluster).then(|| Box::pin(flushed) as Acks)
     }
 }

@@ -6,12 +6,29 @@ use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
 use belfry_keyspace::Effects;
 use belfry_raft::unix_time_ms;
 
-use crate::Store;
+use crate::store::Store;
+
+/// Delivers the publishes that are in the log to this node's subscribers.
+pub trait PublishSink: Send + Sync {
+    /// `token` is what their proposer gave, or empty. `ordinal` numbers the calls for the entry at
+    /// `index`, alike on all nodes. `counted` gets each message's receivers.
+    fn publish(
+        &self,
+        token: &[u8],
+        index: u64,
+        ordinal: u32,
+        messages: &[Message<'_>],
+        counted: &mut dyn FnMut(u64),
+    ) -> Pressure;
+}
 
 pub(crate) struct EventPublisher {
     store: Arc<Store>,
     broker: Arc<Broker>,
+    publishes: Arc<dyn PublishSink>,
     gap_notice: Vec<u8>,
+    /// Its log index and ordinal.
+    pub next_publish: (u64, u32),
     /// What is yet to be passed on.
     pub effects: Effects,
     /// The entry is older than this process.
@@ -27,11 +44,18 @@ pub(crate) struct EventCounts {
 }
 
 impl EventPublisher {
-    pub(crate) fn new(store: Arc<Store>, broker: Arc<Broker>, gap_notice: Vec<u8>) -> Self {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        broker: Arc<Broker>,
+        publishes: Arc<dyn PublishSink>,
+        gap_notice: Vec<u8>,
+    ) -> Self {
         Self {
             store,
             broker,
+            publishes,
             gap_notice,
+            next_publish: (0, 0),
             effects: Effects::default(),
             is_replay: true,
             counts: EventCounts::default(),
@@ -70,14 +94,17 @@ impl EventPublisher {
         pressure
     }
 
-    /// Publishes a transaction's message, after the events of the commands before it.
-    pub(crate) fn publish(&mut self, message: Message<'_>) -> (u64, Pressure) {
+    /// Publishes a message from the log, after the events of the commands before it.
+    pub(crate) fn publish(&mut self, token: &[u8], message: Message<'_>) -> (u64, Pressure) {
         let (mut receivers, mut pressure) = (0, self.notify());
         self.counts.publishes += 1;
+        let (index, ordinal) = self.next_publish;
+        self.next_publish.1 += 1;
         if !self.is_replay {
+            let counted = &mut |count| receivers = count;
             pressure.merge(
-                self.broker
-                    .publish(&[message], Origin::default(), |count| receivers = count),
+                self.publishes
+                    .publish(token, index, ordinal, &[message], counted),
             );
         }
         (receivers, pressure)

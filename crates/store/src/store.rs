@@ -52,6 +52,11 @@ impl Store {
         self.keyspace().stats(unix_time_ms())
     }
 
+    /// The last log entry to be applied.
+    pub fn applied_index(&self) -> u64 {
+        *self.applied.borrow()
+    }
+
     pub fn key_count(&self) -> usize {
         self.stats().iter().map(|database| database.keys).sum()
     }

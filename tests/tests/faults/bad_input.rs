@@ -63,15 +63,14 @@ async fn huge_lengths_endless_lines_and_nesting_are_refused() {
         ("*99999999999\r\n".to_owned(), "invalid multibulk length"),
         ("*2000000000\r\n".to_owned(), "invalid multibulk length"),
         ("*1\r\n$9999999999\r\n".to_owned(), "invalid bulk length"),
-        ("*1\r\n$500000000\r\n".to_owned(), "max-payload"),
         ("a".repeat(200_000), "too big inline request"),
         (
             format!("*{}", "1".repeat(200_000)),
-            "invalid multibulk length",
+            "too big mbulk count string",
         ),
         (
             format!("*1\r\n${}", "1".repeat(200_000)),
-            "invalid bulk length",
+            "too big bulk count string",
         ),
         ("*1\r\n".repeat(50_000), "expected '$', got '*'"),
     ];
@@ -83,6 +82,10 @@ async fn huge_lengths_endless_lines_and_nesting_are_refused() {
             assert_eq!(replies.len(), 1, "{replies:?}");
             assert_refused(&replies[0], cause);
         }
+        let mut too_large = node.resp().await;
+        too_large.send_raw(b"*1\r\n$500000000\r\n").await;
+        assert_refused(&too_large.read().await, "max-payload");
+        too_large.send_raw(&vec![b'x'; 64 << 20]).await;
         // Lengths within the limits reserve nothing until their bytes come.
         let mut waiting = Vec::new();
         for _ in 0..200 {

@@ -8,3 +8,4 @@ mod membership;
 mod operator;
 mod quorum;
 mod support;
+mod waiting;

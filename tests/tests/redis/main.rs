@@ -1,6 +1,7 @@
 //! Commands, key events and watches, as clients see them.
 
 mod keys;
+mod pipelines;
 mod transcript;
 mod watch;
 

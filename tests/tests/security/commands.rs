@@ -22,10 +22,14 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "client id", "client getname", "client setname x", "client setinfo lib-ver 1", "client info",
         "client reply on", "client help", "config get *", "config help",
         "command", "command count", "command info get", "command list", "command help",
+        "command getkeys get secret", "role", "slowlog help",
         // These leave out what the user may not see, as `leaks` checks.
         "pubsub channels", "pubsub shardchannels", "keys *", "scan 0", "randomkey",
     ]),
-    (&[Admin], &["client list", "client kill id 999999", "config set notify-keyspace-events KEA"]),
+    (&[Admin], &[
+        "client list", "client kill id 999999", "config set notify-keyspace-events KEA",
+        "slowlog get", "slowlog len", "slowlog reset",
+    ]),
     (&[Publish], &["publish secret x", "spublish secret x"]),
     (&[Subscribe], &[
         "subscribe open secret", "ssubscribe open secret", "psubscribe open* *", "psubscribe ope?*",
@@ -34,7 +38,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     (&[Read], &[
         "get secret", "mget open secret", "strlen secret", "getrange secret 0 1", "substr secret 0 1",
         "exists open secret", "touch open secret", "type secret", "watch open secret",
-        "dbsize",
+        "dbsize", "digest secret",
         "ttl secret", "pttl secret", "expiretime secret", "pexpiretime secret",
         "hget secret f", "hmget secret f", "hexists secret f", "hstrlen secret f", "hlen secret",
         "hkeys secret", "hvals secret", "hgetall secret", "hscan secret 0", "hrandfield secret",
@@ -55,6 +59,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     // Each of these could tell a writer what a key holds.
     (&[Read, Write], &[
         "set secret x get", "set secret x ifeq y", "getset secret x", "getex secret", "getdel secret",
+        "set secret x ifdeq 0123456789abcdef",
         "delex secret ifeq y", "incr secret", "decr secret", "incrby secret 1", "decrby secret 1",
         "incrbyfloat secret 1", "rename secret open", "renamenx secret open", "copy secret open",
         "copy open secret", "rename open secret",
@@ -107,7 +112,11 @@ async fn every_command_wants_a_login() {
     let mut anonymous = cluster[0].resp().await;
     for (_, sample) in samples().filter(|(_, sample)| !BEFORE_LOGIN.contains(&sample[0])) {
         let reply = anonymous.call(&sample).await;
-        assert!(is_error(&reply, "NOAUTH"), "{sample:?}: {reply:?}");
+        let refusal = match sample[0] {
+            "exec" => "EXECABORT Transaction discarded because of: NOAUTH",
+            _ => "NOAUTH",
+        };
+        assert!(is_error(&reply, refusal), "{sample:?}: {reply:?}");
         anonymous
             .send_raw(format!("{}\r\n", sample.join(" ")).as_bytes())
             .await;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use belfry_glob::Glob;
-use belfry_resp::Protocol;
 use fastrand::Rng;
 
 use super::Args;
@@ -143,12 +142,11 @@ pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
         return Ok(());
     };
     let places = sample(&mut random, hash.fields().len(), count);
-    let nested = parts == Parts::Both && out.protocol == Protocol::Resp3;
-    out.array(places.len() * if nested { 1 } else { parts.per_field() });
+    match parts {
+        Parts::Both => out.pairs(places.len()),
+        _ => out.array(places.len()),
+    }
     for place in places {
-        if nested {
-            out.array(2);
-        }
         parts.reply(out, hash.fields().nth(place).into());
     }
     Ok(())

@@ -2,9 +2,13 @@
 
 use super::Args;
 use super::args::{Keyword, Unit, integer, positive};
+use super::strings::digest_of;
 use crate::error::Result;
 use crate::writer::{Put, Writer};
-use crate::{Answer, Error, NEVER, NotifyFlags};
+use crate::{Answer, Error, FIRST_LEVEL, NEVER, NotifyFlags, OptionNeeds};
+
+/// The feature level of `DIGEST`, `IFDEQ` and `IFDNE`.
+pub const DIGEST_LEVEL: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Condition<'a> {
@@ -12,12 +16,23 @@ enum Condition<'a> {
     Present,
     Equal(&'a [u8]),
     Unequal(&'a [u8]),
+    DigestEqual(&'a [u8]),
+    DigestUnequal(&'a [u8]),
 }
 
 impl Condition<'_> {
     fn holds(self, db: &Writer, key: &[u8]) -> Result<bool> {
         let equals = |wanted| Ok(db.text(key)?.is_some_and(|text| text.bytes() == wanted));
+        let has_digest = |wanted: &[u8]| match db.text(key)? {
+            None => Ok(false),
+            Some(_) if wanted.len() != 16 => {
+                Err(Error::Refused("must be exactly 16 hexadecimal characters"))
+            }
+            Some(text) => Ok(wanted.eq_ignore_ascii_case(digest_of(&text.bytes()).as_bytes())),
+        };
         match self {
+            Self::DigestEqual(wanted) => has_digest(wanted),
+            Self::DigestUnequal(unwanted) => has_digest(unwanted).map(|equal| !equal),
             Self::Absent => Ok(db.entry(key).is_none()),
             Self::Present => Ok(db.entry(key).is_some()),
             Self::Equal(wanted) => equals(wanted),
@@ -63,6 +78,8 @@ impl<'a> Options<'a> {
                 (b"XX", _) => (Some(Condition::Present), None),
                 (b"IFEQ", _) => (Some(Condition::Equal(value()?)), None),
                 (b"IFNE", _) => (Some(Condition::Unequal(value()?)), None),
+                (b"IFDEQ", _) => (Some(Condition::DigestEqual(value()?)), None),
+                (b"IFDNE", _) => (Some(Condition::DigestUnequal(value()?)), None),
                 _ => {
                     options.get = true;
                     continue;
@@ -95,15 +112,31 @@ impl<'a> Options<'a> {
     }
 }
 
+fn set_options<'a>(args: &[&'a [u8]], level: u32) -> Result<Options<'a>> {
+    let allowed: &[_] = match level {
+        ..DIGEST_LEVEL => &["NX", "XX", "IFEQ", "IFNE", "GET", "KEEPTTL"],
+        _ => &[
+            "NX", "XX", "IFEQ", "IFNE", "GET", "KEEPTTL", "IFDEQ", "IFDNE",
+        ],
+    };
+    Options::parse(args.get(3..).unwrap_or_default(), allowed)
+}
+
+pub fn set_needs(args: Args) -> OptionNeeds {
+    use Condition::{Absent, DigestEqual, DigestUnequal, Present};
+    let options = set_options(args, DIGEST_LEVEL).unwrap_or_default();
+    OptionNeeds {
+        level: match options.condition {
+            Some(DigestEqual(_) | DigestUnequal(_)) => DIGEST_LEVEL,
+            _ => FIRST_LEVEL,
+        },
+        reveals: options.get || !matches!(options.condition, None | Some(Absent | Present)),
+    }
+}
+
 pub fn set(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    let allowed = ["NX", "XX", "IFEQ", "IFNE", "GET", "KEEPTTL"];
-    set_with(
-        db,
-        out,
-        args[1],
-        args[2],
-        Options::parse(&args[3..], &allowed)?,
-    )
+    let options = set_options(args, db.call.level)?;
+    set_with(db, out, args[1], args[2], options)
 }
 
 pub fn setex(db: &mut Writer, out: &mut Answer, args: Args, unit: Unit) -> Result {
@@ -235,7 +268,17 @@ pub fn getdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     Ok(())
 }
 
+pub fn delex_needs(args: Args) -> OptionNeeds {
+    let level = match *args {
+        [_, _, word, _] if matches!(Keyword::new(word).get(), b"IFDEQ" | b"IFDNE") => DIGEST_LEVEL,
+        _ => FIRST_LEVEL,
+    };
+    let reveals = true;
+    OptionNeeds { level, reveals }
+}
+
 pub fn delex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    let has_digests = db.call.level >= DIGEST_LEVEL;
     let goes_ahead = match *args {
         [_, _] => true,
         [_, key, _, _] if db.entry(key).is_none() => {
@@ -249,7 +292,12 @@ pub fn delex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
         [_, key, word, value] => match Keyword::new(word).get() {
             b"IFEQ" => Condition::Equal(value).holds(db, key)?,
             b"IFNE" => Condition::Unequal(value).holds(db, key)?,
-            _ => return Err(Error::Refused("Invalid condition. Use IFEQ or IFNE")),
+            b"IFDEQ" if has_digests => Condition::DigestEqual(value).holds(db, key)?,
+            b"IFDNE" if has_digests => Condition::DigestUnequal(value).holds(db, key)?,
+            _ => {
+                let complaint = "Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE";
+                return Err(Error::Refused(complaint));
+            }
         },
         _ => return Err(Error::Arity(db.command)),
     };

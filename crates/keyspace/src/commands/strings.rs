@@ -28,6 +28,18 @@ pub fn strlen(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     Ok(())
 }
 
+pub fn digest(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    match db.text(args[1])? {
+        Some(text) => out.bulk(digest_of(&text.bytes())),
+        None => out.null(),
+    }
+    Ok(())
+}
+
+pub fn digest_of(value: &[u8]) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(value))
+}
+
 pub fn getrange(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let (first, last) = (integer(args[2])?, integer(args[3])?);
     let backwards = last < first && first < 0;
@@ -67,8 +79,7 @@ fn patch(
 ) -> Result<usize> {
     let old = db.text(key)?;
     if offset + data.len() > db.call.limits.value_bytes as usize {
-        let complaint = "string exceeds maximum allowed size (proto-max-bulk-len)";
-        return Err(Error::Refused(complaint));
+        return Err(Error::ValueTooLong(db.call.limits.value_bytes));
     }
     let (text, unshared) = old.unwrap_or(TextRef::Whole(&[])).patched(offset, data);
     let length = text.borrowed().len();

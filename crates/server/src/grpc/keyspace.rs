@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belfry_config::User;
-use belfry_keyspace::{Command, DATABASES, Error, NEVER, Reader};
+use belfry_keyspace::{Command, DATABASES, Error, NEVER, Reader, Reply};
 use belfry_proto::encoded::Bounded;
 use belfry_proto::encoded::keyspace_server::Keyspace;
 use belfry_proto::v1::{
@@ -11,8 +11,8 @@ use belfry_proto::v1::{
     HashDeleteResponse, HashGetRequest, HashGetResponse, HashSetRequest, HashSetResponse,
     SetRequest, SetResponse, UNWRITTEN_TRAILER, WatchRequest,
 };
-use belfry_resp::{Protocol, Value, put_command};
-use belfry_store::{Done, Job, Reads, of_a_read};
+use belfry_resp::put_command;
+use belfry_store::{Batch, Outcome, Reads, of_a_read};
 use bytes::Bytes;
 use tonic::{Request, Response, Status};
 
@@ -23,13 +23,13 @@ use crate::node::Node;
 
 pub(super) struct Service(pub Arc<Node>);
 
-type Reply<T> = Result<Response<T>, Status>;
+type Answered<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl Keyspace for Service {
     type WatchStream = watch::Responses;
 
-    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+    async fn get(&self, request: Request<GetRequest>) -> Answered<GetResponse> {
         let caller = Caller::of(&request)?;
         let GetRequest { db, key, local } = request.get_ref();
         let client = Client::of(&self.0, caller, *db)?;
@@ -49,7 +49,7 @@ impl Keyspace for Service {
         }))
     }
 
-    async fn set(&self, request: Request<SetRequest>) -> Reply<SetResponse> {
+    async fn set(&self, request: Request<SetRequest>) -> Answered<SetResponse> {
         let caller = Caller::of(&request)?;
         let SetRequest {
             db,
@@ -61,25 +61,28 @@ impl Keyspace for Service {
         let ttl = ttl_ms.to_string();
         let mut words = vec![&b"SET"[..], key, value];
         words.extend(options(&ttl, *condition, ["NX", "XX"])?);
-        let (reply, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
+        let (count, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
         Ok(Response::new(SetResponse {
-            written: reply != Value::Null,
+            written: count == 1,
             revision,
         }))
     }
 
-    async fn delete(&self, request: Request<Bounded<DeleteRequest>>) -> Reply<DeleteResponse> {
+    async fn delete(&self, request: Request<Bounded<DeleteRequest>>) -> Answered<DeleteResponse> {
         let caller = Caller::of(&request)?;
         let DeleteRequest { db, keys } = &within_bounds(request.into_inner())?;
         let words = with_names(&[b"DEL"], keys)?;
-        let (reply, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
+        let (count, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
         Ok(Response::new(DeleteResponse {
-            deleted: count(&reply),
+            deleted: count,
             revision,
         }))
     }
 
-    async fn hash_get(&self, request: Request<Bounded<HashGetRequest>>) -> Reply<HashGetResponse> {
+    async fn hash_get(
+        &self,
+        request: Request<Bounded<HashGetRequest>>,
+    ) -> Answered<HashGetResponse> {
         let caller = Caller::of(&request)?;
         let HashGetRequest {
             db,
@@ -120,7 +123,10 @@ impl Keyspace for Service {
         }))
     }
 
-    async fn hash_set(&self, request: Request<Bounded<HashSetRequest>>) -> Reply<HashSetResponse> {
+    async fn hash_set(
+        &self,
+        request: Request<Bounded<HashSetRequest>>,
+    ) -> Answered<HashSetResponse> {
         let caller = Caller::of(&request)?;
         let HashSetRequest {
             db,
@@ -137,9 +143,9 @@ impl Keyspace for Service {
             &head,
             fields.iter().flat_map(|field| [&field.name, &field.value]),
         )?;
-        let (reply, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
+        let (count, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
         Ok(Response::new(HashSetResponse {
-            written: count(&reply) == 1,
+            written: count == 1,
             revision,
         }))
     }
@@ -147,18 +153,18 @@ impl Keyspace for Service {
     async fn hash_delete(
         &self,
         request: Request<Bounded<HashDeleteRequest>>,
-    ) -> Reply<HashDeleteResponse> {
+    ) -> Answered<HashDeleteResponse> {
         let caller = Caller::of(&request)?;
         let HashDeleteRequest { db, key, fields } = &within_bounds(request.into_inner())?;
         let words = with_names(&[b"HDEL", key], fields)?;
-        let (reply, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
+        let (count, revision) = Client::of(&self.0, caller, *db)?.write(&words).await?;
         Ok(Response::new(HashDeleteResponse {
-            deleted: count(&reply),
+            deleted: count,
             revision,
         }))
     }
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Reply<watch::Responses> {
+    async fn watch(&self, request: Request<WatchRequest>) -> Answered<watch::Responses> {
         let Client { user, db, .. } =
             Client::of(&self.0, Caller::of(&request)?, request.get_ref().db)?;
         watch::open(&self.0, user, db, request.into_inner())
@@ -220,9 +226,9 @@ impl<'a> Client<'a> {
         ))
     }
 
-    /// The reply to a command, and the revision after it.
-    async fn write(&self, words: &[&[u8]]) -> Result<(Value, u64), Status> {
-        let command = Command::named(words[0]).expect("a key command");
+    /// How many keys or fields a command changed, and the revision after it.
+    async fn write(&self, words: &[&[u8]]) -> Result<(u64, u64), Status> {
+        let command = command(words);
         access::keys(&self.user, command, words)?;
         let settings = &self.node.settings;
         if words
@@ -234,37 +240,38 @@ impl<'a> Client<'a> {
                 "value is larger than max-payload ({most} bytes)"
             )));
         }
-        let done = self.log(words).await.map_err(|error| match error {
+        let outcome = self.log(words).await.map_err(|error| match error {
             // The disk may have failed after the write left this node.
             belfry_raft::Error::StorageOutcomeUnknown(_) => Status::unknown(error.to_string()),
             _ => unavailable(error),
         })?;
-        let reply = Value::parse(&done.answer.bytes)
-            .ok()
-            .flatten()
-            .map(|(reply, _)| reply);
-        let revision = done.revision;
-        done.pressure.relieve().await;
-        match reply.ok_or_else(|| Status::internal("the command gave no reply"))? {
-            Value::Error(text) => Err(refusal(text)),
-            reply => Ok((reply, revision)),
-        }
+        let count = match outcome.answer.replies().next() {
+            Some(Reply::Ok) => Ok(1),
+            Some(Reply::Null) => Ok(0),
+            Some(Reply::Integer(count)) => Ok(count.unsigned_abs()),
+            Some(Reply::Error(error)) => Err(refusal(error.clone())),
+            _ => Err(Status::internal("the command gave no count")),
+        };
+        outcome.pressure.relieve().await;
+        Ok((count?, outcome.revision))
     }
 
-    async fn log(&self, words: &[&[u8]]) -> Result<Box<Done>, belfry_raft::Error> {
-        let mut commands = Vec::new();
-        put_command(&mut commands, words);
-        let job = Job {
-            user: &self.user,
-            protocol: Protocol::Resp2,
-            db: self.db,
-            commands: &commands,
-            logged: true,
-            reads: Reads::Linearizable,
-            transaction: None,
+    async fn log(&self, words: &[&[u8]]) -> Result<Box<Outcome>, belfry_raft::Error> {
+        let pending = {
+            let mut encoded = Vec::with_capacity(words.iter().map(|word| word.len() + 16).sum());
+            put_command(&mut encoded, words);
+            let mut batch = Batch::new(self.db, self.node.raft.level());
+            batch.lend_key(command(words).flags, &encoded);
+            self.node
+                .keys
+                .propose(&batch, Default::default(), Bytes::new())
         };
-        self.node.keys.run(job).await
+        pending.await
     }
+}
+
+fn command(words: &[&[u8]]) -> &'static Command {
+    Command::named(words[0]).expect("a key command")
 }
 
 /// The words for a time to live and a condition, which the command spells as `absent` or `present`.
@@ -303,13 +310,6 @@ fn with_names<'a>(
     }
 }
 
-fn count(reply: &Value) -> u64 {
-    match reply {
-        Value::Integer(count) => count.unsigned_abs(),
-        _ => 0,
-    }
-}
-
 pub(super) fn expires_at(deadline: u64) -> Option<u64> {
     (deadline != NEVER).then_some(deadline)
 }
@@ -321,13 +321,11 @@ pub(super) fn check_name(node: &Node, key: &[u8]) -> Result<(), Status> {
         .map_err(refusal)
 }
 
-/// The status for an error reply of the keyspace.
-fn refusal(error: impl ToString) -> Status {
-    let text = error.to_string();
-    match text.split_once(' ') {
-        Some(("WRONGTYPE", cause)) => Status::failed_precondition(cause),
-        Some(("OOM", _)) => Status::resource_exhausted("the keyspace has reached max-keyspace"),
-        _ => Status::invalid_argument(text.trim_start_matches("ERR ")),
+fn refusal(error: Error) -> Status {
+    match error {
+        Error::WrongType => Status::failed_precondition(error.to_string()),
+        Error::OutOfMemory => Status::resource_exhausted("the keyspace has reached max-keyspace"),
+        _ => Status::invalid_argument(error.to_string()),
     }
 }
 

@@ -48,7 +48,7 @@ impl PubSub for Service {
         check(&self.0, &user, &message)?;
         let mut receivers = 0;
         self.0
-            .publish(&[message], Some(payload), when(&self.0, *ack)?, |count| {
+            .publish_and_wait(&[message], Some(payload), when(&self.0, *ack)?, |count| {
                 receivers = count
             })
             .await?;

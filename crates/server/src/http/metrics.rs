@@ -1,6 +1,5 @@
 //! `/metrics`. Everything is read at scrape time, so publishers pay nothing for it.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,16 +10,16 @@ use belfry_bus::PeerStatus;
 use belfry_raft::Role;
 use http::header::CONTENT_TYPE;
 use nix::time::ClockId;
-use nix::unistd::{SysconfVar, sysconf};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
 use super::scrape::{Samples, Scrape};
+use crate::command_stats::CommandTotals;
 use crate::node::Node;
 
 pub(super) async fn get(State(node): State<Arc<Node>>) -> impl IntoResponse {
     let mut scrape = Scrape::default();
-    for add in [clients, limits, bus, raft, keys, process] {
+    for add in [clients, commands, limits, bus, raft, keys, process] {
         add(&mut scrape, &node);
     }
     let mut histograms = Registry::default();
@@ -224,6 +223,30 @@ fn keys(out: &mut Scrape, node: &Node) {
         .is(store.size() as f64);
 }
 
+fn commands(out: &mut Scrape, node: &Node) {
+    let totals: Vec<_> = node.commands.totals().collect();
+    let each = |value: fn(&CommandTotals) -> f64| {
+        totals
+            .iter()
+            .map(move |totals| (totals.name, value(totals)))
+    };
+    out.counter("belfry_commands", "RESP commands that ran.")
+        .by("command", each(|totals| totals.calls as f64));
+    out.counter(
+        "belfry_command_errors",
+        "RESP commands that failed or were refused.",
+    )
+    .by(
+        "command",
+        each(|totals| (totals.failed + totals.rejected) as f64),
+    );
+    out.counter(
+        "belfry_command_seconds",
+        "The time that RESP commands took.",
+    )
+    .by("command", each(|totals| totals.time.as_secs_f64()));
+}
+
 fn process(out: &mut Scrape, node: &Node) {
     out.gauge("belfry_build_info", "Always 1.")
         .by("version", [(env!("CARGO_PKG_VERSION"), 1.0)]);
@@ -240,15 +263,8 @@ fn process(out: &mut Scrape, node: &Node) {
         out.counter("process_cpu_seconds", "User and system CPU time.")
             .is(Duration::from(time).as_secs_f64());
     }
-    if let Some(bytes) = resident_bytes() {
+    if let Some(memory) = crate::memory::memory() {
         out.gauge("process_resident_memory_bytes", "Resident memory.")
-            .is(bytes);
+            .is(memory.resident as f64);
     }
-}
-
-/// Only Linux has this file.
-fn resident_bytes() -> Option<f64> {
-    let sizes = fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: f64 = sizes.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * sysconf(SysconfVar::PAGE_SIZE).ok()?? as f64)
 }

@@ -148,6 +148,21 @@ impl Node {
             let counts = local_counts(&self.broker, namespace, &names);
             Ok::<_, Refused>((names, counts))
         })?;
+        let elsewhere = self.counts_elsewhere(namespace, names).await;
+        counts
+            .iter_mut()
+            .zip(elsewhere)
+            .for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        Ok(counts)
+    }
+
+    /// The subscribers of each channel on the live peers together.
+    pub(crate) async fn counts_elsewhere(
+        &self,
+        namespace: Namespace,
+        names: Vec<Bytes>,
+    ) -> Vec<u64> {
+        let mut counts = vec![0u64; names.len()];
         let request = &CountsRequest {
             namespace: on_the_wire(namespace),
             names,
@@ -161,7 +176,7 @@ impl Node {
                 .zip(answer.into_inner().counts)
                 .for_each(|(sum, count)| *sum = sum.saturating_add(count));
         }
-        Ok(counts)
+        counts
     }
 
     pub(crate) async fn peer_reports(&self) -> Vec<(String, ReportResponse)> {

@@ -7,6 +7,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,9 +20,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
 
-use super::session::Session;
+use super::error::{Failure, Outcome};
+use super::session::{Session, hold_input};
+use super::submit::HangUp;
 use crate::admission::ConnectionPermit;
-use crate::node::BUSY_BYTES;
+use crate::node::{BUSY_BYTES, Node};
 
 /// The most that one read takes, and so the largest batch.
 const READ_BYTES: usize = 256 * 1024;
@@ -50,12 +53,12 @@ pub(super) fn serve(
     async move {
         let mut taken = Taken::default();
         let reason = {
-            let mut reading = pin!(read_commands(&stream, &mut session));
-            let mut has_waited = false;
+            let mut reading = pin!(read_commands(&stream, &mut session, permit.node(), &outbox));
+            let (mut has_waited, mut is_writable) = (false, true);
             // Writing comes first. Replies then go out on the next turn, behind the subscribers that
             // this one woke, and a session that waits for room sees each write.
             poll_fn(|context| {
-                if let Poll::Ready(reason) = outbox.poll_closed(context) {
+                if is_writable && let Poll::Ready(reason) = outbox.poll_closed(context) {
                     return Poll::Ready(reason);
                 }
                 // Tokio runs a task straight after the one that woke it. Going behind the other
@@ -65,8 +68,16 @@ pub(super) fn serve(
                     context.waker().wake_by_ref();
                     return Poll::Pending;
                 }
-                if poll_write(&mut stream.lock(), &outbox, &mut taken, context).is_ready() {
-                    return Poll::Ready(CloseReason::Ended);
+                if is_writable {
+                    match poll_write(&mut stream.lock(), &outbox, &mut taken, context) {
+                        Poll::Pending => {}
+                        Poll::Ready(Ok(())) => return Poll::Ready(CloseReason::Ended),
+                        // A client that has sent its commands and closed still gets them run.
+                        Poll::Ready(Err(_)) => {
+                            (is_writable, taken) = (false, Taken::default());
+                            outbox.close(CloseReason::Gone);
+                        }
+                    }
                 }
                 reading.as_mut().poll(context).map(|()| CloseReason::Ended)
             })
@@ -74,6 +85,7 @@ pub(super) fn serve(
         };
         drop(session);
         outbox.close(reason);
+        outbox.release_all_places();
         let patience = permit.node().settings.keepalive;
         let finished = finish(stream.into_inner(), &outbox, taken);
         let _ = Box::pin(timeout(patience, finished)).await;
@@ -81,7 +93,12 @@ pub(super) fn serve(
 }
 
 /// Returns when the client has stopped sending, or must.
-async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
+async fn read_commands(
+    stream: &Mutex<Stream>,
+    session: &mut Session,
+    node: &Node,
+    outbox: &Arc<Outbox>,
+) {
     let mut input = Vec::new();
     // What has been read since other tasks last had their turn.
     let mut turn = 0;
@@ -106,10 +123,61 @@ async fn read_commands(stream: &Mutex<Stream>, session: &mut Session) {
                 .await;
         }
         // Boxed, so that only connections at work pay for the state of a running command.
-        if read == 0 || Box::pin(session.run(&mut input)).await.is_err() {
-            return;
+        if read == 0
+            || Box::pin(run_input(stream, session, &mut input, node, outbox))
+                .await
+                .is_err()
+        {
+            session.flush();
+            return poll_fn(|context| session.poll_release(context)).await;
         }
         turn += read;
+    }
+}
+
+/// Runs the commands in `input`. While they wait, it reads on: that notices a hang-up, and what
+/// arrives runs together next.
+async fn run_input(
+    stream: &Mutex<Stream>,
+    session: &mut Session,
+    input: &mut Vec<u8>,
+    node: &Node,
+    outbox: &Arc<Outbox>,
+) -> Outcome {
+    let hang_up = HangUp::default();
+    loop {
+        let room = if session.user().is_ok() {
+            READ_BYTES
+        } else {
+            0
+        };
+        let (mut ahead, mut holding) = (Vec::new(), None);
+        {
+            let mut running = pin!(session.run(input, &hang_up));
+            poll_fn(|context| {
+                let ran = running.as_mut().poll(context);
+                while ran.is_pending() && ahead.len() < room && !hang_up.has_happened.load(Relaxed)
+                {
+                    let take = |bytes: &[u8]| ahead.extend_from_slice(bytes);
+                    if ready!(poll_read(&mut stream.lock(), context, take)) == 0 {
+                        hang_up.has_happened.store(true, Relaxed);
+                        context.waker().wake_by_ref();
+                    } else {
+                        holding
+                            .get_or_insert_with(|| hold_input(node, outbox))
+                            .set(ahead.capacity());
+                    }
+                }
+                ran
+            })
+            .await?;
+        }
+        match (ahead.is_empty(), hang_up.has_happened.load(Relaxed)) {
+            (true, true) => return Err(Failure::Stop),
+            (true, false) => return Ok(()),
+            (false, _) if input.is_empty() => *input = ahead,
+            (false, _) => input.extend_from_slice(&ahead),
+        }
     }
 }
 
@@ -120,6 +188,7 @@ fn poll_input(
     session: &mut Session,
     input: &mut Vec<u8>,
 ) -> Poll<usize> {
+    let _ = session.poll_release(context);
     if session.poll_auth_deadline(context).is_ready() {
         return Poll::Ready(0);
     }

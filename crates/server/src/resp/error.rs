@@ -30,14 +30,20 @@ impl Failure {
         Self::Reply([before.as_bytes(), b"'", quoted, b"'", after.as_bytes()].concat())
     }
 
+    /// The reply of a failure that has one.
+    pub(super) fn into_text(self) -> Vec<u8> {
+        match self {
+            Self::Reply(text) => text,
+            Self::Stop => b"ERR the connection is closing".into(),
+        }
+    }
+
     pub(super) fn syntax() -> Self {
         Self::new("ERR syntax error")
     }
 
-    pub(super) fn arity(command: &str) -> Self {
-        Self::new(format!(
-            "ERR wrong number of arguments for '{command}' command"
-        ))
+    pub(super) fn arity(command: &'static str) -> Self {
+        belfry_keyspace::Error::Arity(command).into()
     }
 }
 
@@ -61,17 +67,23 @@ impl From<AuthError> for Failure {
 
 impl From<belfry_keyspace::Error> for Failure {
     fn from(error: belfry_keyspace::Error) -> Self {
-        Self::new(error.to_string())
+        Self::new(keyspace_error(&error))
     }
+}
+
+pub(super) fn keyspace_error(error: &belfry_keyspace::Error) -> String {
+    format!("{} {error}", error.code())
 }
 
 impl From<belfry_raft::Error> for Failure {
     fn from(error: belfry_raft::Error) -> Self {
-        use belfry_raft::Error::{Busy, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge};
+        use belfry_raft::Error::{
+            Busy, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge, UpgradeNeeded,
+        };
         let code = match error {
             OutcomeUnknown => "UNKNOWN",
             Busy => "TRYAGAIN",
-            Storage(_) | StorageOutcomeUnknown(_) | TooLarge => "ERR",
+            Storage(_) | StorageOutcomeUnknown(_) | TooLarge | UpgradeNeeded { .. } => "ERR",
             _ => "CLUSTERDOWN",
         };
         Self::new(format!("{code} {error}"))

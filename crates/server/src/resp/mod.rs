@@ -1,15 +1,20 @@
 //! The Redis-protocol front-end.
 //!
-//! `connection` moves bytes, `pipeline` parses and batches them, `dispatch` runs a command from the
-//! one `table`, and `commands` has the handlers. They share a `session`.
+//! `connection` moves bytes and `pipeline` parses them. `plan` checks each command against the one
+//! `table`; `execute` runs the plan, with `submit` for the store's part and `commands` for the other
+//! handlers; and `output` keeps the replies in order. They share a `session`.
 
-mod clients;
 mod commands;
 mod connection;
-mod dispatch;
+mod count_query;
 mod error;
+mod execute;
+mod output;
 mod pipeline;
+mod plan;
+mod render;
 mod session;
+mod submit;
 mod table;
 mod transaction;
 
@@ -17,8 +22,6 @@ use std::sync::Arc;
 
 use belfry_net::{Incoming, Stream};
 use tokio::io::AsyncWriteExt;
-
-pub(crate) use clients::Clients;
 
 use crate::admission::REFUSAL_TIME;
 use crate::node::Node;

@@ -1,65 +1,77 @@
-//! Runs a connection's input in order, in batches where commands allow it.
+//! Runs a connection's input in order. Publishes with nothing to wait for go out as one batch, and
+//! all other commands become plans.
 
-use std::sync::Arc;
-
-use belfry_broker::{CloseReason, Message};
+use belfry_broker::Message;
+use belfry_keyspace::Args;
 use belfry_proto::encoded::MAX_ELEMENTS;
 use belfry_resp::{Limits, Parsed, ProtocolError, Repeats, split_command};
 use bytes::Bytes;
 
-use super::commands::{keys, pubsub};
+use super::commands::pubsub;
 use super::error::{Failure, Outcome};
-use super::session::{FLUSH_BYTES, Identity, ReplyMode, STRANGER_LIMITS, Session};
-use super::table::{self, Arguments, Command, Handler};
+use super::plan::{Plan, Planned};
+use super::session::{ReplyMode, Session, UNAUTHENTICATED_LIMITS};
+use super::submit::HangUp;
+use super::table::{self, Command, Handler};
 use super::transaction;
-use crate::access;
 
-/// Consecutive commands that run together, for the price of one. They are of one kind.
-#[derive(Default)]
-pub(super) struct Batch<'a> {
-    pub publishes: Vec<Message<'a>>,
-    keys: keys::Run<'a>,
-    /// What the publishes are slices of.
-    buffer: Option<&'a Bytes>,
+/// Why [`Session::gather`] has stopped.
+enum Pause {
+    /// What has been gathered must run first.
+    Run,
+    NeedsLevel(u32),
+    Incomplete,
+    /// A web page can make a browser send commands in the body of a request to this port.
+    Http,
+    Invalid(ProtocolError),
+}
+
+/// The commands that have been taken off the input. The publishes come first.
+struct Gathered<'a> {
+    publishes: Vec<Message<'a>>,
+    plan: Plan<'a>,
+    /// Why the next command cannot have the feature level that it needs.
+    level_error: Option<belfry_raft::Error>,
 }
 
 impl Session {
     /// Runs every whole command in `input`, and leaves the unfinished rest there.
-    pub(super) async fn run(&mut self, input: &mut Vec<u8>) -> Outcome {
+    pub(super) async fn run(&mut self, input: &mut Vec<u8>, hang_up: &HangUp) -> Outcome {
         let buffer = Bytes::from(std::mem::take(input));
         let mut rest = buffer.as_ref();
         let mut arguments = Vec::new();
-        let mut batch = Batch {
-            buffer: Some(&buffer),
-            ..Batch::default()
+        let mut gathered = Gathered {
+            publishes: Vec::new(),
+            plan: Plan::new(&buffer),
+            level_error: None,
         };
         loop {
-            let parsed = self.gather(&mut rest, &mut arguments, &mut batch);
-            self.run_batch(&mut batch).await?;
-            match parsed {
-                Ok(None) => {}
-                Ok(Some(Parsed::Incomplete)) => break,
-                Ok(Some(Parsed::Command { length })) => {
-                    self.execute(&arguments, &rest[..length]).await?;
-                    rest = &rest[length..];
-                }
-                Ok(Some(Parsed::Inline { length, command })) => {
-                    let mut arguments = Vec::new();
-                    split_command(&command, &mut arguments);
-                    if is_http(&arguments) {
-                        return Err(Failure::Stop);
-                    }
-                    self.execute(&arguments, &command).await?;
-                    rest = &rest[length..];
-                }
-                Err(error) => return Err(self.protocol_error(error)),
+            let pause = self.gather(&mut rest, &mut arguments, &mut gathered);
+            if !gathered.publishes.is_empty() {
+                self.publish_all(&gathered.publishes, &buffer).await?;
+                gathered.publishes.clear();
             }
-            if self.replies.bytes.len() >= FLUSH_BYTES {
-                self.flush();
-                tokio::task::yield_now().await;
+            if !gathered.plan.is_empty() {
+                // Boxed, so that publishers do not pay for its state.
+                Box::pin(self.execute(&mut gathered.plan, hang_up)).await?;
             }
-            self.wait_for_room().await?;
+            match pause {
+                Pause::Run => {}
+                Pause::NeedsLevel(level) => {
+                    self.flush();
+                    let reached = Box::pin(self.node.raft.require_level(level));
+                    let reached = self.output.during(self.subscriber.outbox(), reached).await;
+                    gathered.level_error = reached.err();
+                }
+                Pause::Incomplete => break,
+                Pause::Http => return Err(Failure::Stop),
+                Pause::Invalid(error) => return Err(self.protocol_error(error)),
+            }
+            if self.has_much_to_flush() {
+                self.flush_and_wait().await?;
+            }
         }
+        drop(gathered);
         if rest.len() == buffer.len() {
             *input = buffer.into();
         } else {
@@ -67,102 +79,154 @@ impl Session {
             input.reserve(self.parser.awaited(rest).end.min(buffer.len()) / 4 * 5);
             input.extend_from_slice(rest);
         }
-        self.note_unfinished_input(input.capacity() + transaction::pending_bytes(self));
+        self.note_unfinished_input(input.capacity() + transaction::held_bytes(self));
         self.show_state();
         self.flush();
         self.wait_for_room().await
     }
 
-    /// The hot loop: parses and batches up to the first command that has to run by itself, or
-    /// that has to start the next batch (`None`).
+    /// The hot loop: takes commands off `rest` for as long as they can run together.
     fn gather<'a>(
         &mut self,
         rest: &mut &'a [u8],
         arguments: &mut Vec<&'a [u8]>,
-        batch: &mut Batch<'a>,
-    ) -> Result<Option<Parsed>, ProtocolError> {
-        let Identity::User(user) = &self.identity else {
-            return self
-                .parser
-                .parse(rest, &STRANGER_LIMITS, arguments)
-                .map(Some);
+        gathered: &mut Gathered<'a>,
+    ) -> Pause {
+        let (max_payload, is_known) = (self.node.settings.max_payload, self.user().is_ok());
+        let limits = match is_known {
+            true => Limits {
+                arguments: MAX_ELEMENTS,
+                argument_bytes: max_payload.max(self.node.settings.max_name),
+                command_bytes: self.node.settings.max_command,
+            },
+            false => UNAUTHENTICATED_LIMITS,
         };
-        let settings = &self.node.settings;
-        let limits = Limits {
-            arguments: MAX_ELEMENTS,
-            argument_bytes: settings.max_payload.max(settings.max_name),
-            command_bytes: settings.max_command,
-        };
-        let may_batch = self.transaction.is_none()
-            && self.subscriber.count() == 0
-            && self.reply_mode != ReplyMode::SkipNext;
-        let mut previous: Option<(&[u8], &Command)> = None;
+        let mut previous: (&[u8], Option<&'static Command>) = (&[], None);
         loop {
-            let parsed = self.parser.parse(rest, &limits, arguments)?;
-            let (&Parsed::Command { length }, Some(&name), true) =
-                (&parsed, arguments.first(), may_batch)
-            else {
-                return Ok(Some(parsed));
+            let parsed = match self.parser.skip_refused(rest) {
+                Ok(true) => self.parser.parse(rest, &limits, arguments),
+                skipping => skipping.map(|_| Parsed::Incomplete),
             };
-            let command = match previous {
-                Some((previous_name, command)) if previous_name == name => Some(command),
-                _ => table::named(name),
-            };
-            let Some(command) = command.filter(|command| command.takes(arguments.len())) else {
-                return Ok(Some(parsed));
-            };
-            match command.handler {
-                Handler::Publish { shard }
-                    if let Ok(message) = pubsub::message(&self.node, user, shard, arguments) =>
-                {
-                    if !batch.keys.is_empty() {
-                        return Ok(None);
+            let (length, planned) = match parsed {
+                Ok(Parsed::Incomplete) => return Pause::Incomplete,
+                Ok(Parsed::Command { length }) if let Some(&name) = arguments.first() => {
+                    if previous.0 != name {
+                        previous = (name, table::named(name));
                     }
-                    batch.publishes.push(message);
+                    if gathered.plan.is_empty()
+                        && let Some(first) = self.ready_publish(previous.1, arguments)
+                    {
+                        let encoded;
+                        (encoded, *rest) = rest.split_at(length);
+                        let limits = Limits {
+                            argument_bytes: max_payload,
+                            ..limits
+                        };
+                        let repeats = Repeats::of(encoded, first.payload, limits);
+                        gathered.publishes.push(first);
+                        while let Some(payload) = repeats.take(rest) {
+                            gathered.publishes.push(Message { payload, ..first });
+                        }
+                        continue;
+                    }
+                    if !gathered.publishes.is_empty() {
+                        return Pause::Run;
+                    }
+                    let raw = &rest[..length];
+                    (
+                        length,
+                        self.plan(&mut gathered.plan, previous.1, arguments, raw),
+                    )
                 }
-                Handler::Key(command) if access::keys(user, command, arguments).is_ok() => {
-                    if !batch.publishes.is_empty() || !batch.keys.try_add(command, rest, length) {
-                        return Ok(None);
+                Ok(Parsed::Command { length }) => {
+                    *rest = &rest[length..];
+                    continue;
+                }
+                Ok(Parsed::Inline { .. }) if !gathered.publishes.is_empty() => return Pause::Run,
+                Ok(Parsed::Inline {
+                    length,
+                    command: raw,
+                }) => {
+                    let mut words = Vec::new();
+                    split_command(&raw, &mut words);
+                    match words.first() {
+                        None => (length, Planned::Added),
+                        Some(_) if is_http(&words) => return Pause::Http,
+                        Some(name) => (
+                            length,
+                            self.plan(&mut gathered.plan, table::named(name), &words, &raw),
+                        ),
                     }
                 }
-                _ => return Ok(Some(parsed)),
+                Err(error @ ProtocolError::ArgumentTooLarge(_)) if is_known => {
+                    self.refuse(
+                        &mut gathered.plan,
+                        None,
+                        Failure::new(format!("ERR {error}")),
+                    );
+                    return Pause::Run;
+                }
+                Err(error) => return Pause::Invalid(error),
+            };
+            match (planned, gathered.level_error.take()) {
+                (Planned::Added, _) => {}
+                (Planned::NotYet, _) => return Pause::Run,
+                (Planned::NeedsLevel(level), None) => return Pause::NeedsLevel(level),
+                (Planned::NeedsLevel(_), Some(error)) => {
+                    self.refuse(&mut gathered.plan, None, error.into());
+                }
             }
-            previous = Some((name, command));
-            self.last_command = command.name;
-            let encoded;
-            (encoded, *rest) = rest.split_at(length);
-            if let Some(&first) = batch.publishes.last() {
-                let argument_bytes = settings.max_payload;
-                let repeats = Repeats::of(
-                    encoded,
-                    first.payload,
-                    Limits {
-                        argument_bytes,
-                        ..limits
-                    },
-                );
-                while let Some(payload) = repeats.take(rest) {
-                    batch.publishes.push(Message { payload, ..first });
-                }
+            *rest = &rest[length..];
+            if gathered.plan.is_due() {
+                return Pause::Run;
             }
         }
     }
 
-    pub(super) async fn run_batch(&mut self, batch: &mut Batch<'_>) -> Outcome {
-        let start = self.replies.bytes.len();
-        let outcome = if !batch.publishes.is_empty() {
-            pubsub::publish(self, &batch.publishes, batch.buffer).await
-        } else if !batch.keys.is_empty() {
-            // Boxed, so that publishers do not pay for its state.
-            Box::pin(keys::run(self, std::mem::take(&mut batch.keys))).await
-        } else {
-            return Ok(());
+    /// The message, if the command is a publish that is allowed and whose reply is an ordinary one.
+    #[inline]
+    fn ready_publish<'a>(
+        &self,
+        command: Option<&Command>,
+        arguments: &[&'a [u8]],
+    ) -> Option<Message<'a>> {
+        let (Handler::Publish { shard }, &[_, channel, payload]) = (command?.handler, arguments)
+        else {
+            return None;
         };
-        batch.publishes.clear();
-        if self.reply_mode == ReplyMode::Off {
-            self.replies.bytes.truncate(start);
+        let is_ready = self.transaction.is_none()
+            && self.subscriber.count() == 0
+            && self.reply_mode != ReplyMode::SkipNext
+            && self
+                .node
+                .broker
+                .limits()
+                .check_message(channel, payload)
+                .is_ok()
+            && self.user().is_ok_and(|user| user.may_publish(channel));
+        is_ready.then_some(Message {
+            shard,
+            channel,
+            payload,
+        })
+    }
+
+    async fn publish_all(&mut self, messages: &[Message<'_>], buffer: &Bytes) -> Outcome {
+        let start = self.output.start_reply(&self.replies);
+        let backpressure = pubsub::publish(self, messages, Some(buffer))?;
+        for run in messages.chunk_by(|a, b| a.shard == b.shard) {
+            let command = table::publish(run[0].shard);
+            self.last_command = command.name;
+            self.node.commands.add_calls(command.id(), run.len());
         }
-        outcome
+        if self.reply_mode == ReplyMode::Off {
+            self.output.silence(&mut self.replies, start);
+        }
+        if let Some(backpressure) = backpressure {
+            // Boxed, since timers are large and most publishes need none.
+            Box::pin(self.relieve(backpressure)).await;
+        }
+        Ok(())
     }
 
     fn protocol_error(&mut self, error: ProtocolError) -> Failure {
@@ -178,25 +242,9 @@ impl Session {
         self.replies.error(format!("ERR Protocol error: {cause}"));
         Failure::Stop
     }
-
-    fn note_unfinished_input(&mut self, bytes: usize) {
-        if bytes == 0 {
-            self.unfinished_input = None;
-            return;
-        }
-        let holding = self.unfinished_input.get_or_insert_with(|| {
-            let outbox = Arc::clone(self.subscriber.outbox());
-            Box::new(self.node.input.hold(move || {
-                outbox.reply(format!("-ERR {}\r\n", CloseReason::TotalInput).into());
-                outbox.close(CloseReason::TotalInput);
-            }))
-        });
-        holding.set(bytes);
-    }
 }
 
-/// A web page can make a browser send commands in the body of a request to this port.
-fn is_http(words: Arguments<'_>) -> bool {
+fn is_http(words: Args<'_>) -> bool {
     match words {
         [_, target, version] if target.starts_with(b"/") && version.starts_with(b"HTTP/") => true,
         [first, ..] => first.eq_ignore_ascii_case(b"post") || first.eq_ignore_ascii_case(b"host:"),

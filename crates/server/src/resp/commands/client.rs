@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use belfry_broker::{CloseReason, Format, Namespace, run_long};
+use belfry_keyspace::Args;
 use belfry_resp::parse_integer;
 
-use crate::resp::clients::Client;
+use crate::clients::Client;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
-use crate::resp::table::Arguments;
 
 /// Describing this many clients takes milliseconds.
 const MANY_CLIENTS: usize = 2_000;
 
-pub fn id(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn id(session: &mut Session, _: Args<'_>) -> Outcome {
     session.replies.integer(session.outbox().id() as i64);
     Ok(())
 }
 
-pub fn get_name(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn get_name(session: &mut Session, _: Args<'_>) -> Outcome {
     let details = session.client.details();
     let name = details.labels.as_ref().map(|labels| labels.name.as_bytes());
     session
@@ -27,14 +27,14 @@ pub fn get_name(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn set_name(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn set_name(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let name = label(session, "Client names", arguments[2])?;
     session.client.details().labels.get_or_insert_default().name = name;
     session.replies.ok();
     Ok(())
 }
 
-pub fn set_info(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn set_info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let attribute = arguments[2];
     let is_name = attribute.eq_ignore_ascii_case(b"lib-name");
     if !is_name && !attribute.eq_ignore_ascii_case(b"lib-ver") {
@@ -68,7 +68,7 @@ pub fn label(session: &Session, what: &str, text: &[u8]) -> Outcome<Box<str>> {
     Ok(String::from_utf8_lossy(text).into())
 }
 
-pub fn reply(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn reply(session: &mut Session, arguments: Args<'_>) -> Outcome {
     match arguments[2].to_ascii_lowercase().as_slice() {
         b"on" => {
             session.reply_mode = ReplyMode::On;
@@ -82,14 +82,14 @@ pub fn reply(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn info(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn info(session: &mut Session, _: Args<'_>) -> Outcome {
     session.show_state();
     let line = describe(session, &session.client);
     session.replies.verbatim(&line);
     Ok(())
 }
 
-pub fn list(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn list(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let filter = match arguments[2..] {
         [] => None,
         [option, kind] if option.eq_ignore_ascii_case(b"type") => Some(Filter::of_type(kind)?),
@@ -112,7 +112,7 @@ pub fn list(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn kill(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn kill(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let is_old_form = arguments.len() == 3;
     let (filters, skips_self) = match arguments {
         [_, _, address] => (vec![Filter::Address(address)], false),

@@ -1,15 +1,14 @@
 //! The handshake, and commands about the connection itself.
 
-use belfry_keyspace::parse_database;
+use belfry_keyspace::{Args, parse_database};
 use belfry_resp::{Protocol, parse_integer};
 use belfry_store::Reads;
 
 use super::{REDIS_VERSION, client};
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
-use crate::resp::table::Arguments;
 
-pub fn hello(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn hello(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let protocol = match arguments.get(1).map(|version| parse_integer(version)) {
         None => session.replies.protocol,
         Some(Some(2)) => Protocol::Resp2,
@@ -82,7 +81,7 @@ fn describe_server(session: &mut Session) {
     replies.array(0);
 }
 
-pub fn auth(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn auth(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let (user, password) = match arguments {
         [_, password] => (None, password),
         [_, user, password] => (Some(*user), password),
@@ -93,13 +92,25 @@ pub fn auth(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn select(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn select(session: &mut Session, arguments: Args<'_>) -> Outcome {
     session.db = parse_database(arguments[1])?;
     session.replies.ok();
     Ok(())
 }
 
-pub fn ping(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn readonly(session: &mut Session, _: Args<'_>) -> Outcome {
+    session.reads = Reads::Local;
+    session.replies.ok();
+    Ok(())
+}
+
+pub fn readwrite(session: &mut Session, _: Args<'_>) -> Outcome {
+    session.reads = Reads::Linearizable;
+    session.replies.ok();
+    Ok(())
+}
+
+pub fn ping(session: &mut Session, arguments: Args<'_>) -> Outcome {
     match (arguments, session.is_in_subscriber_mode()) {
         ([_], false) => session.replies.simple("PONG"),
         ([_], true) => session.replies.bulk_array(["pong", ""]),
@@ -110,12 +121,12 @@ pub fn ping(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn echo(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn echo(session: &mut Session, arguments: Args<'_>) -> Outcome {
     session.replies.bulk(arguments[1]);
     Ok(())
 }
 
-pub fn quit(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn quit(session: &mut Session, _: Args<'_>) -> Outcome {
     session.subscriber.unsubscribe_all();
     if session.reply_mode == ReplyMode::On {
         session.replies.ok();
@@ -123,7 +134,7 @@ pub fn quit(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Err(Failure::Stop)
 }
 
-pub fn reset(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn reset(session: &mut Session, _: Args<'_>) -> Outcome {
     session.subscriber.unsubscribe_all();
     session.transaction = None;
     session.watches = None;

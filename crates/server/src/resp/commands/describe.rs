@@ -1,22 +1,23 @@
 //! `COMMAND` and the `HELP` subcommands, read from the command table.
 
+use belfry_keyspace::{Args, KeyExtent, KeySpec, KeyStart, flags};
 use belfry_resp::Replies;
 
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::{self, Arguments, Command, Handler};
+use crate::resp::table::{self, Command};
 
 /// The table's flags that Redis has a name for, and the ACL category of each.
-const NAMED_FLAGS: &[(table::Flags, &str, &str)] = &[
-    (table::ADMIN, "admin", "@admin"),
-    (table::PUBSUB, "pubsub", "@pubsub"),
-    (table::NO_AUTH, "no_auth", "@connection"),
-    (table::READS, "readonly", "@read"),
-    (table::WRITES, "write", "@write"),
-    (table::GROWS, "denyoom", "@keyspace"),
+const NAMED_FLAGS: &[(flags::Flags, &str, &str)] = &[
+    (flags::ADMIN, "admin", "@admin"),
+    (flags::PUBSUB, "pubsub", "@pubsub"),
+    (flags::NO_AUTH, "no_auth", "@connection"),
+    (flags::READS, "readonly", "@read"),
+    (flags::WRITES, "write", "@write"),
+    (flags::GROWS, "denyoom", "@keyspace"),
 ];
 
-pub fn all(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn all(session: &mut Session, _: Args<'_>) -> Outcome {
     let commands = table::commands();
     session.replies.array(commands.len());
     commands
@@ -25,12 +26,12 @@ pub fn all(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn count(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn count(session: &mut Session, _: Args<'_>) -> Outcome {
     session.replies.count(table::commands().len());
     Ok(())
 }
 
-pub fn info(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     const MOST_NAMES: usize = 1024;
     let names = &arguments[2..];
     if names.is_empty() {
@@ -43,7 +44,7 @@ pub fn info(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     }
     session.replies.array(names.len());
     for name in names {
-        match table::named(name) {
+        match table::described(name) {
             Some(command) => describe(&mut session.replies, command),
             None => session.replies.null(),
         }
@@ -51,7 +52,7 @@ pub fn info(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn list(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn list(session: &mut Session, _: Args<'_>) -> Outcome {
     let with_subcommands =
         |command: &'static Command| [command].into_iter().chain(command.subcommands());
     let names: Vec<_> = table::commands()
@@ -63,7 +64,25 @@ pub fn list(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn help(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn keys(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    let words = &arguments[2..];
+    let command = table::resolve(table::named(words[0]), words)
+        .map_err(|_| Failure::new("ERR Invalid command specified"))?;
+    let keys: Vec<_> = command.keys(words).collect();
+    let complaint = if command.key_specs.is_empty() {
+        "ERR The command has no key arguments"
+    } else if command.check_arity(words.len()).is_err() {
+        "ERR Invalid number of arguments specified for command"
+    } else if keys.is_empty() {
+        "ERR Invalid arguments specified for command"
+    } else {
+        session.replies.bulk_array(keys);
+        return Ok(());
+    };
+    Err(Failure::new(complaint))
+}
+
+pub fn help(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let subcommands = table::named(arguments[0])
         .into_iter()
         .flat_map(Command::subcommands);
@@ -75,6 +94,26 @@ pub fn help(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
+/// The first key, the last, and the step between them, if those are the same for all calls.
+fn key_positions(specs: &[KeySpec]) -> Option<[i64; 3]> {
+    let &[
+        KeySpec {
+            start: KeyStart::At(first),
+            extent,
+            step,
+        },
+    ] = specs
+    else {
+        return specs.is_empty().then_some([0; 3]);
+    };
+    let last = match extent {
+        KeyExtent::Exactly(count) => (first + (count - 1) * step) as i64,
+        KeyExtent::AllBut(others) => -1 - others as i64,
+        KeyExtent::Half | KeyExtent::Counted => return None,
+    };
+    Some([first as i64, last, step as i64])
+}
+
 fn describe(replies: &mut Replies, command: &Command) {
     let flags: Vec<_> = NAMED_FLAGS
         .iter()
@@ -84,16 +123,15 @@ fn describe(replies: &mut Replies, command: &Command) {
     replies.array(10);
     replies.bulk(command.name);
     replies.integer(command.arity.into());
-    replies.set(flags.len());
+    let positions = key_positions(command.key_specs);
+    replies.set(flags.len() + usize::from(positions.is_none()));
     flags.iter().for_each(|(_, name, _)| replies.simple(name));
-    // The first key, the last, and the step between them.
-    let positions = match command.handler {
-        Handler::Key(command) => command.positions.range(),
-        _ => [0, 0, 0],
-    };
-    positions
-        .into_iter()
-        .for_each(|position| replies.integer(position));
+    if positions.is_none() {
+        replies.simple("movablekeys");
+    }
+    for position in positions.unwrap_or_default() {
+        replies.integer(position);
+    }
     replies.set(flags.len());
     flags
         .iter()

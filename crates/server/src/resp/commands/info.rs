@@ -4,15 +4,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use belfry_broker::{CloseReason, Stats};
-use belfry_keyspace::DatabaseStats;
+use belfry_keyspace::{Args, DatabaseStats};
 
 use super::REDIS_VERSION;
+use crate::command_stats::CommandTotals;
 use crate::node::Node;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::Arguments;
 
 type Section = fn(&Node) -> String;
+
+/// The one section that is not given by default.
+const COMMAND_STATS: &str = "Commandstats";
 
 const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
@@ -24,6 +27,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", |_| {
         "role:master\r\nconnected_slaves:0\r\n".to_owned()
     }),
+    (COMMAND_STATS, command_stats),
     ("Cluster", |_| "cluster_enabled:0\r\n".to_owned()),
     ("Keyspace", keyspace),
 ];
@@ -34,17 +38,17 @@ macro_rules! fields {
     };
 }
 
-pub fn info(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let asked = |name: &str| {
         arguments[1..]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     };
-    let everything =
-        arguments.len() == 1 || ["all", "everything", "default"].into_iter().any(asked);
+    let everything = asked("all") || asked("everything");
+    let defaults = arguments.len() == 1 || asked("default");
     let sections: Vec<_> = SECTIONS
         .iter()
-        .filter(|(name, _)| everything || asked(name))
+        .filter(|(name, _)| everything || (defaults && *name != COMMAND_STATS) || asked(name))
         .map(|(name, section)| format!("# {name}\r\n{}", section(&session.node)))
         .collect();
     session.replies.verbatim(&sections.join("\r\n"));
@@ -77,12 +81,54 @@ fn clients(node: &Node) -> String {
 }
 
 fn memory(node: &Node) -> String {
-    fields! {
-        used_memory_dataset: node.keys.store.size(),
-        maxmemory: node.settings.max_keyspace,
-        maxmemory_policy: "noeviction",
-        mem_clients_normal: node.broker.stats().backlog_bytes + node.input.used(),
+    let of_process = crate::memory::memory().map(|memory| {
+        fields! {
+            used_memory: memory.anonymous,
+            used_memory_human: human(memory.anonymous),
+            used_memory_rss: memory.resident,
+            used_memory_rss_human: human(memory.resident),
+            used_memory_peak: memory.peak,
+            used_memory_peak_human: human(memory.peak),
+        }
+    });
+    of_process.unwrap_or_default()
+        + &fields! {
+            used_memory_dataset: node.keys.store.size(),
+            maxmemory: node.settings.max_keyspace,
+            maxmemory_human: human(node.settings.max_keyspace as u64),
+            maxmemory_policy: "noeviction",
+            mem_clients_normal: node.broker.stats().backlog_bytes + node.input.used(),
+        }
+}
+
+/// A size as Redis writes it.
+fn human(bytes: u64) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0).min(5) {
+        0 => format!("{bytes}B"),
+        power => {
+            let unit = char::from(b"BKMGTP"[power as usize]);
+            format!("{:.2}{unit}", bytes as f64 / 1024f64.powi(power as i32))
+        }
     }
+}
+
+fn command_stats(node: &Node) -> String {
+    let line = |CommandTotals {
+                    name,
+                    calls,
+                    failed,
+                    rejected,
+                    time,
+                }| {
+        let (micros, each) = (
+            time.as_micros(),
+            time.as_secs_f64() * 1e6 / u64::max(calls, 1) as f64,
+        );
+        format!(
+            "cmdstat_{name}:calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}\r\n"
+        )
+    };
+    node.commands.totals().map(line).collect()
 }
 
 fn stats(node: &Node) -> String {
@@ -98,6 +144,7 @@ fn stats(node: &Node) -> String {
         .filter(|(reason, _)| matches!(reason, CloseReason::Backlog | CloseReason::TotalBacklog));
     fields! {
         total_connections_received: node.admission.accepted.load(Relaxed),
+        total_commands_processed: node.commands.totals().map(|totals| totals.calls).sum::<u64>(),
         rejected_connections: node.admission.refused.load(Relaxed),
         pubsub_channels: channels,
         pubsub_patterns: patterns,
@@ -125,7 +172,7 @@ fn keyspace(node: &Node) -> String {
         .collect()
 }
 
-pub fn time(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn time(session: &mut Session, _: Args<'_>) -> Outcome {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     session
         .replies
@@ -133,14 +180,23 @@ pub fn time(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
+/// Every node takes writes, and has no replicas that a client could use.
+pub fn role(session: &mut Session, _: Args<'_>) -> Outcome {
+    session.replies.array(3);
+    session.replies.bulk("master");
+    session.replies.integer(0);
+    session.replies.array(0);
+    Ok(())
+}
+
 /// Clients fall back to standalone mode on these very words.
-pub fn cluster(_: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn cluster(_: &mut Session, _: Args<'_>) -> Outcome {
     Err(Failure::new(
         "ERR This instance has cluster support disabled",
     ))
 }
 
-pub fn modules(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub fn modules(session: &mut Session, _: Args<'_>) -> Outcome {
     session.replies.array(0);
     Ok(())
 }

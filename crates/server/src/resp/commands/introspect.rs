@@ -1,29 +1,38 @@
 //! `PUBSUB`, answered for the whole cluster.
 
-use belfry_broker::Namespace;
+use std::sync::Arc;
+
+use belfry_broker::{MANY_NAMES, Namespace, Refused, run_long};
+use belfry_keyspace::Args;
+use belfry_resp::Replies;
+use bytes::Bytes;
+use futures_util::FutureExt;
 
 use crate::access;
+use crate::resp::count_query::CountQuery;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::Arguments;
 
-pub async fn channels(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+/// What counting a channel takes besides its name.
+const COUNT_BYTES: usize = 96;
+
+pub async fn channels(session: &mut Session, arguments: Args<'_>) -> Outcome {
     list(session, Namespace::Channel, arguments).await
 }
 
-pub async fn shard_channels(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub async fn shard_channels(session: &mut Session, arguments: Args<'_>) -> Outcome {
     list(session, Namespace::Shard, arguments).await
 }
 
-pub async fn numsub(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
-    count(session, Namespace::Channel, &arguments[2..]).await
+pub fn numsub(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    count(session, Namespace::Channel, &arguments[2..])
 }
 
-pub async fn shard_numsub(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
-    count(session, Namespace::Shard, &arguments[2..]).await
+pub fn shard_numsub(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    count(session, Namespace::Shard, &arguments[2..])
 }
 
-pub async fn numpat(session: &mut Session, _: Arguments<'_>) -> Outcome {
+pub async fn numpat(session: &mut Session, _: Args<'_>) -> Outcome {
     let patterns = session
         .node
         .names_everywhere(Namespace::Pattern, None)
@@ -32,7 +41,7 @@ pub async fn numpat(session: &mut Session, _: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-async fn list(session: &mut Session, namespace: Namespace, arguments: Arguments<'_>) -> Outcome {
+async fn list(session: &mut Session, namespace: Namespace, arguments: Args<'_>) -> Outcome {
     if arguments.len() > 3 {
         let lead = "ERR unknown subcommand or wrong number of arguments for ";
         return Err(Failure::quoting(lead, arguments[1], ". Try PUBSUB HELP."));
@@ -45,13 +54,36 @@ async fn list(session: &mut Session, namespace: Namespace, arguments: Arguments<
     Ok(())
 }
 
-async fn count(session: &mut Session, namespace: Namespace, channels: &[&[u8]]) -> Outcome {
+/// This node is counted now. The reply waits for the peers, but later commands do not.
+fn count(session: &mut Session, namespace: Namespace, channels: Args<'_>) -> Outcome {
     access::subscribe(session.user()?, namespace, channels)?;
-    let counts = session.node.counts_everywhere(namespace, channels).await?;
-    session.replies.array(channels.len() * 2);
-    for (channel, count) in channels.iter().zip(counts) {
-        session.replies.bulk(channel);
-        session.replies.integer(count as i64);
-    }
+    let broker = &session.node.broker;
+    let (names, here) = run_long(channels.len() > MANY_NAMES, || {
+        let count = |&name: &&[u8]| {
+            broker.limits().check_channel(name)?;
+            Ok((
+                Bytes::copy_from_slice(name),
+                broker.subscribers(namespace, name) as u64,
+            ))
+        };
+        channels
+            .iter()
+            .map(count)
+            .collect::<Result<(Vec<_>, Vec<_>), Refused>>()
+    })?;
+    let query = session.output.count_query();
+    query.take_if(|query| query.namespace != namespace);
+    let query = query.get_or_insert_with(|| CountQuery::new(Arc::clone(&session.node), namespace));
+    let size = names.iter().map(|name| name.len() + COUNT_BYTES).sum();
+    let reply = query.add(&names).map(move |elsewhere| {
+        let mut replies = Replies::default();
+        replies.array(names.len() * 2);
+        for ((name, here), elsewhere) in names.iter().zip(here).zip(elsewhere) {
+            replies.bulk(name);
+            replies.integer(here.saturating_add(elsewhere) as i64);
+        }
+        replies.bytes
+    });
+    session.output.add_later(&session.replies, size, reply);
     Ok(())
 }

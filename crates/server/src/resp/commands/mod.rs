@@ -5,9 +5,9 @@ pub(super) mod connection;
 pub(super) mod describe;
 pub(super) mod info;
 pub(super) mod introspect;
-pub(super) mod keys;
 pub(super) mod pubsub;
 pub(super) mod settings;
+pub(super) mod slowlog;
 
 /// The Redis whose answers belfry gives. Clients read it to learn which commands they may use.
 const REDIS_VERSION: &str = "8.8.0";

@@ -1,55 +1,103 @@
 //! Publishing and subscribing.
 
+use std::collections::VecDeque;
+use std::time::Instant;
+
 use belfry_broker::{MANY_NAMES, Message, Namespace, run_long};
-use belfry_config::User;
+use belfry_config::{PublishAck, User};
+use belfry_keyspace::Args;
+use belfry_resp::Replies;
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use crate::access;
-use crate::node::Node;
-use crate::publish::ShuttingDown;
+use crate::publish::{Accepted, Backpressure, ShuttingDown};
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::{Arguments, Command};
+use crate::resp::table::{self, Command};
 
-/// The message of a `PUBLISH` or `SPUBLISH`, if `user` may send it.
-#[inline]
-pub fn message<'a>(
-    node: &Node,
-    user: &User,
-    shard: bool,
-    arguments: &[&'a [u8]],
-) -> Outcome<Message<'a>> {
-    let (channel, payload) = (arguments[1], arguments[2]);
-    node.broker.limits().check_message(channel, payload)?;
-    access::publish(user, channel)?;
-    Ok(Message {
-        shard,
-        channel,
-        payload,
-    })
-}
-
-pub async fn publish(
+/// Sends checked messages and writes their replies, which wait for the peers' acknowledgement.
+pub fn publish(
     session: &mut Session,
     messages: &[Message<'_>],
     buffer: Option<&Bytes>,
-) -> Outcome {
-    session.has_published = true;
+) -> Outcome<Option<Backpressure>> {
+    if session.node.settings.publish_ack != PublishAck::Cluster {
+        session
+            .replies
+            .bytes
+            .reserve(messages.len() * ":0\r\n".len());
+        let accepted = send(session, messages, buffer, |replies, count| {
+            replies.integer(count as i64)
+        })?;
+        return Ok(hold_replies(session, accepted));
+    }
+    let mut here = Vec::with_capacity(messages.len());
+    let mut accepted = send(session, messages, buffer, |_, count| here.push(count))?;
+    match accepted.acks.take() {
+        None => here
+            .iter()
+            .for_each(|&count| session.replies.integer(count as i64)),
+        Some(acks) => {
+            let size = size_of_val(&here[..]);
+            let totals = acks.map(|elsewhere| {
+                let (mut replies, mut elsewhere) = (Replies::default(), elsewhere.into_iter());
+                for count in here {
+                    replies.integer((count + elsewhere.next().unwrap_or(0)) as i64);
+                }
+                replies.bytes
+            });
+            session.output.add_later(&session.replies, size, totals);
+        }
+    }
+    Ok(hold_replies(session, accepted))
+}
+
+/// The same, but leaves this node's counts in `receivers` for replies that are written later.
+pub fn publish_ahead(
+    session: &mut Session,
+    messages: &[Message<'_>],
+    receivers: &mut VecDeque<u64>,
+) -> Outcome<Option<Backpressure>> {
+    let accepted = send(session, messages, None, |_, count| {
+        receivers.push_back(count)
+    })?;
+    Ok(hold_replies(session, accepted))
+}
+
+#[inline]
+fn send(
+    session: &mut Session,
+    messages: &[Message<'_>],
+    buffer: Option<&Bytes>,
+    mut counted: impl FnMut(&mut Replies, u64),
+) -> Outcome<Accepted> {
+    // A request must not overtake the subscription to its answer.
+    session.announce_subscriptions();
     session.is_scattering = matches!(messages, [first, .., last] if first.channel != last.channel);
-    let replies = &mut session.replies;
-    replies.bytes.reserve(messages.len() * ":0\r\n".len());
-    let ack = session.node.settings.publish_ack;
-    let published = session
-        .node
-        .publish(messages, buffer, ack, |receivers| {
-            replies.integer(receivers as i64)
-        })
-        .await;
-    published.map_err(|ShuttingDown| Failure::Stop)
+    let has_new_place = session.subscriber.count() > 0 && session.keep_place();
+    let (node, started) = (&session.node, Instant::now());
+    let counted = |count| counted(&mut session.replies, count);
+    let accepted = node.publish(messages, buffer, node.settings.publish_ack, counted);
+    node.commands
+        .add_time(table::publish(messages[0].shard).id(), started.elapsed());
+    if has_new_place && !session.outbox().release_unused_place() {
+        session.output.add_place();
+    }
+    accepted.map_err(|ShuttingDown| Failure::Stop)
+}
+
+#[inline]
+fn hold_replies(session: &mut Session, accepted: Accepted) -> Option<Backpressure> {
+    session.publish_position = session.publish_position.max(accepted.position);
+    if let Some(acks) = accepted.acks {
+        session.output.hold(&session.replies, acks);
+    }
+    (!accepted.backpressure.is_none()).then_some(accepted.backpressure)
 }
 
 /// Checks a subscription as it is queued, so that a refusal discards the whole transaction.
-pub fn permit_queued(user: &User, command: &Command, arguments: Arguments<'_>) -> Outcome {
+pub fn permit_queued(user: &User, command: &Command, arguments: Args<'_>) -> Outcome {
     let namespace = match command.name {
         "subscribe" => Namespace::Channel,
         "psubscribe" => Namespace::Pattern,
@@ -59,27 +107,27 @@ pub fn permit_queued(user: &User, command: &Command, arguments: Arguments<'_>) -
     Ok(access::subscribe(user, namespace, &arguments[1..])?)
 }
 
-pub fn subscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn subscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     add(session, Namespace::Channel, "subscribe", &arguments[1..])
 }
 
-pub fn psubscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn psubscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     add(session, Namespace::Pattern, "psubscribe", &arguments[1..])
 }
 
-pub fn ssubscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn ssubscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     add(session, Namespace::Shard, "ssubscribe", &arguments[1..])
 }
 
-pub fn unsubscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn unsubscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     remove(session, Namespace::Channel, "unsubscribe", &arguments[1..])
 }
 
-pub fn punsubscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn punsubscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     remove(session, Namespace::Pattern, "punsubscribe", &arguments[1..])
 }
 
-pub fn sunsubscribe(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub fn sunsubscribe(session: &mut Session, arguments: Args<'_>) -> Outcome {
     remove(session, Namespace::Shard, "sunsubscribe", &arguments[1..])
 }
 
@@ -87,6 +135,10 @@ fn add(session: &mut Session, namespace: Namespace, kind: &str, names: &[&[u8]])
     run_long(names.len() > MANY_NAMES, || {
         session.subscriber.check(namespace, names)?;
         access::subscribe(session.user()?, namespace, names)?;
+        if session.keep_place() {
+            session.output.add_place();
+        }
+        session.has_new_subscriptions = true;
         for name in names {
             session.subscriber.subscribe(namespace, name)?;
             confirm(session, namespace, kind, Some(name));

@@ -1,12 +1,14 @@
 //! `CONFIG`: the few Redis parameters that clients ask for.
 
 use belfry_config::PublishAck;
-use belfry_keyspace::{DATABASES, NotifyFlags};
+use belfry_keyspace::{Args, DATABASES, NotifyFlags};
+use belfry_resp::split_command;
 
 use crate::node::Node;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::Arguments;
+use crate::resp::table::Command;
+use crate::slow_log;
 
 /// The one parameter that can be set. It belongs to the cluster.
 const NOTIFY: &str = "notify-keyspace-events";
@@ -31,12 +33,61 @@ fn parameters(node: &Node) -> Vec<(&'static str, String)> {
         ("replica-read-only", "yes".to_owned()),
         ("save", String::new()),
         ("slave-read-only", "yes".to_owned()),
+        (
+            "slowlog-log-slower-than",
+            slow_log::SLOW.as_micros().to_string(),
+        ),
+        ("slowlog-max-len", slow_log::ENTRIES.to_string()),
         ("tcp-keepalive", settings.keepalive.as_secs().to_string()),
         ("timeout", "0".to_owned()),
     ]
 }
 
-pub async fn get(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+pub async fn get(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    let asked = asked_for(session, arguments)?;
+    let flags = match asked.iter().any(|(name, _)| *name == NOTIFY) {
+        true => session.node.keys.notify_flags().await,
+        false => NotifyFlags::default(),
+    };
+    reply_with(session, asked, flags);
+    Ok(())
+}
+
+pub async fn set(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    let flags = flags_to_set(session, arguments)?;
+    session.node.keys.set_notify_flags(flags).await?;
+    session.replies.ok();
+    Ok(())
+}
+
+pub fn uses_flags(command: &Command) -> bool {
+    matches!(command.name, "config|get" | "config|set")
+}
+
+/// The flags that a queued command sets, if it does.
+pub fn new_flags(session: &Session, command: &Command, raw: &[u8]) -> Option<NotifyFlags> {
+    let mut arguments = Vec::new();
+    split_command(raw, &mut arguments).filter(|_| command.name == "config|set")?;
+    flags_to_set(session, &arguments).ok()
+}
+
+/// Replies to a queued command that [`uses_flags`], after which they were `flags`.
+pub fn reply_in_transaction(
+    session: &mut Session,
+    command: &Command,
+    arguments: Args<'_>,
+    flags: NotifyFlags,
+) -> Outcome {
+    if command.name == "config|set" {
+        flags_to_set(session, arguments)?;
+        session.replies.ok();
+    } else {
+        reply_with(session, asked_for(session, arguments)?, flags);
+    }
+    Ok(())
+}
+
+fn asked_for(session: &Session, arguments: Args<'_>) -> Outcome<Vec<(&'static str, String)>> {
     let limits = session.node.broker.limits();
     let mut unasked = parameters(&session.node);
     let mut asked = Vec::new();
@@ -44,18 +95,22 @@ pub async fn get(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
         let glob = limits.compile(&pattern.to_ascii_lowercase())?;
         asked.extend(unasked.extract_if(.., |(name, _)| glob.matches(name.as_bytes())));
     }
-    if let Some((_, value)) = asked.iter_mut().find(|(name, _)| *name == NOTIFY) {
-        *value = session.node.keys.notify_flags().await.to_string();
-    }
+    Ok(asked)
+}
+
+fn reply_with(session: &mut Session, asked: Vec<(&str, String)>, flags: NotifyFlags) {
     session.replies.map(asked.len());
     for (name, value) in asked {
         session.replies.bulk(name);
-        session.replies.bulk(value);
+        session.replies.bulk(if name == NOTIFY {
+            flags.to_string()
+        } else {
+            value
+        });
     }
-    Ok(())
 }
 
-pub async fn set(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
+fn flags_to_set(session: &Session, arguments: Args<'_>) -> Outcome<NotifyFlags> {
     let (pairs, []) = arguments[2..].as_chunks() else {
         return Err(Failure::syntax());
     };
@@ -76,11 +131,5 @@ pub async fn set(session: &mut Session, arguments: Arguments<'_>) -> Outcome {
         }
         flags = Some(NotifyFlags::parse(value).map_err(|error| failed(&error.to_string()))?);
     }
-    session
-        .node
-        .keys
-        .set_notify_flags(flags.unwrap_or_default())
-        .await?;
-    session.replies.ok();
-    Ok(())
+    Ok(flags.unwrap_or_default())
 }

@@ -8,13 +8,13 @@ use belfry_config::User;
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-pub(super) struct Client {
+pub(crate) struct Client {
     pub outbox: Arc<Outbox>,
     pub connected_at: Instant,
     details: Mutex<Details>,
 }
 
-pub(super) struct Details {
+pub(crate) struct Details {
     /// Absent until the client sets one.
     pub labels: Option<Box<Labels>>,
     pub user: Option<Arc<User>>,
@@ -26,14 +26,14 @@ pub(super) struct Details {
 }
 
 #[derive(Default, Clone)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     pub name: Box<str>,
     pub library: Box<str>,
     pub library_version: Box<str>,
 }
 
 impl Client {
-    pub(super) fn details(&self) -> MutexGuard<'_, Details> {
+    pub(crate) fn details(&self) -> MutexGuard<'_, Details> {
         self.details.lock()
     }
 }
@@ -42,7 +42,7 @@ impl Client {
 pub(crate) struct Clients(DashMap<u64, Arc<Client>, foldhash::fast::RandomState>);
 
 impl Clients {
-    pub(super) fn register(&self, outbox: Arc<Outbox>) -> Arc<Client> {
+    pub(crate) fn register(&self, outbox: Arc<Outbox>) -> Arc<Client> {
         let now = Instant::now();
         let details = Details {
             labels: None,
@@ -61,7 +61,7 @@ impl Clients {
         client
     }
 
-    pub(super) fn remove(&self, client: &Client) {
+    pub(crate) fn remove(&self, client: &Client) {
         self.0.remove(&client.outbox.id());
     }
 
@@ -70,7 +70,7 @@ impl Clients {
     }
 
     /// Oldest first.
-    pub(super) fn all(&self) -> Vec<Arc<Client>> {
+    pub(crate) fn all(&self) -> Vec<Arc<Client>> {
         let mut clients: Vec<_> = self.0.iter().map(|client| Arc::clone(&client)).collect();
         clients.sort_unstable_by_key(|client| client.outbox.id());
         clients

@@ -1,0 +1,124 @@
+//! Applying one request to the keyspace.
+
+use std::io;
+
+use belfry_keyspace::{Call, Cursor, Error, Keyspace, NotifyFlags, Watched, flags};
+
+use crate::batch::Outcome;
+use crate::events::EventPublisher;
+use crate::request::Request;
+use crate::steps::{Step, Steps};
+
+/// A transaction that has begun may pass the keyspace's limit by this much rather than fail halfway.
+const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
+/// Changes keep old values alive, and only the history bounds that, so they go there in good time.
+const UNRECORDED_BYTES: usize = 1 << 20;
+
+pub(crate) fn too_new() -> io::Error {
+    io::Error::other("the log has a command from a newer belfry; upgrade this node")
+}
+
+pub(crate) fn apply_request(
+    keyspace: &mut Keyspace,
+    events: &mut EventPublisher,
+    request: &Request,
+    time_ms: u64,
+    outcome: &mut Outcome,
+) -> io::Result<()> {
+    keyspace.offer_seed(request.seed);
+    if let Some(flags) = request.configured_flags {
+        keyspace.configure_notify_flags(NotifyFlags(flags));
+    }
+    if let Some(flags) = request.set_flags {
+        keyspace.set_notify_flags(NotifyFlags(flags));
+    }
+    let mut call = request.call(time_ms);
+    let mut watched: Vec<Watched> = request.watched.iter().map(Into::into).collect();
+    let mut steps = Steps::new(&request.commands, request.is_transaction);
+    // Where the reply to this command, or to its transaction, starts.
+    let mut reply = Cursor::default();
+    loop {
+        steps.look_ahead(|keys| keyspace.warm(call.db, keys));
+        if !steps.in_transaction {
+            reply = outcome.answer.end();
+            call.limits.keyspace_bytes = request.keyspace_bytes;
+        }
+        let Some(step) = steps.next(&outcome.answer) else {
+            break;
+        };
+        match step {
+            Step::Key(command) => {
+                let visible = |key: &[u8]| outcome.visible.as_ref().is_none_or(|shows| shows(key));
+                let (answer, effects) = (&mut outcome.answer, &mut events.effects);
+                keyspace.apply(call, command, &steps.args, &visible, answer, effects);
+            }
+            Step::Publish(message) => {
+                let publish = || events.publish(&request.publish_token, message);
+                let (receivers, pressure) = behind_reply(outcome, reply, publish);
+                outcome.answer.integer(receivers as i64);
+                outcome.pressure.merge(pressure);
+                outcome.published.0 += 1;
+                outcome.published.1 += message.payload.len() as u64;
+            }
+            Step::Multi => {
+                let grows = |step| matches!(step, Step::Key(command) if command.has(flags::GROWS));
+                let watched = std::mem::take(&mut watched);
+                if keyspace.is_full(call.limits) && steps.clone().of_transaction().any(grows) {
+                    outcome.answer.error(Error::OutOfMemory);
+                    steps.of_transaction().for_each(drop);
+                } else if !watched.is_empty()
+                    && !keyspace.unchanged(&watched, call, &mut events.effects)
+                {
+                    outcome.answer.null();
+                    steps.of_transaction().for_each(drop);
+                } else {
+                    outcome.answer.ok();
+                    call.limits.keyspace_bytes =
+                        request.keyspace_bytes.saturating_add(TRANSACTION_ALLOWANCE);
+                }
+            }
+            Step::Exec => {}
+            Step::Select(db) => {
+                call = Call {
+                    db: db.unwrap_or(call.db),
+                    ..call
+                }
+            }
+            Step::Watch => {
+                watched.extend(outcome.watch(&keyspace.view(), call.db, &steps.args[1..]))
+            }
+            Step::Unwatch => watched.clear(),
+            Step::NotifyFlags(flags) => {
+                flags
+                    .into_iter()
+                    .for_each(|flags| keyspace.set_notify_flags(flags));
+                outcome.answer.integer(keyspace.notify_flags().0.into());
+            }
+            Step::Unknown => return Err(too_new()),
+        }
+        // Otherwise the notifications go out together, at the end.
+        if outcome.outbox.is_some() && !events.effects.notifications.is_empty() {
+            let pressure = behind_reply(outcome, reply, || events.notify());
+            outcome.pressure.merge(pressure);
+        }
+        if events.effects.changes.size() > UNRECORDED_BYTES {
+            events.record();
+        }
+    }
+    (outcome.unrun, outcome.db) = (steps.left(), call.db);
+    Ok(())
+}
+
+/// Runs `send`, such that what it sends to the client follows the reply that starts at `reply`.
+fn behind_reply<T>(outcome: &mut Outcome, reply: Cursor, send: impl FnOnce() -> T) -> T {
+    let has_place = outcome.places.last() == Some(&reply);
+    let Some(outbox) = outcome.outbox.as_ref().filter(|_| !has_place) else {
+        return send();
+    };
+    outbox.keep_place();
+    let sent = send();
+    if !outbox.release_unused_place() {
+        outcome.places.push(reply);
+    }
+    sent
+}

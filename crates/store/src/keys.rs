@@ -1,0 +1,186 @@
+//! Reading and writing the keyspace, from any node.
+
+use std::sync::Arc;
+
+use belfry_keyspace::{Call, FIRST_LEVEL, Limits, NotifyFlags, View};
+use belfry_raft::{Error, Pending, Proposer, Raft, unix_time_ms};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::batch::{Batch, Client, Outcome};
+use crate::read::read_batch;
+use crate::request::Request;
+use crate::store::Store;
+
+pub struct Keys {
+    pub store: Arc<Store>,
+    pub(crate) raft: Raft,
+    proposer: Proposer<Box<Outcome>>,
+    pub limits: Limits,
+    /// Offered as the cluster's hash seed.
+    seed: u64,
+    /// This node's `notify-keyspace-events`, until the cluster has been told of it.
+    pub(crate) untold_flags: Mutex<Option<NotifyFlags>>,
+}
+
+/// How fresh a connection's reads must be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reads {
+    #[default]
+    Linearizable,
+    /// Linearizable, and this node has already caught up since they were sent.
+    CaughtUp,
+    /// Whatever this node has.
+    Local,
+}
+
+impl Keys {
+    /// `flags` are those of this node's settings.
+    pub fn new(
+        limits: Limits,
+        flags: Option<NotifyFlags>,
+        store: Arc<Store>,
+        raft: Raft,
+        proposer: Proposer<Box<Outcome>>,
+    ) -> Self {
+        Self {
+            store,
+            raft,
+            proposer,
+            limits,
+            seed: random_seed(),
+            untold_flags: Mutex::new(flags),
+        }
+    }
+
+    /// A command's circumstances, by this node's clock.
+    pub fn call(&self, db: u8) -> Call {
+        let (now, limits) = (unix_time_ms(), self.limits);
+        let level = self.raft.level();
+        Call {
+            db,
+            now,
+            limits,
+            level,
+        }
+    }
+
+    /// The keyspace, with every write that was answered before this call unless `reads` says less.
+    pub async fn view(&self, reads: Reads) -> Result<View, Error> {
+        match reads {
+            Reads::Linearizable => self.catch_up().await?,
+            Reads::Local => self.raft.loaded().await?,
+            Reads::CaughtUp => {}
+        }
+        Ok(self.store.keyspace().view())
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        let is_untold = self.untold_flags.lock().is_some();
+        match is_untold {
+            true => self.tick().await.map_err(of_a_read),
+            false => self.raft.read_barrier().await,
+        }
+    }
+
+    /// Answers a batch that does not write, or its first commands. `None` means that it has to go
+    /// through the log after all.
+    pub async fn read(
+        &self,
+        batch: &Batch<'_>,
+        client: Client<'_>,
+        reads: Reads,
+    ) -> Result<Option<Box<Outcome>>, Error> {
+        let view = self.view(reads).await?;
+        let mut outcome = Outcome::new(client);
+        let is_settled = read_batch(&view, batch, self.call(batch.db), &mut outcome);
+        Ok((is_settled || reads == Reads::Local).then_some(outcome))
+    }
+
+    /// Queues a batch for the log. Every node passes `publish_token` on with the batch's publishes.
+    pub fn propose(
+        &self,
+        batch: &Batch<'_>,
+        client: Client<'_>,
+        publish_token: Bytes,
+    ) -> Pending<Box<Outcome>> {
+        let watched = client.watched.iter().filter(|_| batch.has_transaction);
+        let request = Request {
+            db: batch.db.into(),
+            is_transaction: batch.is_bare_transaction(),
+            watched: watched.map(Into::into).collect(),
+            level: if batch.level > FIRST_LEVEL {
+                batch.level
+            } else {
+                0
+            },
+            publish_token,
+            ..self.request()
+        };
+        let mut data = Vec::with_capacity(request.encoded_len() + batch.remaining().len() + 8);
+        request.encode_with(batch.remaining(), &mut data);
+        self.proposer.propose(data.into(), Outcome::new(client))
+    }
+
+    /// Without a quorum, the last that this node heard of.
+    pub async fn notify_flags(&self) -> NotifyFlags {
+        let _ = self.catch_up().await;
+        self.store.keyspace().notify_flags()
+    }
+
+    pub async fn set_notify_flags(&self, flags: NotifyFlags) -> Result<(), Error> {
+        let mut request = self.request();
+        request.set_flags = Some(flags.0);
+        self.log(request).await
+    }
+
+    /// Puts nothing but the leader's time in the log.
+    pub(crate) async fn tick(&self) -> Result<(), Error> {
+        self.log(self.request()).await
+    }
+
+    fn request(&self) -> Request {
+        Request {
+            keyspace_bytes: self.limits.keyspace_bytes,
+            value_bytes: self.limits.value_bytes,
+            name_bytes: self.limits.name_bytes,
+            seed: self.seed,
+            configured_flags: self.untold_flags.lock().map(|flags| flags.0),
+            ..Request::default()
+        }
+    }
+
+    /// Logs a request that has no commands.
+    async fn log(&self, request: Request) -> Result<(), Error> {
+        let data = request.encode_to_vec().into();
+        self.proposer.propose(data, Box::default()).await?;
+        if request.configured_flags.is_some() {
+            *self.untold_flags.lock() = None;
+        }
+        Ok(())
+    }
+}
+
+/// A read that went through the log has no outcome to be unsure of.
+pub fn of_a_read(error: Error) -> Error {
+    match error {
+        Error::OutcomeUnknown => Error::NoQuorum,
+        other => other,
+    }
+}
+
+fn random_seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) | 1
+}
+
+/// The first proposal of a restored or recovered cluster. It moves the revision past any that the
+/// old cluster reached, so that no watcher resumes on a history that is not the one it followed.
+pub fn new_history() -> Bytes {
+    let request = Request {
+        seed: random_seed(),
+        starts_history: true,
+        ..Request::default()
+    };
+    request.encode_to_vec().into()
+}

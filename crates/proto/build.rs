@@ -15,8 +15,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     public.open_files(files_in("proto/belfry/v1")?)?;
     let public = public.file_descriptor_set();
     fs::write(out.join("public.descriptors"), public.encode_to_vec())?;
-    fs::write(out.join("numbers.rs"), field_numbers(&public))?;
     let peer = protox::compile(files_in("proto/belfry/peer/v1")?, ["proto"])?;
+    let mut raft = peer.clone();
+    raft.file
+        .retain(|file| file.name().ends_with("/raft.proto"));
+    fs::write(
+        out.join("numbers.rs"),
+        field_numbers(&public) + &field_numbers(&raft),
+    )?;
 
     for descriptors in [public.clone(), peer] {
         tonic_prost_build::configure()

@@ -54,6 +54,8 @@ pub enum Fault {
     /// Nothing is read or passed on, not even a close. It all flows again on healing, as it does
     /// when TCP retransmits after a partition.
     Stall,
+    /// The same, for each direction of a connection that has carried this many bytes.
+    StallAfter(u64),
     /// All is read and thrown away. A connection that lost bytes is reset on healing.
     BlackHole,
     /// Connections are reset, and so are new ones.
@@ -181,7 +183,12 @@ async fn relay(
     let earlier_resets = rules.borrow().resets.len();
     let (opening, from) = read_opening(&shared, &mut dialer).await?;
     let route = Route { from, to };
-    let passable = |rules: &Rules| matches!(rules.fault(route), None | Some(Fault::Refuse));
+    let passable = |rules: &Rules| {
+        matches!(
+            rules.fault(route),
+            None | Some(Fault::Refuse | Fault::StallAfter(_))
+        )
+    };
     let is_reset = |rules: &Rules| {
         let resets = &rules.resets[earlier_resets..];
         rules.fault(route) == Some(Fault::Refuse) || resets.iter().any(|links| links.include(route))
@@ -251,15 +258,22 @@ async fn pump(
     let mut chunk = vec![0; CHUNK];
     let swallowing = |rules: &Rules| rules.fault(route) == Some(Fault::BlackHole);
     let mut read;
+    let mut carried = 0;
     loop {
         read = source.read(&mut chunk).await;
-        let flowing = rules.wait_for(|rules| rules.fault(route) != Some(Fault::Stall));
+        let flowing = rules.wait_for(|rules| match rules.fault(route) {
+            Some(Fault::StallAfter(bytes)) => carried < bytes,
+            fault => fault != Some(Fault::Stall),
+        });
         if flowing.await.is_ok_and(|rules| swallowing(&rules)) {
             break;
         }
         match read? {
             0 => return sink.shutdown().await,
-            length => sink.write_all(&chunk[..length]).await?,
+            length => {
+                sink.write_all(&chunk[..length]).await?;
+                carried += length as u64;
+            }
         }
     }
     let swallow = async {

@@ -1,9 +1,9 @@
 //! `belfry cluster`: looking after the members and their data.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use belfry_proto::v1::cluster_client::ClusterClient;
 use belfry_proto::v1::{BackupRequest, Member, RemoveRequest, StatusRequest, StatusResponse};
 use belfry_raft::FIRST_LEVEL;
@@ -13,6 +13,8 @@ use tempfile::NamedTempFile;
 
 use crate::connect::{Connection, with_advice};
 use crate::output::{Output, notice};
+
+const STALE: &str = "this backup was taken without a quorum, so it may lack acknowledged writes";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,7 +35,14 @@ pub enum Command {
     },
     /// Save the keys of a running cluster to a file
     Backup {
+        /// The file to write, or - for standard output
         file: PathBuf,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
+        /// With no quorum, save what the node has; the backup is marked as possibly stale
+        #[arg(long)]
+        allow_stale: bool,
         #[command(flatten)]
         connection: Connection,
     },
@@ -65,13 +74,42 @@ pub async fn run(command: Command) -> Result<()> {
                 removed.id, removed.address
             ));
         }
-        Command::Backup { file, connection } => backup(&connection, &file).await?,
+        Command::Backup {
+            file,
+            force,
+            allow_stale,
+            connection,
+        } => {
+            let request = BackupRequest { allow_stale };
+            if file == Path::new("-") {
+                ensure!(
+                    !stdout().is_terminal(),
+                    "a backup is binary: redirect standard output, or name a file"
+                );
+                download(
+                    &connection,
+                    request,
+                    stdout(),
+                    "cannot write to standard output",
+                )
+                .await?;
+            } else {
+                backup(&connection, request, &file, force).await?;
+            }
+        }
         Command::Restore { file, data_dir } => {
-            belfry_raft::restore(&file, &data_dir, belfry_server::new_history())?;
+            if belfry_raft::restore(&file, &data_dir, belfry_server::new_history())?.possibly_stale
+            {
+                notice(STALE);
+            }
             notice(format_args!("restored {}; {NEXT}", data_dir.display()));
         }
         Command::Recover { data_dir } => {
-            belfry_raft::recover(&data_dir, belfry_server::new_history())?;
+            let copy = belfry_raft::recover(&data_dir, belfry_server::new_history())?;
+            notice(format_args!(
+                "the directory as it was is kept in {}",
+                copy.display()
+            ));
             notice(format_args!(
                 "{} is now a cluster of one; {NEXT}",
                 data_dir.display()
@@ -134,6 +172,8 @@ fn as_json(status: &StatusResponse) -> serde_json::Value {
         "node_id": status.node_id,
         "leader_id": present(&status.leader_id),
         "term": status.term,
+        "other_cluster": status.other_cluster,
+        "restore_pending": status.restore_pending,
         "feature_level": status.feature_level.max(FIRST_LEVEL),
         "members": members.collect::<Vec<_>>(),
     })
@@ -153,6 +193,9 @@ fn as_text(status: &StatusResponse) -> String {
     table.set_header(["ID", "ADDRESS", "ROLE", "APPLIED", "VERSION", "STATE"]);
     for member in &status.members {
         let (applied, state) = match (member.reachable, present(&member.storage_error)) {
+            (false, _) if status.other_cluster.contains(&member.address) => {
+                (String::new(), "another cluster's node answers".to_owned())
+            }
             (false, _) => (String::new(), "unreachable".to_owned()),
             (true, None) if member.max_feature_level < highest_level => (
                 member.applied_index.to_string(),
@@ -181,39 +224,78 @@ fn as_text(status: &StatusResponse) -> String {
     } else {
         ""
     };
-    format!(
+    let mut text = format!(
         "Cluster {}, term {}{leader}, feature level {}, as node {} sees it\n\n{}",
         status.cluster_id,
         status.term,
         status.feature_level.max(FIRST_LEVEL),
         status.node_id,
         table.trim_fmt()
-    )
+    );
+    if !status.other_cluster.is_empty() {
+        text += &format!(
+            "\n\nThese peers belong to another cluster: {}",
+            status.other_cluster.join(", ")
+        );
+    }
+    if status.restore_pending {
+        text += "\n\nThis node was restored or recovered. It serves no keys until its peers show that the old cluster is not running.";
+    }
+    text
 }
 
-/// An earlier file at `path` is replaced only by a backup that is whole and on disk.
-async fn backup(connection: &Connection, path: &Path) -> Result<()> {
-    let unwritable = || format!("cannot write {}", path.display());
-    ensure!(
-        !path.exists() || path.is_file(),
-        "{} is not a regular file",
-        path.display()
-    );
-    let folder = std::path::absolute(path)?.with_file_name("");
-    let mut file = NamedTempFile::new_in(&folder).with_context(unwritable)?;
+async fn download(
+    connection: &Connection,
+    request: BackupRequest,
+    mut output: impl Write,
+    unwritable: &str,
+) -> Result<()> {
     let node = connection.connect().await?;
     let mut client = ClusterClient::new(node.transport().await?);
-    let mut responses = answer(client.backup(BackupRequest {}).await)?;
-    while let Some(response) = responses.message().await.map_err(explain)? {
-        file.write_all(&response.chunk).with_context(unwritable)?;
+    let mut responses = client.backup(request).await.map_err(|status| {
+        let is_no_quorum =
+            !request.allow_stale && status.message() == belfry_raft::Error::NoQuorum.to_string();
+        match is_no_quorum {
+            true => anyhow!("{}; --allow-stale saves what it has", status.message()),
+            false => explain(status),
+        }
+    })?;
+    let mut possibly_stale = false;
+    while let Some(response) = responses.get_mut().message().await.map_err(explain)? {
+        output
+            .write_all(&response.chunk)
+            .with_context(|| unwritable.to_owned())?;
+        possibly_stale |= response.possibly_stale;
     }
+    if possibly_stale {
+        notice(STALE);
+    }
+    output.flush().with_context(|| unwritable.to_owned())
+}
+
+/// An earlier file at `path` is replaced only with `force`, and by a backup that is whole and on disk.
+async fn backup(
+    connection: &Connection,
+    request: BackupRequest,
+    path: &Path,
+    force: bool,
+) -> Result<()> {
+    let unwritable = || format!("cannot write {}", path.display());
+    if path.symlink_metadata().is_ok() {
+        ensure!(path.is_file(), "{} is not a regular file", path.display());
+        ensure!(force, "{} exists; --force replaces it", path.display());
+    }
+    let folder = std::path::absolute(path)?.with_file_name("");
+    let mut file = NamedTempFile::new_in(&folder).with_context(unwritable)?;
+    download(connection, request, &mut file, &unwritable()).await?;
     file.as_file().sync_all().with_context(unwritable)?;
     belfry_raft::check_backup(file.path())?;
-    let bytes = file
-        .persist(path)
-        .with_context(unwritable)?
-        .metadata()?
-        .len();
+    let kept = if force {
+        file.persist(path)
+    } else {
+        file.persist_noclobber(path)
+    };
+    let bytes = kept.with_context(unwritable)?.metadata()?.len();
     std::fs::File::open(folder)?.sync_all()?;
     notice(format_args!(
         "wrote {} ({})",

@@ -178,7 +178,7 @@ settings! {
     }
     "Timeouts" {
         /// How long a key command waits for a leader
-        leader_timeout: Duration = duration(TIME, "5s");
+        leader_timeout: Duration = duration(TIME, "2s");
         /// How long a stopping node waits for its output to drain
         shutdown_timeout: Duration = duration(TIME, "5s");
         /// The silence after which a connection is probed

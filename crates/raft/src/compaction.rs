@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::files::blocking;
 use crate::node::Node;
-use crate::store::blocking;
-use crate::types::Core;
+use crate::store::Core;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
@@ -33,7 +33,7 @@ pub async fn run(node: &Node, core: &Core) {
 async fn compact(node: &Node, core: &Core) -> io::Result<()> {
     let previous = node.replica.snapshots.last_index();
     let replica = node.replica.clone();
-    let mut snapshot = blocking(move || replica.write_snapshot()).await?;
+    let mut snapshot = blocking(move || replica.write_snapshot(false)).await?;
     let index = snapshot
         .applied
         .meta

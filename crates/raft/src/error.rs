@@ -10,6 +10,11 @@ pub enum Error {
     OutcomeUnknown,
     #[error("this node is still loading its data or catching up with the cluster")]
     CatchingUp,
+    #[error(
+        "this node was restored or recovered, and serves no keys until it has heard from its peers \
+         that the old cluster is not running"
+    )]
+    RestorePending,
     #[error("too many writes are waiting for the log on this node")]
     Busy,
     #[error("this node cannot use its data directory: {0}")]

@@ -6,21 +6,17 @@ use belfry_proto::peer::ForwardRequest;
 use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
 use openraft::impls::ProgressResponder;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::level;
-use crate::net::Link;
+use crate::client::Link;
+use crate::membership::raise_level_if_due;
 use crate::node::Node;
 use crate::proposals::WINDOW;
-use crate::types::{Command, Core, RETRY, unix_time_ms};
+use crate::status::NodeId;
+use crate::store::Core;
+use crate::types::{Command, RETRY, unix_time_ms};
 use crate::wire::Wire;
-
-pub async fn expire_late(node: &Node) {
-    loop {
-        sleep_until(node.proposals.expire(node.patience(), &node.unavailable())).await;
-    }
-}
 
 /// Keeps a stream of this node's commands going to whoever leads.
 pub async fn send_to_leader(node: &Node, core: &Core) {
@@ -41,7 +37,7 @@ pub async fn send_to_leader(node: &Node, core: &Core) {
             }
         };
         let replaced = async {
-            let is_new = |id: crate::NodeId, new_term| (id.0, new_term) != (leader, term);
+            let is_new = |id: NodeId, new_term| (id.0, new_term) != (leader, term);
             let _ = status
                 .wait_for(|now| now.leader.is_some_and(|id| is_new(id, now.term)))
                 .await;
@@ -84,7 +80,7 @@ pub async fn append_all(node: &Node, core: &Core, commands: impl Stream<Item = C
             command = commands.next() => {
                 let Some(mut command) = command else { return };
                 // So that a new cluster is at its level before its first write.
-                if level::raise_if_due(node, core).await.is_err() {
+                if raise_level_if_due(node, core).await.is_err() {
                     return;
                 }
                 (command.time_ms, command.level) = (unix_time_ms(), 0);

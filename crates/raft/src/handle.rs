@@ -1,49 +1,27 @@
 //! The application's handle to its Raft node.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokio::runtime;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::transport::Channel;
 
 use crate::error::{DirectoryError, Error, RemoveError};
+use crate::files::blocking;
+use crate::log::Log;
 use crate::machine::{FIRST_LEVEL, StateMachine};
-use crate::membership::{self, Roster};
+use crate::member_table::MemberTable;
 use crate::node::Node;
+use crate::offline::Backup;
+use crate::options::{Connect, Options};
 use crate::proposals::{Proposals, Proposer};
 use crate::status::{Member, NodeId, Progress, Report, Role, Status};
-use crate::store::{Binding, Replica, Store, blocking};
-use crate::{level, net, reads, supervisor};
-
-/// Makes a lazy channel to a peer's address, with a connection of its own.
-pub type Connect = Arc<dyn Fn(&str) -> Channel + Send + Sync>;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub data_dir: PathBuf,
-    /// Where other nodes reach this one.
-    pub address: String,
-    /// Where to look for the cluster. With none, a new node founds a cluster of one.
-    pub seeds: Vec<String>,
-    /// A request that finds no quorum fails within this time.
-    pub leader_timeout: Duration,
-    /// The log bytes that call for a snapshot, or the last snapshot's size if that is more.
-    pub snapshot_after: u64,
-    /// The highest feature level that the state machine supports, up to [`crate::MAX_LEVEL`].
-    pub max_level: u32,
-}
-
-impl Options {
-    /// The log is deleted a file at a time, so its files must be small beside a compaction's worth.
-    pub(crate) fn chunk_bytes(&self) -> u64 {
-        (self.snapshot_after / 4).clamp(64 << 10, 8 << 20)
-    }
-}
+use crate::store::{Binding, Replica, Store};
+use crate::{membership, reads, service, supervisor};
 
 /// A handle to a running node. The node stops when the last clone is dropped.
 #[derive(Clone)]
@@ -63,13 +41,35 @@ impl Raft {
         machine: M,
     ) -> Result<(Self, Proposer<M::Local>), DirectoryError> {
         let path = options.data_dir.clone();
-        let store = Store::open(&path, options.chunk_bytes())?;
+        let store = match Store::check(&path) {
+            Err(damage @ DirectoryError::Damaged { .. })
+                if options.other_seeds().next().is_some() =>
+            {
+                Store::damaged(&path, &damage)?
+            }
+            store => store?,
+        };
         let identity = store.directory.identity();
         if identity.removed {
             return Err(DirectoryError::Removed(path));
         }
-        let roster = Roster::new(identity.node, &options.address, options.max_level);
-        roster.update(&store.membership);
+        let log = match store.scan {
+            Ok(scan) => {
+                let log = match Log::open(scan, options.log_file_bytes()) {
+                    // That must not keep pub/sub from starting.
+                    Err(error) if is_full(&error) && !store.directory.is_new() => Err(error),
+                    log => Ok(log.map_err(DirectoryError::at(store.directory.log_path()))?),
+                };
+                store
+                    .directory
+                    .accept()
+                    .map_err(DirectoryError::at(&path))?;
+                log
+            }
+            Err(damage) => Err(damage),
+        };
+        let members = MemberTable::new(identity.node, &options.address, options.max_level);
+        members.update(&store.membership);
         let status = Status {
             node_id: NodeId(identity.node),
             cluster_id: identity.cluster,
@@ -80,8 +80,11 @@ impl Raft {
             term: 0,
             level: FIRST_LEVEL,
             leader: None,
-            members: roster.members(),
-            storage_error: None,
+            members: members.list(),
+            storage_error: log.as_ref().err().map(ToString::to_string),
+            other_cluster: Vec::new(),
+            restore_pending: identity.restore_pending,
+            is_misplaced: false,
         };
         let proposals = Arc::new(Proposals::new());
         let binding = Binding {
@@ -95,19 +98,22 @@ impl Raft {
             directory: store.directory,
             replica: Arc::new(Replica::new(Box::new(binding), store.snapshots)),
             proposals: proposals.clone(),
-            roster,
+            members,
             reads: Default::default(),
             status: watch::Sender::new(status),
             running: Default::default(),
             changing: Default::default(),
             hand_over_failed: Default::default(),
-            is_retiring: Default::default(),
-            is_stranded: Default::default(),
-            follows_stranded: Default::default(),
+            is_stepping_down: Default::default(),
+            has_lost_quorum: Default::default(),
+            leader_lost_quorum: Default::default(),
+            leaderless_since: Some(Instant::now()).into(),
+            search_wanted: Default::default(),
+            called_from: Default::default(),
             stopping: CancellationToken::new(),
         });
         let (runtime, stopped) =
-            supervisor::spawn(node.clone(), store.log).map_err(DirectoryError::at(path))?;
+            supervisor::spawn(node.clone(), log).map_err(DirectoryError::at(path))?;
         let raft = Self {
             _stop_on_drop: Arc::new(node.stopping.clone().drop_guard()),
             node,
@@ -125,7 +131,7 @@ impl Raft {
     /// Succeeds if the cluster is at `level`, or is about to be. The error names the nodes that
     /// hold it back.
     pub async fn require_level(&self, level: u32) -> Result<(), Error> {
-        level::require(&self.node, level).await
+        membership::require_level(&self.node, level).await
     }
 
     /// Resolves once this node has applied every write that any node had applied before the call.
@@ -148,7 +154,7 @@ impl Raft {
 
     /// The service for the peer port. Serve it on [`Self::runtime`], where no client can starve it.
     pub fn service(&self) -> tonic::service::Routes {
-        net::service(self.node.clone())
+        service::service(self.node.clone())
     }
 
     pub fn runtime(&self) -> &runtime::Handle {
@@ -169,12 +175,34 @@ impl Raft {
         removal.await.map_err(|_| Error::Stopped)?
     }
 
-    /// A nameless file for [`crate::restore`], with every write acknowledged before the call.
-    pub async fn backup(&self) -> Result<File, Error> {
-        self.read_barrier().await?;
+    /// Whether a rollout may go on to the next node, as far as Raft goes: this one has caught up,
+    /// and votes if it is ever going to.
+    pub async fn is_caught_up(&self) -> bool {
+        membership::has_its_place(&self.node) && self.read_barrier().await.is_ok()
+    }
+
+    /// Whether this node, or any peer that answers, is in touch with a leader.
+    pub async fn is_leader_known(&self) -> bool {
+        let node = self.node.clone();
+        let is_known = async move {
+            node.status.borrow().leader.is_some() || membership::peers_have_leader(&node).await
+        };
+        self.runtime.spawn(is_known).await.unwrap_or(false)
+    }
+
+    /// A nameless file for [`crate::restore`], with every write acknowledged before the call. With
+    /// `allow_stale` and no quorum it has what this node has, and records that.
+    pub async fn backup(&self, allow_stale: bool) -> Result<(File, Backup), Error> {
+        let has_data = || self.node.reads.loaded.initialized() && self.progress().applied_index > 0;
+        let possibly_stale = match self.read_barrier().await {
+            Ok(()) => false,
+            Err(_) if allow_stale && has_data() => true,
+            Err(error) => return Err(error),
+        };
         let replica = self.node.replica.clone();
-        let file = blocking(move || replica.write_snapshot()?.into_file()).await;
-        file.map_err(|error| Error::Storage(error.to_string()))
+        let file = blocking(move || replica.write_snapshot(possibly_stale)?.into_file()).await;
+        let file = file.map_err(|error| Error::Storage(error.to_string()))?;
+        Ok((file, Backup { possibly_stale }))
     }
 
     /// If this node leads, passes that on, so that the others need not wait to miss it.
@@ -182,7 +210,7 @@ impl Raft {
     pub async fn step_aside(&self) {
         if let Ok(core) = self.node.core() {
             core.runtime_config().elect(false);
-            self.node.is_retiring.store(true, Relaxed);
+            self.node.is_stepping_down.store(true, Relaxed);
             membership::hand_over(&self.node, &core).await;
         }
     }
@@ -192,4 +220,9 @@ impl Raft {
         self.node.stopping.cancel();
         self.stopped.cancelled().await;
     }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

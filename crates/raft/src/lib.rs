@@ -3,19 +3,25 @@
 //! The application gives a [`StateMachine`] to [`Raft::start`], and then proposes opaque bytes from any
 //! node. Raft runs on a thread of its own, and no openraft type leaves this crate.
 
+mod client;
 mod compaction;
 mod error;
+mod files;
 mod forward;
 mod handle;
-mod level;
+mod log;
 mod machine;
+mod member_table;
 mod membership;
 mod monitor;
-mod net;
+mod network;
 mod node;
 mod offline;
+mod options;
 mod proposals;
+mod read_queue;
 mod reads;
+mod service;
 mod status;
 mod store;
 mod supervisor;
@@ -23,11 +29,12 @@ mod types;
 mod wire;
 
 pub use error::{DirectoryError, Error, RemoveError};
-pub use handle::{Connect, Options, Raft};
+pub use handle::Raft;
 pub use machine::{
     CommittedEntry, FIRST_LEVEL, MAX_LEVEL, Proposal, Snapshot, SnapshotInfo, StateMachine,
 };
-pub use offline::{check_backup, recover, restore};
+pub use offline::{Backup, check_backup, recover, restore};
+pub use options::{Connect, Options};
 pub use proposals::{MAX_PROPOSAL_BYTES, Pending, Proposer};
 pub use status::{Member, NodeId, Progress, Report, Role, Status};
 pub use types::unix_time_ms;

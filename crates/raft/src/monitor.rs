@@ -10,10 +10,11 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::node::Node;
 use crate::status::{NodeId, Role, Status};
-use crate::types::{Core, LEASE, Metrics, Types, unix_time_ms};
+use crate::store::Core;
+use crate::types::{LEASE, Metrics, Types, unix_time_ms};
 
 /// Silence changes no metric, so it is looked for this often.
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(150);
 
 /// Runs until the core stops.
 pub async fn run(node: &Node, core: &Core) {
@@ -32,7 +33,7 @@ pub async fn run(node: &Node, core: &Core) {
             changed = roles.changed() => changed,
             // These change with every write, so they are followed only to find a leader sooner.
             changed = metrics.changed(), if !has_leader => changed,
-            () = node.roster.changed() => Ok(()),
+            () = node.members.changed() => Ok(()),
             _ = tick.tick() => Ok(()),
         };
         if changed.is_err() {
@@ -51,7 +52,7 @@ fn live_leader(node: &Node, metrics: &Metrics) -> Option<u64> {
         let is_quorum = metrics.membership_config.voter_ids().eq([metrics.id]);
         is_quorum || is_recent(metrics.last_quorum_acked.as_ref())
     } else {
-        is_recent(metrics.last_leader_contact.as_ref()) && !node.follows_stranded.load(SeqCst)
+        is_recent(metrics.last_leader_contact.as_ref()) && !node.leader_lost_quorum.load(SeqCst)
     };
     metrics.current_leader.filter(|_| is_live)
 }
@@ -59,11 +60,13 @@ fn live_leader(node: &Node, metrics: &Metrics) -> Option<u64> {
 /// Returns whether there is a leader.
 fn publish(node: &Node, metrics: &Metrics) -> bool {
     let membership = metrics.membership_config.membership();
-    node.roster.update(membership);
+    node.members.update(membership);
     let leader = live_leader(node, metrics);
     let had_majority = metrics.state == ServerState::Leader && metrics.last_quorum_acked.is_some();
-    node.is_stranded
+    node.has_lost_quorum
         .store(had_majority && leader.is_none(), SeqCst);
+    let restore_pending = node.directory.identity().restore_pending;
+    let leader = leader.filter(|_| !restore_pending);
     let role = match metrics.state {
         _ if membership.get_node(&node.id).is_none() => Role::Joining,
         ServerState::Leader if leader.is_some() => Role::Leader,
@@ -73,9 +76,9 @@ fn publish(node: &Node, metrics: &Metrics) -> bool {
     };
     if role == Role::Leader {
         // A node that leads before it has followed missed nothing while it was down.
-        node.replica.meet_leader(unix_time_ms(), 0);
+        node.replica.note_leader(unix_time_ms(), 0);
     }
-    let members = node.roster.members();
+    let members = node.members.list();
     let has_company = members.len() > 1;
     node.status.send_if_modified(|status| {
         let now = Status {
@@ -85,7 +88,8 @@ fn publish(node: &Node, metrics: &Metrics) -> bool {
             leader: leader.map(NodeId),
             members,
             storage_error: None,
-            ..*status
+            restore_pending,
+            ..status.clone()
         };
         let changed = now != *status && status.role != Role::Removed;
         if changed {
@@ -94,6 +98,7 @@ fn publish(node: &Node, metrics: &Metrics) -> bool {
         }
         changed
     });
+    node.set_has_leader(leader.is_some() && role != Role::Joining);
     if has_company {
         node.reads.alone.store(false, SeqCst);
     }

@@ -6,22 +6,26 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use belfry_proto::peer::RaftEnvelope;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 
 use crate::error::Error;
-use crate::handle::{Connect, Options};
+use crate::log::Log;
 use crate::machine::FIRST_LEVEL;
-use crate::membership::Roster;
-use crate::net::ENVELOPE;
+use crate::member_table::MemberTable;
+use crate::options::{Connect, Options};
 use crate::proposals::ProposalQueue;
-use crate::reads::Reads;
+use crate::read_queue::ReadQueue;
 use crate::status::{Progress, Role, Status};
-use crate::store::{Directory, Log, Replica};
-use crate::types::{Core, unix_time_ms};
+use crate::store::{Core, Directory, Replica};
+use crate::types::unix_time_ms;
+
+/// The metadata that carries a call's `RaftEnvelope`.
+pub const ENVELOPE: &str = "belfry-raft-bin";
 
 /// openraft's core and the log under it. Both are replaced after a disk failure.
 #[derive(Clone)]
@@ -37,8 +41,8 @@ pub struct Node {
     pub directory: Arc<Directory>,
     pub replica: Arc<Replica>,
     pub proposals: Arc<dyn ProposalQueue>,
-    pub roster: Roster,
-    pub reads: Reads,
+    pub members: MemberTable,
+    pub reads: ReadQueue,
     pub status: watch::Sender<Status>,
     pub running: RwLock<Option<Running>>,
     /// Held by the leader through each change of membership.
@@ -46,11 +50,17 @@ pub struct Node {
     /// The successor that this leader chose is gone, or is stopping too.
     pub hand_over_failed: Notify,
     /// This node is about to stop, and must not be made leader.
-    pub is_retiring: AtomicBool,
+    pub is_stepping_down: AtomicBool,
     /// This node was elected, and no longer hears from a majority.
-    pub is_stranded: AtomicBool,
+    pub has_lost_quorum: AtomicBool,
     /// The leader that it last heard from said the same of itself.
-    pub follows_stranded: AtomicBool,
+    pub leader_lost_quorum: AtomicBool,
+    /// Since when this node has had no leader to use, if it has none.
+    pub leaderless_since: Mutex<Option<Instant>>,
+    /// A node of another cluster has called from an address that should be of this one.
+    pub search_wanted: Notify,
+    /// The address of the last member of any cluster to greet this node while it was in none.
+    pub called_from: Mutex<Option<String>>,
     pub stopping: CancellationToken,
 }
 
@@ -61,7 +71,7 @@ impl Node {
             .read()
             .as_ref()
             .map(|running| running.core.clone());
-        core.ok_or_else(|| crate::net::unavailable(self.unavailable()))
+        core.ok_or_else(|| tonic::Status::unavailable(self.unavailable().to_string()))
     }
 
     pub fn log(&self) -> Option<Log> {
@@ -77,24 +87,42 @@ impl Node {
         self.replica.level.load(Relaxed)
     }
 
-    /// How long to wait for a quorum, so that the error reaches the client within the setting.
-    pub fn patience(&self) -> Duration {
-        self.options.leader_timeout.mul_f64(0.95)
+    /// How long to wait for a leader, so that the error reaches the client within the setting.
+    pub fn leader_wait(&self) -> Duration {
+        self.options.leader_timeout.mul_f64(0.9)
+    }
+
+    /// How long a request may take while there is a leader.
+    pub fn longest_wait(&self) -> Duration {
+        self.leader_wait().mul_f64(2.5)
+    }
+
+    /// Requests made before this have waited long enough. Once a leader is overdue they fail soon,
+    /// so that a client's commands do not each add a whole wait.
+    pub fn expired_before(&self) -> Option<Instant> {
+        let wait = match *self.leaderless_since.lock() {
+            None => self.longest_wait(),
+            Some(since) if since.elapsed() < self.leader_wait() => self.leader_wait(),
+            Some(_) => self.leader_wait() / 8,
+        };
+        Instant::now().checked_sub(wait)
+    }
+
+    pub fn set_has_leader(&self, has_leader: bool) {
+        let mut since = self.leaderless_since.lock();
+        *since = (!has_leader).then(|| since.unwrap_or_else(Instant::now));
     }
 
     /// Waits until this node is a member in touch with a leader, and gives its id and term.
     pub async fn leader(&self) -> (u64, u64) {
+        let usable = |status: &Status| Some((status.usable_leader()?.0, status.term));
+        if let Some(leader) = usable(&self.status.borrow()) {
+            return leader;
+        }
         let mut status = self.status.subscribe();
         loop {
-            if let Status {
-                leader: Some(leader),
-                term,
-                role,
-                ..
-            } = *status.borrow_and_update()
-                && role != Role::Joining
-            {
-                return (leader.0, term);
+            if let Some(leader) = usable(&status.borrow_and_update()) {
+                return leader;
             }
             let _ = status.changed().await;
         }
@@ -114,26 +142,24 @@ impl Node {
 
     /// Why a request found no leader in time.
     pub fn unavailable(&self) -> Error {
-        let is_copying = matches!(
-            *self.status.borrow(),
-            Status {
-                role: Role::Joining,
-                leader: Some(_),
-                ..
-            }
-        );
-        let loading = is_copying || self.running.read().is_none();
-        self.failure().unwrap_or(if loading {
+        if let Some(failure) = self.failure() {
+            return failure;
+        }
+        let is_loading = self.running.read().is_none();
+        let status = self.status.borrow();
+        if is_loading || (status.role == Role::Joining && status.leader.is_some()) {
             Error::CatchingUp
+        } else if status.restore_pending {
+            Error::RestorePending
         } else {
             Error::NoQuorum
-        })
+        }
     }
 
     pub fn progress(&self) -> Progress {
         let snapshots = &self.replica.snapshots;
         let log = self.log();
-        let last = log.as_ref().and_then(|log| log.bounds().ok()?.last_log_id);
+        let last = log.as_ref().and_then(|log| log.state().last);
         Progress {
             last_index: last.map_or(0, |id| id.index),
             applied_index: *self.replica.applied.borrow(),

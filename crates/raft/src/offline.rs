@@ -2,67 +2,95 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use belfry_proto::peer::RaftLogId;
 use bytes::Bytes;
 use openraft::{BasicNode, LogIdOptionExt};
 
 use crate::error::DirectoryError;
-use crate::store::{Directory, Log, SnapshotFile, Snapshots, Store};
+use crate::log::{Log, Scan};
+use crate::store::{Directory, SnapshotFile, Snapshots, Store};
 use crate::types::{Command, Entry, LogId, Membership, Payload, Vote};
 use crate::wire::Wire;
 
-const CHUNK_BYTES: u64 = 8 << 20;
+const LOG_FILE_BYTES: u64 = 8 << 20;
+
+/// What a backup file says of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Backup {
+    /// It was taken without a quorum, so it may lack acknowledged writes.
+    pub possibly_stale: bool,
+}
+
+impl From<&SnapshotFile> for Backup {
+    fn from(file: &SnapshotFile) -> Self {
+        Self {
+            possibly_stale: file.possibly_stale,
+        }
+    }
+}
 
 /// Makes the node in `data_dir` the only member of a new cluster, with every write that it holds.
 /// The new cluster id keeps out the old members, should they return. `opening` is its first proposal.
-pub fn recover(data_dir: &Path, opening: Bytes) -> Result<(), DirectoryError> {
+/// Gives the path of a copy of the directory as it was.
+pub fn recover(data_dir: &Path, opening: Bytes) -> Result<PathBuf, DirectoryError> {
     let empty = || DirectoryError::Empty(data_dir.to_owned());
-    if !data_dir.exists() || Directory::lock(data_dir)?.is_new() {
+    if !data_dir.exists() {
         return Err(empty());
     }
-    let store = Store::open(data_dir, CHUNK_BYTES)?;
-    let log = store.log.map_err(DirectoryError::at(data_dir))?;
+    let store = Store::check(data_dir)?;
     if store.membership.nodes().next().is_none() {
         return Err(empty());
     }
     if store.directory.identity().removed {
         return Err(DirectoryError::Removed(data_dir.to_owned()));
     }
-    // The id changes first: as sole voter under the old one, the node could overrule old members.
-    rename_cluster(&store.directory)
-        .and_then(|()| make_sole_member(&store.directory, &store.snapshots, &log, opening))
-        .map_err(DirectoryError::at(data_dir))
+    let rewrite = || {
+        let copy = store.directory.keep_copy("before-recover")?;
+        // The id changes first: as sole voter under the old one, the node could overrule old members.
+        rename_cluster(&store.directory)?;
+        make_sole_member(&store.directory, &store.snapshots, store.scan?, opening)?;
+        Ok(copy)
+    };
+    rewrite().map_err(DirectoryError::at(data_dir))
 }
 
 /// Sets up `data_dir` as the only member of a new cluster, with the contents of `backup`.
 /// `opening` is its first proposal.
-pub fn restore(backup: &Path, data_dir: &Path, opening: Bytes) -> Result<(), DirectoryError> {
+pub fn restore(backup: &Path, data_dir: &Path, opening: Bytes) -> Result<Backup, DirectoryError> {
     let mut snapshot = SnapshotFile::verify(backup)?;
     let directory = std::sync::Arc::new(Directory::lock(data_dir)?);
     if !directory.is_new() || directory.snapshot_path().exists() || directory.log_path().exists() {
         return Err(DirectoryError::Occupied(data_dir.to_owned()));
     }
-    let snapshots = Snapshots::open(directory.clone())?;
+    let snapshots = Snapshots::empty(directory.clone());
     // The identity is written last, so a directory that is left half done is refused.
     let fill = || {
         snapshots.publish(&mut snapshot)?;
-        let log = Log::open(&directory.log_path(), CHUNK_BYTES)?;
-        make_sole_member(&directory, &snapshots, &log, opening)?;
+        make_sole_member(
+            &directory,
+            &snapshots,
+            Scan::read(&directory.log_path())?,
+            opening,
+        )?;
         rename_cluster(&directory)?;
         directory.accept()
     };
-    fill().map_err(DirectoryError::at(data_dir))
+    fill().map_err(DirectoryError::at(data_dir))?;
+    Ok((&snapshot).into())
 }
 
 /// Checks that `backup` is whole.
-pub fn check_backup(backup: &Path) -> Result<(), DirectoryError> {
-    SnapshotFile::verify(backup).map(drop)
+pub fn check_backup(backup: &Path) -> Result<Backup, DirectoryError> {
+    SnapshotFile::verify(backup).map(|file| (&file).into())
 }
 
 fn rename_cluster(directory: &Directory) -> io::Result<()> {
-    directory.update(|identity| identity.cluster = Some(fastrand::u64(1..)))
+    directory.update(|identity| {
+        identity.cluster = Some(fastrand::u64(1..));
+        identity.restore_pending = true;
+    })
 }
 
 /// Ends the log with `opening` and a membership of this node alone, both committed. The node fills in
@@ -70,13 +98,13 @@ fn rename_cluster(directory: &Directory) -> io::Result<()> {
 fn make_sole_member(
     directory: &Directory,
     snapshots: &Snapshots,
-    log: &Log,
+    scan: Scan,
     opening: Bytes,
 ) -> io::Result<()> {
     let node = directory.identity().node;
-    let (in_log, in_snapshot) = (log.bounds()?.last_log_id, snapshots.meta().last_log_id);
+    let (in_log, in_snapshot) = (scan.state().last, snapshots.meta().last_log_id);
     let last = in_log.max(in_snapshot);
-    let voted_term = log.vote()?.map(|vote| vote.leader_id.term);
+    let voted_term = scan.state().vote.map(|vote| vote.leader_id.term);
     let term = voted_term
         .max(last.map(|id| id.leader_id.term))
         .unwrap_or(0)
@@ -94,9 +122,21 @@ fn make_sole_member(
             }),
             payload,
         });
-    log.force(
-        in_snapshot.filter(|_| in_snapshot > in_log),
-        Vote::new(term, node),
-        entries,
-    )
+    let log = Log::open(scan, LOG_FILE_BYTES)?;
+    let write = || {
+        if let Some(snapshot) = in_snapshot.filter(|_| in_snapshot > in_log) {
+            log.purge(snapshot)?;
+        }
+        log.save_vote(Vote::new(term, node))?;
+        for entry in entries {
+            let log_id = entry.log_id;
+            log.append(entry)?;
+            log.commit(log_id)?;
+        }
+        Ok(())
+    };
+    let written = write();
+    log.close();
+    log.failure()
+        .map_or(written, |cause| Err(io::Error::other(cause)))
 }

@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -107,8 +106,8 @@ pub trait ProposalQueue: Send + Sync {
 
     fn open(&self);
 
-    /// Fails what has waited for `patience`, and returns when to look again.
-    fn expire(&self, patience: Duration, unsent: &Error) -> Instant;
+    /// Fails what has been stuck since `cutoff`.
+    fn expire(&self, cutoff: Instant, unsent: &Error);
 }
 
 struct Waiting<L> {
@@ -125,12 +124,12 @@ impl<L> Waiting<L> {
     }
 }
 
-struct Sealed<L> {
+struct InFlight<L> {
     sequence: u64,
     proposals: Vec<Waiting<L>>,
 }
 
-impl<L> Sealed<L> {
+impl<L> InFlight<L> {
     fn fail(self, error: &Error) {
         for proposal in self.proposals {
             let _ = proposal.answer.send(Err(error.clone()));
@@ -141,7 +140,7 @@ impl<L> Sealed<L> {
 struct Queue<L> {
     waiting: VecDeque<Waiting<L>>,
     waiting_bytes: usize,
-    sealed: VecDeque<Sealed<L>>,
+    sealed: VecDeque<InFlight<L>>,
     last_number: u64,
     last_sequence: u64,
     /// When a command last came through. A queue that moves, however long, is not timed out.
@@ -178,7 +177,7 @@ impl<L> Queue<L> {
             return;
         }
         self.last_sequence += 1;
-        self.sealed.push_back(Sealed {
+        self.sealed.push_back(InFlight {
             sequence: self.last_sequence,
             proposals,
         });
@@ -319,25 +318,21 @@ impl<L: Send> ProposalQueue for Proposals<L> {
         self.queue.lock().closed = None;
     }
 
-    fn expire(&self, patience: Duration, unsent: &Error) -> Instant {
-        let now = Instant::now();
+    fn expire(&self, cutoff: Instant, unsent: &Error) {
         let mut queue = self.queue.lock();
-        let moved = queue.moved;
-        let deadline = |proposal: &Waiting<L>| proposal.since.max(moved) + patience;
+        if queue.moved > cutoff {
+            return;
+        }
         while let Some(late) = queue
             .sealed
-            .pop_front_if(|sealed| deadline(&sealed.proposals[0]) <= now)
+            .pop_front_if(|sealed| sealed.proposals[0].since <= cutoff)
         {
             late.fail(&Error::OutcomeUnknown);
             self.abandoned.notify_one();
         }
-        while let Some(late) = queue.take_waiting_if(|proposal| deadline(proposal) <= now) {
+        while let Some(late) = queue.take_waiting_if(|proposal| proposal.since <= cutoff) {
             let _ = late.answer.send(Err(unsent.clone()));
         }
-        let oldest = queue.sealed.front().map(|sealed| &sealed.proposals[0]);
-        oldest
-            .or(queue.waiting.front())
-            .map_or(now + patience, deadline)
     }
 }
 

@@ -1,27 +1,22 @@
 //! Linearizable reads: the leader names an index, and the reader waits until it is applied here.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
 
-use belfry_proto::peer::ReadIndexRequest;
+use belfry_proto::peer::{ReadIndexRequest, ReadIndexStreamRequest, ReadIndexStreamResponse};
 use openraft::ReadPolicy;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce, oneshot};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
 
+use crate::client::{CALL_TIMEOUT, Link, promptly, unavailable, within};
 use crate::error::Error;
-use crate::net::{Link, promptly};
+use crate::machine::FIRST_LEVEL;
 use crate::node::Node;
-use crate::types::{Core, RETRY};
-
-#[derive(Default)]
-pub struct Reads {
-    waiting: Mutex<Vec<oneshot::Sender<u64>>>,
-    arrived: Notify,
-    /// This node is the only member and has applied its whole log once, so nobody can know more.
-    pub alone: AtomicBool,
-    /// The machine has what this node's disk held at the start.
-    pub loaded: SetOnce<()>,
-}
+use crate::store::Core;
+use crate::types::{RETRY, Vote};
+use crate::wire::Wire;
 
 pub async fn loaded(node: &Node) -> Result<(), Error> {
     if node.reads.loaded.initialized() {
@@ -30,7 +25,7 @@ pub async fn loaded(node: &Node) -> Result<(), Error> {
     if let Some(error) = node.failure() {
         return Err(error);
     }
-    let loaded = timeout(node.patience(), node.reads.loaded.wait()).await;
+    let loaded = timeout(node.leader_wait(), node.reads.loaded.wait()).await;
     loaded.map(drop).map_err(|_| node.unavailable())
 }
 
@@ -38,87 +33,151 @@ pub async fn barrier(node: &Node) -> Result<(), Error> {
     if node.reads.alone.load(SeqCst) {
         return Ok(());
     }
+    let outcome = node.reads.push();
+    // After the push, so that a node which stops meanwhile leaves no reader behind.
     if let Some(error) = node.failure() {
-        return Err(error);
+        node.reads.expire(tokio::time::Instant::now(), error);
     }
-    let deadline = Instant::now() + node.patience();
-    let (answer, index) = oneshot::channel();
-    {
-        let mut waiting = node.reads.waiting.lock();
-        // Readers give up in the order they came, and nobody serves them while the node loads.
-        if waiting.len() == waiting.capacity() {
-            waiting.retain(|reader| !reader.is_closed());
-        }
-        waiting.push(answer);
-    }
-    node.reads.arrived.notify_one();
-    let Ok(Ok(index)) = timeout_at(deadline, index).await else {
-        return Err(node.unavailable());
-    };
-    let mut applied = node.replica.applied.subscribe();
-    if timeout_at(deadline, applied.wait_for(|applied| *applied >= index))
-        .await
-        .is_err()
-    {
-        return Err(Error::CatchingUp);
-    }
-    // The borrow holds back the monitor, which clears the flag once it has published a new member.
-    let status = node.status.borrow();
-    if status.members.len() == 1 && status.leader == Some(status.node_id) {
-        node.reads.alone.store(true, SeqCst);
-    }
-    Ok(())
+    outcome.await.unwrap_or(Err(Error::Stopped))
 }
 
-/// Asks the leader once for all the readers that came before the question was sent.
+/// Serves the readers from whoever leads.
 pub async fn serve(node: &Node, core: &Core) {
-    let mut link = Link::new(node.id);
-    let mut readers = Vec::new();
+    let mut status = node.status.subscribe();
     loop {
         let (leader, _) = node.leader().await;
-        readers.append(&mut node.reads.waiting.lock());
-        readers.retain(|reader| !reader.is_closed());
-        if readers.is_empty() {
-            node.reads.arrived.notified().await;
-            continue;
-        }
-        if link.target != leader {
-            link = Link::new(leader);
-        }
-        let mut status = node.status.subscribe();
-        let index = tokio::select! {
-            index = ask(node, core, &mut link) => index,
-            _ = status.wait_for(|now| now.leader.is_some_and(|id| id.0 != leader)) => continue,
+        let has_failed = tokio::select! {
+            _ = serve_from(node, core, leader) => true,
+            _ = status.wait_for(|now| now.leader.is_some_and(|id| id.0 != leader)) => false,
         };
-        match index {
-            Ok(index) => {
-                for reader in readers.drain(..) {
-                    let _ = reader.send(index);
-                }
-            }
-            Err(_) => {
-                link.hang_up();
-                sleep(RETRY).await;
-            }
+        if has_failed {
+            sleep(RETRY).await;
         }
     }
 }
 
-async fn ask(node: &Node, core: &Core, link: &mut Link) -> tonic::Result<u64> {
-    if link.target == node.id {
-        return read_index(core).await;
+/// Asks once for all the readers that came before the question was sent.
+async fn serve_from(node: &Node, core: &Core, leader: u64) -> tonic::Result<()> {
+    let mut questions = Questions {
+        link: Link::new(leader),
+        stream: None,
+    };
+    let mut applied = node.replica.applied.subscribe();
+    loop {
+        node.reads.occupied().await;
+        node.leader().await;
+        let last_reader = node.reads.last_number();
+        let index = match leader == node.id {
+            true => read_index(core).await?,
+            false => questions.ask(node).await?,
+        };
+        let _ = applied.wait_for(|applied| *applied >= index).await;
+        node.reads.release_through(last_reader);
+        // The borrow holds back the monitor, which clears the flag once it has published a new member.
+        let status = node.status.borrow();
+        if status.members.len() == 1 && status.leader == Some(status.node_id) {
+            node.reads.alone.store(true, SeqCst);
+        }
     }
-    let request = node.request(Some(link.target), ReadIndexRequest {});
-    Ok(promptly(link.client(node)?.read_index(request))
-        .await?
-        .index)
+}
+
+/// A follower's way to the leader's read index.
+struct Questions {
+    link: Link,
+    stream: Option<(
+        mpsc::Sender<ReadIndexStreamRequest>,
+        Streaming<ReadIndexStreamResponse>,
+    )>,
+}
+
+impl Questions {
+    async fn ask(&mut self, node: &Node) -> tonic::Result<u64> {
+        let leader = Some(self.link.target);
+        let (requests, responses) = match &mut self.stream {
+            Some(stream) => stream,
+            None if node.level() == FIRST_LEVEL => {
+                let request = node.request(leader, ReadIndexRequest {});
+                return Ok(promptly(self.link.client(node)?.read_index(request))
+                    .await?
+                    .index);
+            }
+            closed => {
+                let (requests, stream) = mpsc::channel(1);
+                let request = node.request(leader, ReceiverStream::new(stream));
+                let responses =
+                    promptly(self.link.client(node)?.read_index_stream(request)).await?;
+                closed.insert((requests, responses))
+            }
+        };
+        let vote = node
+            .log()
+            .and_then(|log| log.state().vote)
+            .map(|vote| vote.to_wire());
+        requests
+            .try_send(ReadIndexStreamRequest { vote })
+            .map_err(unavailable)?;
+        let response = within(CALL_TIMEOUT, responses.message()).await?;
+        Ok(response
+            .ok_or_else(|| unavailable("the leader hung up"))?
+            .index)
+    }
 }
 
 /// On the leader: the index that covers every acknowledged write, confirmed by a quorum.
 pub async fn read_index(core: &Core) -> tonic::Result<u64> {
     let linearizer = core.get_read_linearizer(ReadPolicy::ReadIndex).await;
-    Ok(linearizer
-        .map_err(crate::net::unavailable)?
-        .read_log_id()
-        .index())
+    Ok(linearizer.map_err(unavailable)?.read_log_id().index())
+}
+
+/// The same, for a follower that had `vote` after its reads arrived. If that is this leader's vote,
+/// neither had then heard of a later leader. Where the two are a quorum there was none, and nobody
+/// else need be asked.
+pub async fn read_index_for(core: &Core, follower: u64, vote: Vote) -> tonic::Result<u64> {
+    let pair = [core.node_id().to_owned(), follower];
+    let confirmed = core.with_raft_state(move |state| {
+        let committed = state.cluster_committed()?;
+        let is_leading = *state.vote_ref() == vote && vote.leader_id.node_id == pair[0];
+        // Until it has committed an entry of its own, a leader may not know all that is committed.
+        let is_current = committed.leader_id == vote.leader_id;
+        let voters = state
+            .membership_state
+            .effective()
+            .membership()
+            .get_joint_config();
+        (is_leading && is_current && is_quorum(voters, pair)).then_some(committed.index)
+    });
+    match confirmed.await.map_err(unavailable)? {
+        Some(index) => Ok(index),
+        None => read_index(core).await,
+    }
+}
+
+fn is_quorum(voter_sets: &[BTreeSet<u64>], pair: [u64; 2]) -> bool {
+    voter_sets
+        .iter()
+        .all(|voters| voters.iter().filter(|voter| pair.contains(voter)).count() * 2 > voters.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leader_and_a_follower_confirm_a_read_only_as_a_quorum() {
+        let cases: [(&[&[u64]], bool); 6] = [
+            (&[&[1, 2, 3]], true),
+            (&[&[1]], true),
+            (&[&[1, 3, 4]], false),
+            (&[&[1, 2, 3, 4]], false),
+            (&[&[1, 2, 3, 4, 5]], false),
+            (&[&[1, 2, 3], &[1, 2, 3, 4]], false),
+        ];
+        for (sets, expected) in cases {
+            let sets: Vec<_> = sets
+                .iter()
+                .map(|set| set.iter().copied().collect())
+                .collect();
+            assert_eq!(is_quorum(&sets, [1, 2]), expected, "{sets:?}");
+        }
+    }
 }

@@ -47,6 +47,20 @@ pub struct Status {
     /// The last known members, this node included, by address. Empty until it has been admitted.
     pub members: Vec<Member>,
     pub storage_error: Option<String>,
+    /// The addresses of members and seeds at which a node of another cluster answers.
+    pub other_cluster: Vec<String>,
+    /// Restored or recovered, and not yet sure that the cluster it replaces is not running. It
+    /// shows no leader meanwhile.
+    pub restore_pending: bool,
+    /// Its peers belong to another cluster, and this node is the odd one out.
+    pub is_misplaced: bool,
+}
+
+impl Status {
+    /// The leader, if this node is a member in touch with one.
+    pub fn usable_leader(&self) -> Option<NodeId> {
+        self.leader.filter(|_| self.role != Role::Joining)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,18 +9,22 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use tokio::runtime;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
-use crate::net::Network;
+use crate::files::blocking;
+use crate::log::{Log, Scan};
+use crate::network::Network;
 use crate::node::{Node, Running};
 use crate::status::Role;
-use crate::store::{Log, LogStore, MachineAdapter, blocking};
-use crate::types::{self, Core};
-use crate::{compaction, forward, level, membership, monitor, reads};
+use crate::store::{Core, LogStore, MachineAdapter};
+use crate::{compaction, forward, membership, monitor, reads, types};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// How often waiting requests are checked against their time limit.
+const EXPIRY_TICK: Duration = Duration::from_millis(100);
 
 /// Starts the thread. The token is cancelled when it has ended.
 pub fn spawn(
@@ -50,7 +54,7 @@ async fn serve(node: &Arc<Node>, mut log: io::Result<Log>) {
     let mut status = node.status.subscribe();
     tokio::select! {
         () = supervise(node, &mut log) => {}
-        () = forward::expire_late(node) => {}
+        () = expire_requests(node) => {}
         () = node.stopping.cancelled() => {}
         _ = status.wait_for(|now| now.role == Role::Removed) => {}
     }
@@ -58,7 +62,61 @@ async fn serve(node: &Arc<Node>, mut log: io::Result<Log>) {
     node.stopping.cancelled().await;
 }
 
+async fn expire_requests(node: &Node) {
+    loop {
+        sleep(EXPIRY_TICK.min(node.leader_wait() / 16)).await;
+        if let Some(cutoff) = node.expired_before() {
+            let error = node.unavailable();
+            node.proposals.expire(cutoff, &error);
+            let is_behind = error == Error::NoQuorum && node.status.borrow().leader.is_some();
+            node.reads
+                .expire(cutoff, if is_behind { Error::CatchingUp } else { error });
+        }
+    }
+}
+
+/// Empties a damaged directory, but only once there is a cluster to fill it again.
+async fn heal(node: &Node, damage: &io::Error) {
+    tracing::error!(%damage, "waiting for the peers, to copy the data from them");
+    loop {
+        if membership::peers_have_leader(node).await {
+            let directory = node.directory.clone();
+            match blocking(move || directory.set_aside()).await {
+                Ok(folder) => {
+                    let kept_in = folder.display();
+                    return tracing::warn!(%kept_in, "set the damaged data aside; joining as a new node");
+                }
+                Err(error) => tracing::error!(%error, "cannot set the damaged data aside"),
+            }
+        }
+        sleep(DISK_RETRY).await;
+    }
+}
+
+async fn reopen(node: &Node) -> io::Result<Log> {
+    let (directory, file_bytes) = (node.directory.clone(), node.options.log_file_bytes());
+    blocking(move || {
+        directory.probe()?;
+        let scan = Scan::read(&directory.log_path()).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => {
+                io::Error::other(format!("the log is damaged: {error}; restart the node"))
+            }
+            _ => error,
+        })?;
+        Log::open(scan, file_bytes)
+    })
+    .await
+}
+
 async fn supervise(node: &Arc<Node>, log: &mut io::Result<Log>) {
+    if let Err(damage) = log
+        && damage.kind() == io::ErrorKind::InvalidData
+    {
+        node.proposals.close(Error::Storage(damage.to_string()));
+        heal(node, damage).await;
+        *log = reopen(node).await;
+    }
+    let mut has_logged = false;
     loop {
         let cause = match log {
             Ok(log) => {
@@ -67,10 +125,12 @@ async fn supervise(node: &Arc<Node>, log: &mut io::Result<Log>) {
             }
             Err(error) => error.to_string(),
         };
+        if !has_logged || node.status.borrow().storage_error.as_ref() != Some(&cause) {
+            has_logged = true;
+            tracing::error!(%cause, "storage failed: this node refuses writes until it recovers");
+        }
         node.status.send_modify(|status| {
-            if status.storage_error.replace(cause.clone()).as_ref() != Some(&cause) {
-                tracing::error!(%cause, "storage failed: this node refuses writes until it recovers");
-            }
+            status.storage_error = Some(cause.clone());
             status.leader = None;
             if status.role == Role::Leader {
                 status.role = Role::Follower;
@@ -78,25 +138,23 @@ async fn supervise(node: &Arc<Node>, log: &mut io::Result<Log>) {
         });
         halt(node, log, Error::Storage(cause)).await;
         sleep(DISK_RETRY).await;
-        let (directory, chunk_bytes) = (node.directory.clone(), node.options.chunk_bytes());
-        *log = blocking(move || {
-            directory.probe()?;
-            Log::open(&directory.log_path(), chunk_bytes)
-        })
-        .await;
+        *log = reopen(node).await;
     }
 }
 
 /// Runs one core until it fails.
 async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
-    node.replica.meet_log(log.bounds()?.last_log_id);
-    let machine = MachineAdapter::load(node.replica.clone()).await?;
+    node.replica.note_log_end(log.state().last);
+    let machine = MachineAdapter::load(node.replica.clone(), log.clone()).await?;
     let (config, network) = (Arc::new(types::config()), Network(node.clone()));
     let core = Core::new(
         node.id,
         config,
         network,
-        LogStore::new(log.clone(), node.directory.clone()),
+        LogStore {
+            log: log.clone(),
+            directory: node.directory.clone(),
+        },
         machine,
     )
     .await;
@@ -127,8 +185,8 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
         reads::serve,
         compaction::run,
         membership::discover,
-        membership::tend,
-        level::ask_members
+        membership::maintain,
+        membership::ask_levels
     );
     monitor::run(node, &core).await;
     tasks.shutdown().await;
@@ -137,6 +195,8 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
 }
 
 async fn halt(node: &Node, log: &io::Result<Log>, error: Error) {
+    node.set_has_leader(false);
+    node.reads.expire(Instant::now(), error.clone());
     node.proposals.close(error);
     let running = node.running.write().take();
     if let Some(Running { core, .. }) = running {

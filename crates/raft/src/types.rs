@@ -8,11 +8,8 @@ use openraft::type_config::alias;
 use openraft::{BasicNode, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::store::MachineAdapter;
-
 openraft::declare_raft_types!(pub Types: D = Command, R = ());
 
-pub type Core = openraft::Raft<Types, MachineAdapter>;
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Membership = openraft::Membership<u64, BasicNode>;
@@ -25,8 +22,12 @@ pub type Vote = alias::VoteOf<Types>;
 const HEARTBEAT: Duration = Duration::from_millis(150);
 
 /// How long a leader is trusted after it was last heard. An election starts another half to whole
-/// lease later, so a busy machine may stall for well over a second without causing one.
-pub const LEASE: Duration = Duration::from_secs(1);
+/// lease later, so a busy machine may stall for a second without causing one, and there is a new
+/// leader before a request stops waiting for it.
+pub const LEASE: Duration = Duration::from_millis(700);
+
+/// More voters would slow every write; further members are learners.
+pub const MAX_VOTERS: usize = 5;
 
 /// The pause before a refused or failed call is made again.
 pub const RETRY: Duration = Duration::from_millis(50);

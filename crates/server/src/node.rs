@@ -23,10 +23,10 @@ use crate::{Addresses, StartError};
 /// After this much input from one client more is likely waiting, and others get their turn first.
 pub(crate) const BUSY_BYTES: usize = 16 * 1024;
 
-/// A node goes through these in order.
+/// A node goes through these in order, but that it may cease to be ready.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
-    /// Serving, but still waiting for links to its peers.
+    /// Serving, but not yet linked with its peers and caught up, or among peers of another cluster.
     Starting,
     Ready,
     /// Publishes are refused, and those accepted are on their way to the peers.

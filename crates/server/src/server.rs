@@ -3,21 +3,18 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use belfry_broker::{CloseReason, Format};
 use belfry_config::Settings;
 use belfry_proto::v1::NoticeKind;
 use tokio::task::JoinSet;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout_at;
 
 use crate::cluster::{self, PeerFeed};
 use crate::listeners::Listeners;
 use crate::node::{Node, Phase};
 use crate::{Addresses, grpc, http, peers, resp};
-
-/// How long readiness waits for peers that do not answer.
-const WAIT_FOR_PEERS: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -60,7 +57,7 @@ impl Server {
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
         let timekeeper = Arc::clone(&node);
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
-        other_tasks.spawn(become_ready(Arc::clone(&node)));
+        other_tasks.spawn(cluster::readiness::run(Arc::clone(&node)));
 
         let Addresses {
             resp,
@@ -130,10 +127,4 @@ impl Server {
         let _ = timeout_at(last_moment.into(), node.raft.stop()).await;
         tracing::info!("stopped");
     }
-}
-
-async fn become_ready(node: Arc<Node>) {
-    let all_peers_linked = timeout(WAIT_FOR_PEERS, node.bus.linked()).await.is_ok();
-    node.enter(Phase::Ready);
-    tracing::info!(all_peers_linked, "ready");
 }

@@ -1,6 +1,6 @@
 //! A follower that was down, and a leader that leaves.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use belfry_tests::*;
 
@@ -33,6 +33,7 @@ async fn a_follower_catches_up_from_the_log_without_an_election_or_old_events() 
 
 #[tokio::test]
 async fn a_follower_catches_up_by_snapshot_while_all_else_goes_on() {
+    const INSTALLING: &str = "catching up from the leader's snapshot";
     const VALUE_BYTES: usize = 50_000;
     let (keys, snapshot_after) = if full_size() {
         (10_000, "64MiB")
@@ -41,9 +42,11 @@ async fn a_follower_catches_up_by_snapshot_while_all_else_goes_on() {
     };
     let cluster = Cluster::of(3)
         .args(["--snapshot-after", snapshot_after])
+        .proxied()
         .alone();
     let cluster = cluster.start_with_quorum().await;
     let leader = leader(&cluster).await;
+    let to_follower = Links::To((leader + 1) % 3);
     let (follower, other) = (&cluster[(leader + 1) % 3], &cluster[(leader + 2) % 3]);
     let (leader, term) = (&cluster[leader], status(&cluster[leader]).await.term);
     let subscriber = Subscriber::channel(other, Api::Resp, "load").await;
@@ -58,17 +61,35 @@ async fn a_follower_catches_up_by_snapshot_while_all_else_goes_on() {
         leader.metric("belfry_raft_snapshot_bytes").await > (keys * VALUE_BYTES) as f64
     })
     .await;
-    let began = Instant::now();
-    follower.start().await;
+    // The snapshot stops half way, so whatever waited for it would wait for ever.
+    let half = (keys * VALUE_BYTES / 2) as u64;
+    cluster.proxy().inject(to_follower, Fault::StallAfter(half));
+    follower.spawn();
+    follower.listening().await;
+    eventually("a part of the snapshot", async || {
+        let files = std::fs::read_dir(follower.data_dir()).unwrap().flatten();
+        let mut unfinished = files.filter(|file| {
+            file.file_name()
+                .to_string_lossy()
+                .starts_with("unfinished-")
+        });
+        unfinished.any(|file| file.metadata().is_ok_and(|file| file.len() > half / 2))
+    })
+    .await;
+    cluster.linked().await;
+    assert_pubsub_works(&cluster).await;
+    counter.advanced().await;
+    follower.logged(&["not ready", "has not caught up"]).await;
+    assert_eq!(follower.get("/readyz").await.status, 503);
+    assert_eq!(follower.log_lines(&[INSTALLING]), [""; 0]);
+
     let late_subscriber = Subscriber::channel(follower, Api::Resp, "late").await;
     let late_flood = Publisher::connect(follower, Api::Resp, "late")
         .await
         .flood(1, Duration::from_millis(2));
-    call(follower, &["DBSIZE"]).await;
-    let took = began.elapsed();
-    let line = follower
-        .logged(&["catching up from the leader's snapshot"])
-        .await;
+    cluster.proxy().heal();
+    follower.logged(&[INSTALLING]).await;
+    follower.ready().await;
 
     assert_eq!(
         counter.stop().await,
@@ -79,9 +100,6 @@ async fn a_follower_catches_up_by_snapshot_while_all_else_goes_on() {
     late_subscriber.assert_complete([&late_publisher]).await;
     assert_filled(follower, keys, VALUE_BYTES).await;
     assert_eq!(status(follower).await.term, term);
-    let waits = [publisher.longest_wait, late_publisher.longest_wait];
-    println!("{line}\ncaught up in {took:?}; longest publish on leader and follower: {waits:?}");
-    assert!(!full_size() || waits.iter().all(|wait| wait.as_secs() < 1));
 
     follower.kill();
     follower.start().await;

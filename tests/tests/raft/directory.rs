@@ -51,6 +51,10 @@ fn last_log(files: &mut Files) -> &mut Vec<u8> {
         .1
 }
 
+fn newest_log(files: &Files) -> PathBuf {
+    files.keys().rfind(|path| is_log(path)).unwrap().clone()
+}
+
 fn file<'f>(files: &'f mut Files, name: &str) -> &'f mut Vec<u8> {
     files.get_mut(Path::new(name)).unwrap()
 }
@@ -83,7 +87,7 @@ async fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
     let whole = read_files(&node.data_dir());
 
     type Damage = fn(&mut Files);
-    let cases: [(Damage, &str); 9] = [
+    let cases: [(Damage, &str); 10] = [
         (
             |files| edit_identity(files, "format = 2", "format = 3"),
             "from a newer belfry",
@@ -114,8 +118,12 @@ async fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
         ),
         (|files| flip_middle(last_log(files)), "log is damaged"),
         (
-            |files| files.retain(|path, _| !is_log(path)),
+            |files| files.retain(|path, _| !path.starts_with("log")),
             "the log is missing",
+        ),
+        (
+            |files| drop(files.remove(&newest_log(files))),
+            "its newest file is missing",
         ),
     ];
     for (damage, message) in cases {
@@ -193,11 +201,15 @@ async fn a_torn_tail_is_cut_off() {
     let cluster = Cluster::of(1).start_with_quorum().await;
     let node = &cluster[0];
     fill(node, KEYS, 64).await;
-    call(node, &["SET", "torn", &"x".repeat(5000)]).await;
+    let mark = file(&mut read_files(&node.data_dir()), "log/synced").clone();
+    call(node, &["SET", "torn", &"x".repeat(12_000)]).await;
     node.kill();
+    // As if the power had failed before that write's sync, with a page in its middle unwritten.
     let mut files = read_files(&node.data_dir());
+    *file(&mut files, "log/synced") = mark;
     let log = last_log(&mut files);
-    log.truncate(log.len() - 2500);
+    let page = (log.len() / 4096 - 1) * 4096;
+    log[page..page + 4096].fill(0);
     files.insert("unfinished-snapshot".into(), vec![1; 100]);
     write_files(&node.data_dir(), &files);
 
@@ -208,6 +220,64 @@ async fn a_torn_tail_is_cut_off() {
     node.restart().await;
     assert_filled(node, KEYS, 64).await;
     assert_eq!(call(node, &["GET", "after"]).await, bulk("value"));
+}
+
+#[tokio::test]
+async fn damage_heals_from_the_peers_under_a_new_id_while_pubsub_serves() {
+    let cluster = Cluster::of(3)
+        .args(["--snapshot-after", "128KiB"])
+        .start_with_quorum()
+        .await;
+    let [node, second, third] = &cluster[..] else {
+        unreachable!()
+    };
+    fill(node, KEYS, 1024).await;
+    eventually("a snapshot", async || {
+        node.data_dir().join("snapshot").exists()
+    })
+    .await;
+    let mut id = status(node).await.node_id;
+
+    // While no quorum could fill it again, the directory is left alone.
+    cluster.iter().for_each(Node::kill);
+    let mut files = read_files(&node.data_dir());
+    flip_middle(last_log(&mut files));
+    write_files(&node.data_dir(), &files);
+    second.spawn();
+    node.start().await;
+    second.ready().await;
+    cluster.linked().await;
+    assert_pubsub_works(&cluster).await;
+    let error = error_of(node.resp().await.call(&["GET", "key:0"]).await);
+    assert!(error.contains("log is damaged"), "{error}");
+    assert!(read_files(&node.data_dir()) == files);
+    third.start().await;
+
+    let damages: [fn(&mut Files); 2] = [
+        |files| flip_middle(file(files, "snapshot")),
+        |files| file(files, "identity.toml").clear(),
+    ];
+    for (healed, damage) in (1..).zip(damages.map(Some).into_iter().chain([None])) {
+        node.has_quorum().await;
+        assert_filled(node, KEYS, 1024).await;
+        has_members(&cluster, 3).await;
+        let now = status(node).await;
+        assert!(now.members.iter().all(|member| member.id != id));
+        assert_eq!(folders(node, "damaged-").len(), healed);
+        id = now.node_id;
+        let Some(damage) = damage else { break };
+        eventually("a snapshot", async || {
+            node.data_dir().join("snapshot").exists()
+        })
+        .await;
+        node.kill();
+        let mut files = read_files(&node.data_dir());
+        damage(&mut files);
+        for (path, bytes) in files {
+            fs::write(node.data_dir().join(path), bytes).unwrap();
+        }
+        node.spawn();
+    }
 }
 
 /// Starts the node so that no file can grow past `bytes`, which to it is a disk that fills up.
@@ -267,7 +337,7 @@ async fn a_full_disk_fails_writes_and_nothing_else() {
 
 #[tokio::test]
 async fn writes_resume_by_themselves_once_there_is_room() {
-    // The log goes on in a new file, which has this much room again.
+    // That leaves room for a small write, once the large one has been cut off.
     let cluster = Cluster::of(1).args(NOTIFY).build().await;
     let node = &cluster[0];
     start_with_room(node, 5 << 20).await;

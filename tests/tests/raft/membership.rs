@@ -192,3 +192,29 @@ async fn nodes_of_two_clusters_stay_apart() {
     assert_eq!(call(&cluster[1], &["GET", "owner"]).await, bulk("1"));
     has_members(&cluster, 1).await;
 }
+
+#[tokio::test]
+async fn empty_nodes_that_hear_of_a_cluster_join_it_and_found_none() {
+    let mut cluster = Cluster::of(5).alone().build().await;
+    cluster
+        .iter_mut()
+        .for_each(|node| node.settings.peers.truncate(3));
+    cluster.start_stopped().await;
+    has_members(&cluster, 5).await;
+    call(&cluster[3], &["SET", "key", "value"]).await;
+    cluster.iter().for_each(Node::kill);
+    for index in [0, 1, 2, 4] {
+        cluster[index].wipe();
+    }
+    cluster_command(&[&"recover", &"--data-dir", &cluster[3].data_dir()])
+        .await
+        .unwrap();
+
+    // No list names the recovered node.
+    cluster[3].start().await;
+    cluster.start_stopped().await;
+    for node in cluster.iter() {
+        assert_eq!(call(node, &["GET", "key"]).await, bulk("value"));
+    }
+    has_members(&cluster, 5).await;
+}

@@ -131,3 +131,45 @@ async fn broken_connections_neither_fail_nor_repeat_a_write() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_node_that_no_peer_can_reach_is_not_ready_but_a_lone_survivor_is() {
+    let cluster = Cluster::of(3).proxied().start_with_quorum().await;
+    let node = &cluster[0];
+    assert!(node.terminate().await.success());
+    call(&cluster[1], &["SET", "key", "missed"]).await;
+    cluster.proxy().inject(Links::To(0), Fault::Refuse);
+    node.spawn();
+    node.logged(&["not ready", "not linked both ways"]).await;
+    assert_eq!(node.get("/readyz").await.status, 503);
+
+    cluster.proxy().heal();
+    node.ready().await;
+    let local_read = [&["READONLY"][..], &["GET", "key"]];
+    assert_eq!(
+        node.resp().await.pipeline(&local_read).await,
+        [ok(), bulk("missed")]
+    );
+
+    cluster.iter().for_each(Node::kill);
+    node.start().await;
+    assert_pubsub_works(&cluster).await;
+}
+
+#[tokio::test]
+async fn once_a_leader_is_overdue_commands_do_not_each_wait_for_it() {
+    let cluster = Cluster::of(2)
+        .args(["--leader-timeout", "8s"])
+        .start_with_quorum()
+        .await;
+    cluster[1].kill();
+    let mut client = cluster[0].resp().await;
+    // At a whole wait each, these would outlast the test's patience.
+    within("ten errors", async {
+        for command in [&["INCR", "count"][..], &["GET", "count"]].repeat(5) {
+            let error = error_of(client.call(command).await);
+            assert!(error.contains("no quorum"), "{error}");
+        }
+    })
+    .await;
+}

@@ -219,3 +219,19 @@ impl Events {
         self.seen()
     }
 }
+
+/// The folders in a node's data directory whose names start with `prefix`.
+pub fn folders(node: &Node, prefix: &str) -> Vec<std::path::PathBuf> {
+    let entries = std::fs::read_dir(node.data_dir()).unwrap().flatten();
+    let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    named.map(|entry| entry.path()).collect()
+}
+
+/// Waits until `/readyz` has this status and says `words`.
+pub async fn readiness_becomes(node: &Node, status: u16, words: &str) {
+    eventually(&format!("/readyz to be {status}: {words}"), async || {
+        let response = node.try_get("/readyz").await;
+        response.is_ok_and(|response| response.status == status && response.body.contains(words))
+    })
+    .await;
+}

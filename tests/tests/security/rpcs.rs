@@ -91,7 +91,7 @@ impl Call<'_> {
             "Keyspace/HashDelete" => (&[Write], send!(HashDeleteRequest { key: hash, fields: both() })),
             "Keyspace/Watch" => (&[Read], send!(WatchRequest { key: SECRET })),
             "Cluster/Status" => (&[Admin], send!(StatusRequest {})),
-            "Cluster/Backup" => (&[Admin, Read], send!(BackupRequest {})),
+            "Cluster/Backup" => (&[Admin, Read], send!(BackupRequest { allow_stale: false })),
             "Cluster/Remove" => match send!(RemoveRequest { node: "127.0.0.1:1".into() }) {
                 Code::NotFound => (&[Admin], Code::Ok),
                 code => (&[Admin], code),

@@ -7,17 +7,17 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use super::discovery::greet;
+use super::greeting::greet;
 use super::leader::expel;
+use crate::client::{Link, promptly};
 use crate::error::RemoveError;
 use crate::machine::FIRST_LEVEL;
-use crate::net::{Link, promptly};
 use crate::node::Node;
 use crate::status::{Member, Report};
 use crate::types::RETRY;
 
 pub async fn survey(node: Arc<Node>) -> Vec<(Member, Option<Report>)> {
-    let reports = node.roster.members().into_iter().map(|member| async {
+    let reports = node.members.list().into_iter().map(|member| async {
         let answer = greet(&node, &member.address).await.ok();
         let report = answer
             .filter(|answer| answer.node == member.id.0)
@@ -37,8 +37,8 @@ pub async fn remove(node: Arc<Node>, name: String) -> Result<Member, RemoveError
         member.address == name || member.id.to_string().eq_ignore_ascii_case(&name)
     };
     let member = node
-        .roster
-        .members()
+        .members
+        .list()
         .into_iter()
         .find(is_named)
         .ok_or(RemoveError::Unknown(name))?;
@@ -53,7 +53,7 @@ pub async fn remove(node: Arc<Node>, name: String) -> Result<Member, RemoveError
             }
         }
     };
-    timeout(node.patience(), attempts)
+    timeout(node.longest_wait(), attempts)
         .await
         .map_err(|_| node.unavailable())??;
     Ok(member)

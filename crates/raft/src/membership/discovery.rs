@@ -4,69 +4,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use belfry_proto::peer::{GreetRequest, GreetResponse, JoinRequest, RaftEnvelope};
-use futures_util::future::join_all;
+use belfry_proto::peer::{GreetResponse, JoinRequest};
 use openraft::BasicNode;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep};
 
-use super::MAX_VOTERS;
-use crate::net::{dial, promptly, within};
+use super::greeting::{Answers, greet_all};
+use crate::client::{dial, promptly};
 use crate::node::Node;
-use crate::status::Role;
-use crate::types::{Core, Membership, RETRY};
+use crate::store::Core;
+use crate::types::{MAX_VOTERS, Membership, RETRY};
 use crate::wire::Wire;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Empty nodes wait this long before they found a cluster, for the call of one that exists already.
+/// Its members call the seeds that they miss several times a second.
+const FOUNDING_DELAY: Duration = Duration::from_secs(1);
 
 /// Nodes that start together need a moment; an obstacle is logged once it has outlasted this.
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 
-pub async fn greet(node: &Node, address: &str) -> tonic::Result<GreetResponse> {
-    let mut client = dial(node, address);
-    let answer = within(
-        GREETING_TIMEOUT,
-        client.greet(node.request(None, GreetRequest {})),
-    )
-    .await?;
-    let answer = answer.into_inner();
-    node.roster.heard_level(answer.node, answer.max_level);
-    Ok(answer)
-}
-
-pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
-    let is_ours = caller.cluster.is_some() && caller.cluster == node.cluster();
-    node.roster.heard_level(caller.sender, caller.max_level);
-    if is_ours {
-        node.roster.heard(caller.sender, &caller.sender_address);
-    }
-    let status = node.status.borrow().clone();
-    GreetResponse {
-        node: node.id,
-        cluster: status.cluster_id,
-        address: node.options.address.clone(),
-        leader_address: status
-            .leader
-            .and_then(|leader| node.roster.address(leader.0)),
-        caller_removed: is_ours && node.replica.was_removed(caller.sender),
-        applied_index: *node.replica.applied.borrow(),
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        storage_error: status.storage_error,
-        max_level: node.options.max_level,
-    }
-}
-
-/// Searches whenever this node is no member or has no leader.
+/// Searches while this node has no leader, or a seed is missing or belongs to another cluster.
 pub async fn discover(node: &Node, core: &Core) {
     let mut status = node.status.subscribe();
     loop {
-        let _ = status
-            .wait_for(|now| now.leader.is_none() || now.role == Role::Joining)
-            .await;
         let (began, mut logged) = (Instant::now(), String::new());
         loop {
-            if let Err(obstacle) = search(node, core).await
+            let answers = greet_all(node).await;
+            if let Err(obstacle) = act(node, core, &answers, began).await
                 && began.elapsed() > QUIET_PERIOD
                 && obstacle != logged
             {
@@ -75,37 +41,69 @@ pub async fn discover(node: &Node, core: &Core) {
             }
             sleep((began.elapsed() / 10).clamp(RETRY, LONGEST_PAUSE)).await;
             let now = status.borrow();
-            if now.leader.is_some() && now.role != Role::Joining {
+            let is_accounted_for = |(address, answer): &(String, tonic::Result<GreetResponse>)| {
+                let answer = answer.as_ref().ok();
+                answer.is_some_and(|answer| answer.cluster == now.cluster_id)
+                    || now.members.iter().any(|member| member.address == *address)
+            };
+            if now.usable_leader().is_some()
+                && now.other_cluster.is_empty()
+                && answers.iter().all(is_accounted_for)
+            {
                 break;
             }
+        }
+        tokio::select! {
+            _ = status.wait_for(|now| now.usable_leader().is_none()) => {}
+            () = node.search_wanted.notified() => {}
         }
     }
 }
 
-type Answers = Vec<(String, tonic::Result<GreetResponse>)>;
-
-/// One round of greetings, and what follows from it. The error says what is in the way.
-async fn search(node: &Node, core: &Core) -> Result<(), String> {
-    let members = node
-        .roster
-        .members()
-        .into_iter()
-        .map(|member| member.address);
-    let mut addresses: BTreeSet<_> = members.chain(node.options.seeds.iter().cloned()).collect();
-    addresses.remove(&node.options.address);
-    let answers: Answers = join_all(addresses.into_iter().map(|address| async {
-        let answer = greet(node, &address).await;
-        // Taken at once, so that an address that is dead does not delay the election.
-        if let Ok(answer) = &answer
-            && answer.cluster.is_some()
-            && answer.cluster == node.cluster()
-        {
-            node.roster.heard(answer.node, &answer.address);
+/// Publishes which peers belong to another cluster, and ends the wait of a restored node once the
+/// cluster that it replaces cannot be running.
+fn compare_clusters(node: &Node, answers: &Answers) -> Result<(), String> {
+    let cluster = node.cluster();
+    let (mut addresses, mut silent, mut has_leader, mut nodes) = (Vec::new(), 0, false, 1);
+    for (address, answer) in answers {
+        match answer {
+            Ok(answer) if answer.node == node.id => continue,
+            Ok(answer)
+                if cluster.is_some() && answer.cluster.is_some() && answer.cluster != cluster =>
+            {
+                addresses.push(address.clone());
+                has_leader |= answer.leader_address.is_some();
+            }
+            Ok(_) => {}
+            Err(_) => silent += 1,
         }
-        (address, answer)
-    }))
-    .await;
+        nodes += 1;
+    }
+    let mut is_pending = node.directory.identity().restore_pending;
+    if is_pending && !has_leader && (addresses.len() + silent) * 2 <= nodes {
+        let ended = node
+            .directory
+            .update(|identity| identity.restore_pending = false);
+        ended.map_err(|error| format!("cannot record the end of the restore: {error}"))?;
+        is_pending = false;
+    }
+    let is_misplaced = addresses.len() * 2 > nodes || (is_pending && !addresses.is_empty());
+    node.status.send_if_modified(|status| {
+        let changed = (&status.other_cluster, status.is_misplaced) != (&addresses, is_misplaced);
+        (status.other_cluster, status.is_misplaced) = (addresses.clone(), is_misplaced);
+        changed
+    });
+    match addresses.first() {
+        Some(address) => Err(format!("the node at {address} belongs to another cluster")),
+        None if is_pending => Err("restored, and waiting for most of the peers to answer: \
+            they might be running the old cluster. Start them, or take them off the list"
+            .to_owned()),
+        None => Ok(()),
+    }
+}
 
+/// Does what follows from a round of greetings. The error says what is in the way.
+async fn act(node: &Node, core: &Core, answers: &Answers, began: Instant) -> Result<(), String> {
     let others = || {
         answers
             .iter()
@@ -118,20 +116,20 @@ async fn search(node: &Node, core: &Core) -> Result<(), String> {
     }
     let cluster = node.cluster();
     let membership = core.metrics().borrow_watched().membership_config.clone();
+    let compared = compare_clusters(node, answers);
     if membership.get_node(&node.id).is_some() {
-        return match others().find(|answer| answer.cluster.is_some() && answer.cluster != cluster) {
-            Some(stranger) => Err(format!(
-                "the node at {} belongs to another cluster",
-                stranger.address
-            )),
-            None => Ok(()),
-        };
+        return compared;
     }
     // A cluster has its founder's id, so that is the mark of a founding that a crash cut short.
     let is_fresh =
         cluster.is_none_or(|cluster| cluster == node.id) && membership.log_id().is_none();
     if is_fresh && others().all(|answer| answer.cluster.is_none()) {
-        return found(node, core, &answers).await;
+        if let Some(address) = node.called_from.lock().as_ref() {
+            return Err(format!(
+                "not founding a cluster: the node at {address} has called from one"
+            ));
+        }
+        return found(node, core, answers, began).await;
     }
     let leader = others()
         .filter(|answer| cluster.is_none() || answer.cluster == cluster)
@@ -140,13 +138,13 @@ async fn search(node: &Node, core: &Core) -> Result<(), String> {
     let joined = promptly(dial(node, leader).join(node.request(None, JoinRequest {}))).await;
     let joined =
         joined.map_err(|status| format!("cannot join through {leader}: {}", status.message()))?;
-    node.roster.update(&Wire::from_field(joined.membership));
+    node.members.update(&Wire::from_field(joined.membership));
     Ok(())
 }
 
 /// Founds a cluster of all the seeds, if every one has said that it is fresh. One that is silent
 /// might hold the cluster that this node, since wiped, belonged to.
-async fn found(node: &Node, core: &Core, answers: &Answers) -> Result<(), String> {
+async fn found(node: &Node, core: &Core, answers: &Answers, began: Instant) -> Result<(), String> {
     let Node { options, .. } = node;
     let mut is_listed = options.seeds.is_empty() || options.seeds.contains(&options.address);
     let mut founders = BTreeSet::from([(options.address.clone(), node.id)]);
@@ -157,6 +155,11 @@ async fn found(node: &Node, core: &Core, answers: &Answers) -> Result<(), String
                 status.message()
             )
         })?;
+        if let Some(cause) = &answer.storage_error {
+            return Err(format!(
+                "not founding a cluster: {address} cannot use its data: {cause}"
+            ));
+        }
         is_listed |= answer.node == node.id;
         founders.insert((answer.address.clone(), answer.node));
     }
@@ -174,6 +177,9 @@ async fn found(node: &Node, core: &Core, answers: &Answers) -> Result<(), String
         && *id != node.id
     {
         return Err(format!("waiting for {address} to found the cluster"));
+    }
+    if founders.len() > 1 && began.elapsed() < FOUNDING_DELAY {
+        return Ok(());
     }
     let voters = founders
         .iter()

@@ -1,36 +1,30 @@
 //! The changes of membership, which only the leader makes, one at a time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use belfry_proto::peer::{DismissRequest, RaftEnvelope};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, LogIdOptionExt, ReadPolicy, ServerState};
 use tokio::sync::MutexGuard;
-use tokio::time::sleep;
 use tonic::{Result, Status};
 
-use super::MAX_VOTERS;
-use super::discovery::greet;
+use super::greeting::greet;
+use crate::client::{dial, promptly, unavailable};
 use crate::machine::FIRST_LEVEL;
 use crate::monitor::is_recent;
-use crate::net::{dial, promptly, unavailable};
 use crate::node::Node;
-use crate::status::{NodeId, Role};
-use crate::types::{Core, LEASE, Membership, Metrics};
-use crate::{level, reads};
+use crate::status::NodeId;
+use crate::store::Core;
+use crate::types::{LEASE, Membership, Metrics};
 
-const TEND_EVERY: Duration = Duration::from_millis(200);
+pub type Change = ChangeMembers<u64, BasicNode>;
 
-type Change = ChangeMembers<u64, BasicNode>;
-
-fn metrics(core: &Core) -> Metrics {
+pub fn metrics(core: &Core) -> Metrics {
     core.metrics().borrow_watched().clone()
 }
 
-fn is_live(metrics: &Metrics, id: u64) -> bool {
+pub fn is_live(metrics: &Metrics, id: u64) -> bool {
     let heard = metrics
         .heartbeat
         .as_ref()
@@ -39,7 +33,7 @@ fn is_live(metrics: &Metrics, id: u64) -> bool {
 }
 
 /// How many entries of the leader's log a member is known to have.
-fn matched(metrics: &Metrics, id: u64) -> u64 {
+pub fn matched(metrics: &Metrics, id: u64) -> u64 {
     metrics
         .replication
         .as_ref()
@@ -56,7 +50,7 @@ pub async fn begin_change<'n>(node: &'n Node, core: &Core) -> Result<MutexGuard<
     Ok(turn)
 }
 
-async fn change(core: &Core, change: Change) -> Result<()> {
+pub async fn change(core: &Core, change: Change) -> Result<()> {
     core.change_membership(change, false)
         .await
         .map(drop)
@@ -106,7 +100,7 @@ pub async fn admit(node: &Node, caller: RaftEnvelope) -> Result<Membership> {
     if metrics(&core).membership_config.get_node(&id).is_none() {
         // One change, so that the address is a member's throughout and the bus keeps its link.
         let mut changes = Vec::new();
-        let members = node.roster.members();
+        let members = node.members.list();
         for former in members.iter().filter(|member| member.address == address) {
             tracing::info!(old = %former.id, new = %NodeId(id), address, "replacing a wiped node");
             changes.extend(removal(former.id.0));
@@ -154,7 +148,7 @@ pub async fn expel(node: Arc<Node>, id: u64) -> Result<()> {
             "the leader has made way for one that can remove it",
         ));
     }
-    let address = node.roster.address(id);
+    let address = node.members.address(id);
     change(&core, Change::Batch(removal(id).into())).await?;
     // If this does not get through, the node finds out when it misses the leader and asks around.
     if let Some(address) = address {
@@ -193,55 +187,4 @@ pub async fn hand_over(node: &Node, core: &Core) {
             () = failed => {}
         }
     }
-}
-
-/// While this node leads, makes the changes that nobody asks for.
-pub async fn tend(node: &Node, core: &Core) {
-    let mut status = node.status.subscribe();
-    loop {
-        let _ = status.wait_for(|now| now.role == Role::Leader).await;
-        if node.status.borrow().members.len() == 1 {
-            // After one barrier a lone node reads without its log, so also once its disk is full.
-            let _ = reads::barrier(node).await;
-        }
-        let _ = level::raise_if_due(node, core).await;
-        let applied = *node.replica.applied.borrow();
-        sleep(TEND_EVERY).await;
-        let _turn = node.changing.lock().await;
-        if let Some(due) = due_change(node, &metrics(core), applied)
-            && let Err(status) = change(core, due).await
-        {
-            tracing::debug!(cause = status.message(), "a change of membership must wait");
-        }
-    }
-}
-
-/// A learner that has reached `recent_index` keeps up well enough to vote.
-fn due_change(node: &Node, metrics: &Metrics, recent_index: u64) -> Option<Change> {
-    let membership = metrics.membership_config.membership();
-    // An earlier leader stopped half way through a change.
-    if let [_, target] = membership.get_joint_config().as_slice() {
-        return Some(Change::ReplaceAllVoters(target.clone()));
-    }
-    let moved: BTreeMap<_, _> = membership
-        .nodes()
-        .filter_map(|(&id, recorded)| {
-            let addr = node
-                .roster
-                .address(id)
-                .filter(|address| *address != recorded.addr)?;
-            Some((id, BasicNode { addr }))
-        })
-        .collect();
-    if !moved.is_empty() {
-        return Some(Change::SetNodes(moved));
-    }
-    let is_ready = |id: &u64| is_live(metrics, *id) && matched(metrics, *id) > recent_index;
-    let vacancies = MAX_VOTERS.saturating_sub(membership.voter_ids().count());
-    let promoted: BTreeSet<_> = membership
-        .non_write_voter_ids()
-        .filter(is_ready)
-        .take(vacancies)
-        .collect();
-    (!promoted.is_empty()).then_some(Change::AddVoterIds(promoted))
 }

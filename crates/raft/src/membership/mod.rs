@@ -1,14 +1,15 @@
-//! Who belongs to the cluster, and where they are.
+//! Who belongs to the cluster, where they are, and what they support.
 
 mod admin;
 mod discovery;
+mod greeting;
 mod leader;
-mod roster;
+mod level;
+mod maintenance;
 
 pub use self::admin::{remove, survey};
-pub use self::discovery::{answer_greeting, discover, greet};
-pub use self::leader::{admit, begin_change, expel, hand_over, tend};
-pub use self::roster::Roster;
-
-/// More voters would slow every write; further members are learners.
-const MAX_VOTERS: usize = 5;
+pub use self::discovery::discover;
+pub use self::greeting::{answer_greeting, peers_have_leader};
+pub use self::leader::{admit, expel, hand_over};
+pub use self::level::{ask_levels, raise_level_if_due, require_level};
+pub use self::maintenance::{has_its_place, maintain};

@@ -8,8 +8,13 @@ use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::SnapshotOf;
 
-use super::{Replica, SnapshotFile, blocking};
+use super::replica::Replica;
+use super::snapshot::SnapshotFile;
+use crate::files::blocking;
+use crate::log::Log;
 use crate::types::{LogId, Payload, SnapshotMeta, StoredMembership, Types};
+
+pub type Core = openraft::Raft<Types, MachineAdapter>;
 
 type Snapshot = SnapshotOf<Types, SnapshotFile>;
 
@@ -22,20 +27,25 @@ impl From<SnapshotFile> for Snapshot {
 
 pub struct MachineAdapter {
     replica: Arc<Replica>,
+    log: Log,
     /// How far this core has applied. It starts from the snapshot, which is all that is sure to
     /// be on disk, even when the replica is further on.
     applied: SnapshotMeta,
 }
 
 impl MachineAdapter {
-    pub async fn load(replica: Arc<Replica>) -> io::Result<Self> {
+    pub async fn load(replica: Arc<Replica>, log: Log) -> io::Result<Self> {
         blocking(move || {
             let mut applied = SnapshotMeta::default();
             if let Some(mut snapshot) = replica.snapshots.current()? {
                 replica.restore(&mut snapshot, false)?;
                 applied = snapshot.applied.meta;
             }
-            Ok(Self { replica, applied })
+            Ok(Self {
+                replica,
+                log,
+                applied,
+            })
         })
         .await
     }
@@ -71,6 +81,7 @@ impl RaftStateMachine<Types> for MachineAdapter {
         }
         let replica = self.replica.clone();
         blocking(move || replica.apply(entries)).await?;
+        self.log.set_applied(*self.replica.applied.borrow());
         for responder in responders.into_iter().flatten() {
             responder.send(());
         }
@@ -119,7 +130,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         blocking(move || match replica.snapshots.current()? {
             Some(current) if !fresh => Ok(current.into()),
             _ => {
-                let mut snapshot = replica.write_snapshot()?;
+                let mut snapshot = replica.write_snapshot(false)?;
                 replica.snapshots.publish(&mut snapshot)?;
                 Ok(snapshot.into())
             }

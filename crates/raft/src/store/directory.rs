@@ -1,8 +1,7 @@
 //! The data directory's lock, its layout, and the file that says whose it is.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -10,9 +9,13 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::error::DirectoryError;
+use crate::files::create_private;
 use crate::machine::{FIRST_LEVEL, MAX_LEVEL};
+use crate::types::unix_time_ms;
 
 const IDENTITY: &str = "identity.toml";
+const LOG: &str = "log";
+const SNAPSHOT: &str = "snapshot";
 const UNFINISHED: &str = "unfinished-";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +25,8 @@ pub struct Identity {
     pub node: u64,
     pub cluster: Option<u64>,
     pub removed: bool,
+    /// Restored or recovered, and not yet sure that the cluster it replaces is not running.
+    pub restore_pending: bool,
 }
 
 /// The one key that every format version has.
@@ -36,6 +41,8 @@ struct IdentityFile {
     node: String,
     cluster: Option<String>,
     removed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    restore_pending: bool,
     checksum: u32,
 }
 
@@ -51,12 +58,23 @@ impl From<Identity> for IdentityFile {
             node: format!("{:016x}", identity.node),
             cluster: identity.cluster.map(|id| format!("{id:016x}")),
             removed: identity.removed,
+            restore_pending: identity.restore_pending,
             checksum: crc32fast::hash(fields.map(u64::to_le_bytes).as_flattened()),
         }
     }
 }
 
 impl Identity {
+    fn mint() -> Self {
+        Self {
+            format: FIRST_LEVEL,
+            node: fastrand::u64(1..),
+            cluster: None,
+            removed: false,
+            restore_pending: false,
+        }
+    }
+
     fn read(path: &Path) -> Result<Option<Self>, DirectoryError> {
         let text = match fs::read_to_string(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -72,6 +90,7 @@ impl Identity {
             node: id(&file.node),
             cluster: file.cluster.as_ref().map(id),
             removed: file.removed,
+            restore_pending: file.restore_pending,
         };
         if IdentityFile::from(identity) != file {
             return Err(DirectoryError::damaged(path, "wrong checksum"));
@@ -88,11 +107,6 @@ pub fn check_format(path: &Path, found: u32) -> Result<(), DirectoryError> {
     Ok(())
 }
 
-/// Makes a directory that the machine's other users cannot read, unless it exists.
-pub(super) fn create_private(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 pub struct Directory {
     path: PathBuf,
     /// The directory itself, which is what is locked: a refused one gains no lock file.
@@ -103,6 +117,25 @@ pub struct Directory {
 
 impl Directory {
     pub fn lock(path: &Path) -> Result<Self, DirectoryError> {
+        let mut directory = Self::lock_unread(path)?;
+        if let Some(stored) = Identity::read(&path.join(IDENTITY))? {
+            (*directory.identity.get_mut(), directory.is_new) = (stored, false);
+        }
+        Ok(directory)
+    }
+
+    /// For a node that has lost some of what it acknowledged, and so must not keep its id. It stays
+    /// bound to its cluster, if that much can be read.
+    pub fn lock_as_new_node(path: &Path) -> Result<Self, DirectoryError> {
+        let mut directory = Self::lock_unread(path)?;
+        if let Ok(Some(stored)) = Identity::read(&path.join(IDENTITY)) {
+            let identity = directory.identity.get_mut();
+            (identity.cluster, identity.removed) = (stored.cluster, stored.removed);
+        }
+        Ok(directory)
+    }
+
+    fn lock_unread(path: &Path) -> Result<Self, DirectoryError> {
         let handle = create_private(path)
             .and_then(|()| File::open(path))
             .map_err(DirectoryError::at(path))?;
@@ -110,18 +143,11 @@ impl Directory {
             TryLockError::WouldBlock => DirectoryError::Locked(path.to_owned()),
             TryLockError::Error(error) => DirectoryError::at(path)(error),
         })?;
-        let stored = Identity::read(&path.join(IDENTITY))?;
-        let identity = stored.unwrap_or(Identity {
-            format: FIRST_LEVEL,
-            node: fastrand::u64(1..),
-            cluster: None,
-            removed: false,
-        });
         Ok(Self {
             path: path.to_owned(),
             handle,
-            is_new: stored.is_none(),
-            identity: Mutex::new(identity),
+            is_new: true,
+            identity: Mutex::new(Identity::mint()),
         })
     }
 
@@ -136,11 +162,11 @@ impl Directory {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.path.join("log")
+        self.path.join(LOG)
     }
 
     pub fn snapshot_path(&self) -> PathBuf {
-        self.path.join("snapshot")
+        self.path.join(SNAPSHOT)
     }
 
     /// Takes a directory that has passed its checks into use, clearing what a crash left behind.
@@ -156,6 +182,44 @@ impl Directory {
             File::open(self.path.join(".."))?.sync_all()?;
         }
         Ok(())
+    }
+
+    fn new_folder(&self, purpose: &str) -> io::Result<PathBuf> {
+        let folder = self.path.join(format!("{purpose}-{}", unix_time_ms()));
+        create_private(&folder)?;
+        Ok(folder)
+    }
+
+    /// Moves the log and the snapshot into a new folder, and gives its path.
+    pub fn set_aside(&self) -> io::Result<PathBuf> {
+        // The new id is durable first: the old one must never be found with less than it had.
+        self.update(|_| {})?;
+        let folder = self.new_folder("damaged")?;
+        for name in [LOG, SNAPSHOT] {
+            if self.path.join(name).exists() {
+                fs::rename(self.path.join(name), folder.join(name))?;
+            }
+        }
+        self.handle.sync_all()?;
+        Ok(folder)
+    }
+
+    /// Copies the directory into a new folder inside it, and gives its path.
+    pub fn keep_copy(&self, purpose: &str) -> io::Result<PathBuf> {
+        let folder = self.new_folder(purpose)?;
+        create_private(&folder.join(LOG))?;
+        let mut names = vec![PathBuf::from(IDENTITY), SNAPSHOT.into()];
+        for file in fs::read_dir(self.log_path())? {
+            names.push(Path::new(LOG).join(file?.file_name()));
+        }
+        for name in names.iter().filter(|name| self.path.join(name).exists()) {
+            fs::copy(self.path.join(name), folder.join(name))?;
+            File::open(folder.join(name))?.sync_all()?;
+        }
+        for made in [&folder.join(LOG), &folder, &self.path] {
+            File::open(made)?.sync_all()?;
+        }
+        Ok(folder)
     }
 
     pub fn identity(&self) -> Identity {
@@ -203,6 +267,8 @@ impl Directory {
     pub fn probe(&self) -> io::Result<()> {
         let mut file = self.unfinished_file()?.into_file();
         file.write_all(&vec![1; 4 << 20])?;
-        file.sync_all()
+        file.sync_all()?;
+        // The failure may have been that of a rename's sync.
+        self.update(|_| {})
     }
 }

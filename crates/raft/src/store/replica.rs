@@ -25,7 +25,7 @@ struct State {
 }
 
 /// When this process started, as the first leader that it met would put it.
-struct Birth {
+struct StartPoint {
     time_ms: u64,
     /// The end of that leader's log. Later entries are new whatever a clock says.
     last_index: u64,
@@ -45,7 +45,7 @@ pub struct Replica {
     removed: parking_lot::Mutex<BTreeSet<u64>>,
     started: Instant,
     last_at_start: OnceLock<Option<LogId>>,
-    birth: OnceLock<Birth>,
+    start: OnceLock<StartPoint>,
 }
 
 impl Replica {
@@ -64,7 +64,7 @@ impl Replica {
             removed: parking_lot::Mutex::default(),
             started: Instant::now(),
             last_at_start: OnceLock::new(),
-            birth: OnceLock::new(),
+            start: OnceLock::new(),
         }
     }
 
@@ -82,13 +82,13 @@ impl Replica {
     }
 
     /// Takes note of where the log on disk ends. Only the first call counts.
-    pub fn meet_log(&self, last: Option<LogId>) {
+    pub fn note_log_end(&self, last: Option<LogId>) {
         self.last_at_start.get_or_init(|| last);
     }
 
     /// Takes note of a leader's clock and the end of its log. Only the first call counts.
-    pub fn meet_leader(&self, time_ms: u64, last_index: u64) {
-        self.birth.get_or_init(|| Birth {
+    pub fn note_leader(&self, time_ms: u64, last_index: u64) {
+        self.start.get_or_init(|| StartPoint {
             time_ms: time_ms.saturating_sub(self.started.elapsed().as_millis() as u64),
             last_index,
         });
@@ -97,11 +97,12 @@ impl Replica {
     /// Whether the entry is from before this process: found on disk, or missed while it was down.
     fn is_old(&self, log_id: LogId, time_ms: u64) -> bool {
         let on_disk = |last: LogId| log_id.index <= last.index && log_id <= last;
-        let missed = |birth: &Birth| log_id.index <= birth.last_index && time_ms < birth.time_ms;
+        let missed =
+            |start: &StartPoint| log_id.index <= start.last_index && time_ms < start.time_ms;
         self.last_at_start
             .get()
             .is_some_and(|last| last.is_some_and(on_disk))
-            || self.birth.get().is_some_and(missed)
+            || self.start.get().is_some_and(missed)
     }
 
     pub fn apply(&self, entries: Vec<Entry>) -> io::Result<()> {
@@ -176,12 +177,12 @@ impl Replica {
     }
 
     /// Writes the present state to a file, holding up applies only to freeze it.
-    pub fn write_snapshot(&self) -> io::Result<SnapshotFile> {
+    pub fn write_snapshot(&self, possibly_stale: bool) -> io::Result<SnapshotFile> {
         let (applied, frozen) = {
             let mut state = self.lock()?;
             let level = state.applied.level;
             (state.applied.clone(), state.machine.snapshot(level))
         };
-        self.snapshots.write(&applied, frozen)
+        self.snapshots.write(&applied, frozen, possibly_stale)
     }
 }

@@ -6,14 +6,14 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use belfry_proto::peer::RaftSnapshotHeader;
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::applied::AppliedState;
 use super::directory::{Directory, check_format};
-use super::invalid;
-use super::record::{read_framed, write_framed};
 use crate::error::DirectoryError;
+use crate::files::{Checksummed, invalid, read_framed, write_framed};
 use crate::machine::{FIRST_LEVEL, MAX_LEVEL, Snapshot};
 use crate::types::SnapshotMeta;
 use crate::wire::Wire;
@@ -31,6 +31,8 @@ pub struct SnapshotFile {
     unfinished: Option<TempPath>,
     pub applied: AppliedState,
     pub bytes: u64,
+    /// A backup that was taken without a quorum.
+    pub possibly_stale: bool,
 }
 
 impl SnapshotFile {
@@ -47,8 +49,10 @@ impl SnapshotFile {
     }
 
     fn open(mut file: File, unfinished: Option<TempPath>) -> io::Result<Self> {
+        let (applied, possibly_stale) = read_header(&mut file)?;
         Ok(Self {
-            applied: read_applied(&mut file)?,
+            applied,
+            possibly_stale,
             bytes: file.metadata()?.len(),
             file,
             unfinished,
@@ -57,7 +61,7 @@ impl SnapshotFile {
 
     /// The application's bytes.
     pub fn body(&mut self) -> io::Result<impl BufRead> {
-        read_applied(&mut self.file)?;
+        read_header(&mut self.file)?;
         let read = self.file.stream_position()?;
         let length = self.bytes.saturating_sub(read + size_of::<u32>() as u64);
         Ok(BufReader::with_capacity(
@@ -83,64 +87,40 @@ fn read_format(file: &mut File) -> io::Result<u32> {
     Ok(u32::from_le_bytes(format))
 }
 
-fn read_applied(file: &mut File) -> io::Result<AppliedState> {
+fn read_header(file: &mut File) -> io::Result<(AppliedState, bool)> {
     let level = read_format(file)?;
     if !(FIRST_LEVEL..=MAX_LEVEL).contains(&level) {
         return Err(invalid("the snapshot has another format version"));
     }
-    let mut applied = AppliedState::from_wire(read_framed(file)?);
+    let header: RaftSnapshotHeader = read_framed(file)?;
+    let possibly_stale = header.possibly_stale;
+    let mut applied = AppliedState::from_wire(header);
     applied.level = level;
-    Ok(applied)
+    Ok((applied, possibly_stale))
 }
 
 fn check_sum(file: &mut File) -> io::Result<()> {
     file.rewind()?;
-    let mut sum = Summed::new(io::sink());
+    let mut sum = Checksummed::new(io::sink());
     io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, file), &mut sum)?;
-    sum.check()
+    check_residue(sum.checksum())
 }
 
-/// Keeps the CRC-32 of what passes through.
-struct Summed<W> {
-    output: W,
-    sum: crc32fast::Hasher,
-}
-
-impl<W> Summed<W> {
-    fn new(output: W) -> Self {
-        let sum = crc32fast::Hasher::new();
-        Self { output, sum }
-    }
-
-    fn check(&self) -> io::Result<()> {
-        /// The CRC-32 of any bytes that end in their own CRC-32.
-        const RESIDUE: u32 = 0x2144_df1c;
-        match self.sum.clone().finalize() {
-            RESIDUE => Ok(()),
-            _ => Err(invalid("wrong checksum")),
-        }
-    }
-}
-
-impl<W: Write> Write for Summed<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.output.write(bytes)?;
-        self.sum.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.output.flush()
+/// Any bytes that end in their own CRC-32 have the same CRC-32.
+fn check_residue(checksum: u32) -> io::Result<()> {
+    match checksum {
+        0x2144_df1c => Ok(()),
+        _ => Err(invalid("wrong checksum")),
     }
 }
 
 /// A snapshot file that is being written.
-struct Draft {
+struct UnfinishedFile {
     file: NamedTempFile,
     unsynced: usize,
 }
 
-impl Draft {
+impl UnfinishedFile {
     fn finish(self) -> io::Result<SnapshotFile> {
         let (file, path) = self.file.into_parts();
         file.sync_data()?;
@@ -148,7 +128,7 @@ impl Draft {
     }
 }
 
-impl Write for Draft {
+impl Write for UnfinishedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         self.unsynced += written;
@@ -179,12 +159,19 @@ impl Snapshots {
             .exists()
             .then(|| SnapshotFile::verify(&path))
             .transpose()?;
-        let current = file.map(|file| (file.applied.meta, file.bytes));
-        Ok(Self {
+        let snapshots = Self::empty(directory);
+        if let Some(file) = file {
+            *snapshots.current.lock() = (file.applied.meta, file.bytes);
+        }
+        Ok(snapshots)
+    }
+
+    pub fn empty(directory: Arc<Directory>) -> Self {
+        Self {
             directory,
-            current: Mutex::new(current.unwrap_or_default()),
+            current: Mutex::default(),
             publishing: Mutex::default(),
-        })
+        }
     }
 
     pub fn meta(&self) -> SnapshotMeta {
@@ -210,24 +197,29 @@ impl Snapshots {
         }
     }
 
-    fn draft(&self) -> io::Result<Summed<Draft>> {
+    fn unfinished_file(&self) -> io::Result<Checksummed<UnfinishedFile>> {
         let file = self.directory.unfinished_file()?;
-        Ok(Summed::new(Draft { file, unsynced: 0 }))
+        Ok(Checksummed::new(UnfinishedFile { file, unsynced: 0 }))
     }
 
     pub fn write(
         &self,
         applied: &AppliedState,
         state: Box<dyn Snapshot>,
+        possibly_stale: bool,
     ) -> io::Result<SnapshotFile> {
-        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, self.draft()?);
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, self.unfinished_file()?);
         buffered.write_all(MAGIC)?;
         buffered.write_all(&applied.level.to_le_bytes())?;
-        write_framed(&applied.to_wire(), &mut buffered)?;
+        let header = RaftSnapshotHeader {
+            possibly_stale,
+            ..applied.to_wire()
+        };
+        write_framed(&header, &mut buffered)?;
         state.write(&mut buffered)?;
-        let Summed { mut output, sum } = buffered.into_inner()?;
-        output.write_all(&sum.finalize().to_le_bytes())?;
-        output.finish()
+        let mut output = buffered.into_inner()?;
+        output.inner.write_all(&output.checksum().to_le_bytes())?;
+        output.inner.finish()
     }
 
     /// Copies in a whole snapshot file from elsewhere, and checks it.
@@ -235,10 +227,10 @@ impl Snapshots {
         &self,
         copy: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<SnapshotFile> {
-        let mut draft = self.draft()?;
-        copy(&mut draft)?;
-        draft.check()?;
-        draft.output.finish()
+        let mut unfinished_file = self.unfinished_file()?;
+        copy(&mut unfinished_file)?;
+        check_residue(unfinished_file.checksum())?;
+        unfinished_file.inner.finish()
     }
 
     /// Makes `snapshot` the current one, unless a later one got there first.

@@ -1,8 +1,6 @@
 use belfry_proto::peer::raft_client::RaftClient;
 use belfry_proto::peer::{JoinRequest, RaftEnvelope};
 use belfry_raft::{Error, Role};
-use prost::Message;
-use tonic::metadata::MetadataValue;
 
 use crate::support::*;
 
@@ -51,7 +49,7 @@ async fn the_level_survives_a_snapshot_and_a_restart() {
     node.write("kept").await.unwrap();
     let folder = tempfile::TempDir::new().unwrap();
     let path = folder.path().join("backup");
-    let mut backup = node.raft().backup().await.unwrap();
+    let mut backup = node.raft().backup(false).await.unwrap().0;
     std::io::copy(&mut backup, &mut std::fs::File::create(&path).unwrap()).unwrap();
     node.stop().await;
 
@@ -75,13 +73,13 @@ async fn a_node_that_is_too_old_is_refused_when_it_joins() {
         sender_address: old.options.address.clone(),
         ..RaftEnvelope::default()
     };
-    let mut request = tonic::Request::new(JoinRequest {});
-    let envelope = MetadataValue::from_bytes(&envelope.encode_to_vec());
-    request
-        .metadata_mut()
-        .insert_bin("belfry-raft-bin", envelope);
     let client = RaftClient::connect(format!("http://{}", leader.options.address));
-    let refusal = client.await.unwrap().join(request).await.unwrap_err();
+    let refusal = client
+        .await
+        .unwrap()
+        .join(request(&envelope, JoinRequest {}))
+        .await
+        .unwrap_err();
     assert!(refusal.message().contains("feature level 2"), "{refusal}");
     assert_eq!(leader.status().members.len(), 1);
 }

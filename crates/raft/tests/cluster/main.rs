@@ -1,4 +1,5 @@
 //! Several Raft nodes in one process, over loopback, with a state machine that only keeps a list.
 
 mod level;
+mod reads;
 mod support;

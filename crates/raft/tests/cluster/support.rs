@@ -2,11 +2,14 @@ use std::io::{self, BufRead, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_proto::peer::RaftEnvelope;
 use belfry_raft::*;
 use parking_lot::Mutex;
+use prost::Message;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
+use tonic::metadata::MetadataValue;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server};
 
@@ -150,7 +153,7 @@ impl Node {
     /// The format versions of the data directory and of a backup.
     pub async fn formats(&self) -> (i64, u8) {
         use std::io::Read;
-        let backup = self.raft().backup().await.unwrap();
+        let backup = self.raft().backup(false).await.unwrap().0;
         let mut header = [0; 9];
         (&backup).read_exact(&mut header).unwrap();
         let identity = std::fs::read_to_string(self.options.data_dir.join("identity.toml"));
@@ -171,4 +174,14 @@ pub fn cluster<const N: usize>(levels: [u32; N]) -> [Node; N] {
         node.start();
     }
     nodes
+}
+
+/// A call as another node would make it.
+pub fn request<T>(envelope: &RaftEnvelope, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    let envelope = MetadataValue::from_bytes(&envelope.encode_to_vec());
+    request
+        .metadata_mut()
+        .insert_bin("belfry-raft-bin", envelope);
+    request
 }

@@ -1,5 +1,6 @@
 //! The node's Raft member: starting it, and keeping the bus in step with the membership.
 
+pub(crate) mod readiness;
 mod service;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use belfry_proto::v1::{
     BackupRequest, BackupResponse, Member, RemoveRequest, RemoveResponse, Role, StatusRequest,
     StatusResponse,
 };
-use belfry_raft::{Raft, RemoveError};
+use belfry_raft::{Backup, Raft, RemoveError};
 use futures_util::stream::{BoxStream, StreamExt};
 use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Result, Status};
@@ -71,6 +71,8 @@ impl Cluster for Service {
             term: status.term,
             feature_level: self.0.level(),
             members: members.collect(),
+            other_cluster: status.other_cluster,
+            restore_pending: status.restore_pending,
         }))
     }
 
@@ -101,10 +103,17 @@ impl Cluster for Service {
                 "a backup needs the right to read every key",
             ));
         }
-        let file = self.0.backup().await.map_err(unavailable)?;
+        let allow_stale = request.get_ref().allow_stale;
+        let (file, Backup { possibly_stale }) =
+            self.0.backup(allow_stale).await.map_err(unavailable)?;
         let chunks =
             ReaderStream::with_capacity(tokio::fs::File::from_std(file), BACKUP_CHUNK_BYTES);
-        let responses = chunks.map(|chunk| Ok(BackupResponse { chunk: chunk? }));
+        let responses = chunks.map(move |chunk| {
+            Ok(BackupResponse {
+                chunk: chunk?,
+                possibly_stale,
+            })
+        });
         Ok(Response::new(responses.boxed()))
     }
 }

@@ -1,7 +1,4 @@
-//! Both ends of the `Raft` service.
-
-mod network;
-mod service;
+//! Connections to other nodes, and the time that their answers may take.
 
 use std::time::Duration;
 
@@ -9,18 +6,10 @@ use belfry_proto::peer::raft_client::RaftClient;
 use tonic::Status;
 use tonic::transport::Channel;
 
-pub use self::network::Network;
-pub use self::service::service;
 use crate::node::Node;
-use crate::proposals::MAX_PROPOSAL_BYTES;
-
-pub const ENVELOPE: &str = "belfry-raft-bin";
-
-/// The largest proposal, behind what a command and an append request may already hold.
-const MAX_MESSAGE_BYTES: usize = MAX_PROPOSAL_BYTES + (8 << 20);
 
 /// How long a peer may take over a call that carries little.
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Client = RaftClient<Channel>;
 
@@ -61,7 +50,7 @@ impl Link {
 
     pub fn client(&mut self, node: &Node) -> tonic::Result<Client> {
         let address = node
-            .roster
+            .members
             .address(self.target)
             .ok_or_else(|| unavailable("no known address"))?;
         self.open.take_if(|(dialled, _)| *dialled != address);

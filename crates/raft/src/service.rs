@@ -15,12 +15,17 @@ use tokio::sync::mpsc;
 use tonic::service::Routes;
 use tonic::{Request, Response, Result, Status, Streaming};
 
-use super::{ENVELOPE, MAX_MESSAGE_BYTES, unavailable};
-use crate::node::Node;
-use crate::store::blocking;
-use crate::types::{Command, Core, Types, Vote};
+use crate::client::unavailable;
+use crate::files::blocking;
+use crate::node::{ENVELOPE, Node};
+use crate::proposals::MAX_PROPOSAL_BYTES;
+use crate::store::Core;
+use crate::types::{Command, Types, Vote};
 use crate::wire::Wire;
 use crate::{forward, membership, reads};
+
+/// The largest proposal, behind what a command and an append request may already hold.
+const MAX_MESSAGE_BYTES: usize = MAX_PROPOSAL_BYTES + (8 << 20);
 
 pub fn service(node: Arc<Node>) -> Routes {
     Routes::new(RaftServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -60,8 +65,10 @@ impl Service {
         if node.cluster() != Some(cluster) {
             return Err(unavailable("this node belongs to another cluster"));
         }
-        node.roster.heard(envelope.sender, &envelope.sender_address);
-        node.roster.heard_level(envelope.sender, envelope.max_level);
+        node.members
+            .heard(envelope.sender, &envelope.sender_address);
+        node.members
+            .heard_level(envelope.sender, envelope.max_level);
         Ok((envelope, core))
     }
 }
@@ -87,6 +94,7 @@ fn is_consecutive(request: &AppendEntriesRequest<Types>) -> bool {
 #[tonic::async_trait]
 impl Raft for Service {
     type AppendStream = BoxStream<'static, Result<peer::AppendResponse>>;
+    type ReadIndexStreamStream = BoxStream<'static, Result<peer::ReadIndexStreamResponse>>;
 
     async fn append(
         &self,
@@ -95,10 +103,10 @@ impl Raft for Service {
         let (envelope, core) = self.admit(&request)?;
         self.0
             .replica
-            .meet_leader(envelope.time_ms, envelope.last_index);
+            .note_leader(envelope.time_ms, envelope.last_index);
         let node = self.0.clone();
         let requests = messages(request)
-            .inspect(move |request| node.follows_stranded.store(request.stranded, Relaxed))
+            .inspect(move |request| node.leader_lost_quorum.store(request.stranded, Relaxed))
             .map(AppendEntriesRequest::from_wire)
             .take_while(|request| ready(is_consecutive(request)));
         let responses = core.stream_append(requests);
@@ -136,7 +144,7 @@ impl Raft for Service {
     ) -> Result<Response<peer::HandOverResponse>> {
         let (_, core) = self.admit(&request)?;
         let message = request.into_inner();
-        if message.successor == self.0.id && self.0.is_retiring.load(Relaxed) {
+        if message.successor == self.0.id && self.0.is_stepping_down.load(Relaxed) {
             return Err(unavailable("this node is stopping too"));
         }
         let (vote, last) = (
@@ -205,6 +213,21 @@ impl Raft for Service {
         let (_, core) = self.admit(&request)?;
         let index = reads::read_index(&core).await?;
         Ok(Response::new(peer::ReadIndexResponse { index }))
+    }
+
+    async fn read_index_stream(
+        &self,
+        request: Request<Streaming<peer::ReadIndexStreamRequest>>,
+    ) -> Result<Response<Self::ReadIndexStreamStream>> {
+        let (envelope, core) = self.admit(&request)?;
+        let answers = messages(request).then(move |message| {
+            let (core, vote) = (core.clone(), Vote::from_field(message.vote));
+            async move {
+                let index = reads::read_index_for(&core, envelope.sender, vote).await?;
+                Ok(peer::ReadIndexStreamResponse { index })
+            }
+        });
+        Ok(Response::new(answers.boxed()))
     }
 
     async fn greet(

@@ -23,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
 use tonic::Status;
 
-use super::{CALL_TIMEOUT, Link, promptly, unavailable, within};
+use crate::client::{CALL_TIMEOUT, Link, promptly, unavailable, within};
 use crate::node::Node;
 use crate::store::SnapshotFile;
 use crate::types::{Types, Vote, weight};
@@ -45,7 +45,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, target: u64, member: &BasicNode) -> Peer {
-        self.0.roster.introduce(target, &member.addr);
+        self.0.members.introduce(target, &member.addr);
         Peer {
             node: self.0.clone(),
             link: Link::new(target),
@@ -164,7 +164,7 @@ impl NetStreamAppend<Types> for Peer {
                     .sum(),
             );
             peer::AppendRequest {
-                stranded: node.is_stranded.load(Relaxed),
+                stranded: node.has_lost_quorum.load(Relaxed),
                 ..request.to_wire()
             }
         });

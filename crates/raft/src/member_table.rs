@@ -28,13 +28,13 @@ impl Known {
     }
 }
 
-pub struct Roster {
+pub struct MemberTable {
     own_id: u64,
     known: Mutex<Known>,
     changed: Notify,
 }
 
-impl Roster {
+impl MemberTable {
     pub fn new(own_id: u64, own_address: &str, own_level: u32) -> Self {
         let mut known = Known::default();
         known.heard.insert(own_id, own_address.to_owned());
@@ -84,7 +84,7 @@ impl Roster {
         }
     }
 
-    /// Gives an address for a member that openraft knows of before the roster does.
+    /// Gives an address for a member that openraft knows of before this table does.
     pub fn introduce(&self, id: u64, address: &str) {
         if self.address(id).is_none() {
             self.heard(id, address);
@@ -95,7 +95,7 @@ impl Roster {
         self.known.lock().address(id).cloned()
     }
 
-    pub fn members(&self) -> Vec<Member> {
+    pub fn list(&self) -> Vec<Member> {
         let known = self.known.lock();
         let members = known.membership.nodes().map(|(&id, node)| Member {
             id: NodeId(id),

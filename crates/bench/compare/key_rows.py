@@ -9,7 +9,7 @@ from key_memory import key_memory
 from keys import Commands, Pipelines
 from rows import DURABLE, NOT_FALLEN, THREE_DURABLE, Job, Row
 
-READS = ["get", "hget", "ping"]
+READS = ["get", "hget"]
 WRITES = ["set", "inline-set", "del", "incr", "hset"]
 TRANSACTIONS = ["multi", "multi-publish"]
 MIXES = 3
@@ -57,8 +57,9 @@ def mixes(seed: int) -> Iterator[Row]:
         return through_each_node(name, about, load)
 
     for number in range(1, MIXES + 1):
-        yield from mix(f"mix-{number}", [READS, WRITES, TRANSACTIONS, ["publish"]], "resp2")
-    yield from mix("grpc-mix", [["get", "hget"], ["set", "hset"], ["del"], ["publish"]], "grpc")
+        kinds = [READS, WRITES, TRANSACTIONS, ["publish"], ["ping"]]
+        yield from mix(f"mix-{number}", kinds, "resp2")
+    yield from mix("grpc-mix", [READS, ["set", "hset"], ["del"], ["publish"]], "grpc")
 
 
 def many_connections() -> Iterator[Row]:
@@ -84,7 +85,7 @@ def events() -> Iterator[Row]:
     yield against_redis("watch", "the same on one node, through `belfry watch`", watched, one, None)
 
     limits: dict[str, float] = {"missing": 0, "early": 0, "worst_delay_ms": 100}
-    about = "1,000 `expired` events beside 100,000 other TTLs, awaited for a second more"
+    about = "1,000 `expired` events beside 100,000 other TTLs, awaited for a second more; one round"
     job = Job(keys.expiry, fresh=True)
     yield Row("expiry", about, job, None, None, limits, rivals=("Redis", "Valkey"), rounds=1)
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::shape::Shape;
 use crate::target::Protocol;
+use crate::usage::Usage;
 
 /// Figures about the servers are absent when no process was named.
 #[derive(Debug, Serialize)]
@@ -15,14 +16,12 @@ pub struct Report {
     pub nodes: usize,
     #[serde(flatten)]
     pub shape: Shape,
-    pub seconds: f64,
     pub published: u64,
     pub deliveries: u64,
     pub deliveries_per_second: f64,
     pub deliveries_per_cpu_second: Option<f64>,
-    /// One for each process.
-    pub server_cpu_seconds: Vec<f64>,
-    pub generator_cpu_seconds: f64,
+    #[serde(flatten)]
+    pub usage: Usage,
     pub latency_us: Option<Latency>,
     pub probe_latency_us: Option<Latency>,
     /// Subscribers who joined and left in mid-run.
@@ -40,12 +39,11 @@ pub struct KeyReport {
     pub protocol: Protocol,
     pub connections: usize,
     pub pipeline: usize,
-    pub seconds: f64,
     pub operations: u64,
     pub operations_per_second: f64,
     pub operations_per_cpu_second: Option<f64>,
-    pub server_cpu_seconds: Vec<f64>,
-    pub generator_cpu_seconds: f64,
+    #[serde(flatten)]
+    pub usage: Usage,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -105,7 +103,7 @@ pub const COLUMNS: &[Column<Report>] = &[
         report.probe_latency_us.map(percentiles)
     }),
     ("Generator CPU", |report| {
-        Some(percent(report.generator_cpu_seconds / report.seconds))
+        Some(generator_load(&report.usage))
     }),
 ];
 
@@ -120,11 +118,12 @@ pub const KEY_COLUMNS: &[Column<KeyReport>] = &[
         report.operations_per_cpu_second.map(abbreviate)
     }),
     ("Generator CPU", |report| {
-        Some(percent(report.generator_cpu_seconds / report.seconds))
+        Some(generator_load(&report.usage))
     }),
 ];
 
-fn percent(share: f64) -> String {
+fn generator_load(usage: &Usage) -> String {
+    let share = usage.generator_cpu_seconds / usage.seconds;
     format!("{:.0}%", share * 100.0)
 }
 

@@ -4,6 +4,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::Serialize;
 
 use crate::error::Error;
 
@@ -22,11 +23,12 @@ pub struct Meter<'a> {
     generator: f64,
 }
 
-/// Wall seconds, and the CPU seconds of each server and of the generator.
+#[derive(Debug, Serialize)]
 pub struct Usage {
     pub seconds: f64,
-    pub servers: Vec<f64>,
-    pub generator: f64,
+    /// One for each process.
+    pub server_cpu_seconds: Vec<f64>,
+    pub generator_cpu_seconds: f64,
 }
 
 impl<'a> Meter<'a> {
@@ -44,15 +46,26 @@ impl<'a> Meter<'a> {
         let servers = cpu_seconds(self.pids)?.into_iter().zip(self.servers);
         Ok(Usage {
             seconds,
-            servers: servers.map(|(now, then)| now - then).collect(),
-            generator: own_cpu_seconds() - self.generator,
+            server_cpu_seconds: servers.map(|(now, then)| now - then).collect(),
+            generator_cpu_seconds: own_cpu_seconds() - self.generator,
         })
     }
 }
 
 impl Usage {
+    pub fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.seconds
+    }
+
+    pub fn per_cpu_second(&self, count: u64) -> Option<f64> {
+        self.all_servers().map(|cpu| count as f64 / cpu)
+    }
+
     pub fn all_servers(&self) -> Option<f64> {
-        self.servers.iter().copied().reduce(|sum, one| sum + one)
+        self.server_cpu_seconds
+            .iter()
+            .copied()
+            .reduce(|sum, one| sum + one)
     }
 }
 

@@ -37,12 +37,10 @@ pub fn measure(pipelines: Pipelines, target: Target, run: RunArgs) -> Result<Key
             protocol: target.protocol,
             connections: pipelines.connections,
             pipeline: pipelines.depth,
-            seconds: used.seconds,
             operations,
-            operations_per_second: operations as f64 / used.seconds,
-            operations_per_cpu_second: used.all_servers().map(|cpu| operations as f64 / cpu),
-            server_cpu_seconds: used.servers,
-            generator_cpu_seconds: used.generator,
+            operations_per_second: used.per_second(operations),
+            operations_per_cpu_second: used.per_cpu_second(operations),
+            usage: used,
         })
     })
 }

@@ -36,16 +36,17 @@ impl Authority {
     }
 
     pub fn issue_for(&self, host: &str) -> Identity {
+        self.sign(CertificateParams::new([host.to_owned()]).unwrap())
+    }
+
+    /// An identity for the loopback address, valid from the start of one year to that of another.
+    pub fn issue_between(&self, from: i32, until: i32) -> Identity {
+        self.sign(between(from, until, &["127.0.0.1"]))
+    }
+
+    fn sign(&self, params: CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new([host.to_owned()]).unwrap();
-        let identity = Identity(TempDir::new().unwrap());
-        fs::write(
-            identity.path("cert"),
-            params.signed_by(&key, &self.0).unwrap().pem(),
-        )
-        .unwrap();
-        fs::write(identity.path("key"), key.serialize_pem()).unwrap();
-        identity.trusting(self)
+        Identity::new(&params.signed_by(&key, &self.0).unwrap().pem(), &key).trusting(self)
     }
 
     /// Connects trusting this authority alone.
@@ -81,7 +82,35 @@ impl Authority {
     }
 }
 
+fn between(from: i32, until: i32, names: &[&str]) -> CertificateParams {
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let mut params = CertificateParams::new(names).unwrap();
+    params.not_before = rcgen::date_time_ymd(from, 1, 1);
+    params.not_after = rcgen::date_time_ymd(until, 1, 1);
+    params
+}
+
 impl Identity {
+    fn new(cert: &str, key: &KeyPair) -> Self {
+        let identity = Self(TempDir::new().unwrap());
+        fs::write(identity.path("cert"), cert).unwrap();
+        fs::write(identity.path("key"), key.serialize_pem()).unwrap();
+        identity
+    }
+
+    /// As `openssl req -x509 -subj /CN=localhost` makes it: marked as an authority. It trusts itself.
+    pub fn self_signed(alternative_names: &[&str]) -> Self {
+        let mut params = between(2020, 3000, alternative_names);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "localhost");
+        let key = KeyPair::generate().unwrap();
+        let identity = Self::new(&params.self_signed(&key).unwrap().pem(), &key);
+        fs::copy(identity.path("cert"), identity.path("ca")).unwrap();
+        identity
+    }
+
     pub fn trusting(self, authority: &Authority) -> Self {
         fs::write(self.path("ca"), authority.pem()).unwrap();
         self

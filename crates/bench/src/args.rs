@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use belfry_config::units;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
@@ -113,7 +114,7 @@ pub struct RunArgs {
     #[arg(long, default_value = "2s", value_parser = positive_duration)]
     pub duration: Duration,
     /// How long to run it first, unmeasured
-    #[arg(long, default_value = "200ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "200ms", value_parser = units::duration)]
     pub warmup: Duration,
     /// The servers' processes, to report their CPU time and memory (Linux)
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
@@ -134,10 +135,10 @@ pub struct RunArgs {
     #[arg(long)]
     pub storm: bool,
     /// Leave the subscribers idle this long before reading the servers' memory
-    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "0s", value_parser = units::duration)]
     pub idle: Duration,
     /// Void the run when nothing arrives for this long
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = units::duration)]
     pub patience: Duration,
 }
 
@@ -151,14 +152,14 @@ fn name_of(choice: &impl ValueEnum) -> String {
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+    match units::duration(text)? {
         Duration::ZERO => Err("must be more than 0".to_owned()),
         duration => Ok(duration),
     }
 }
 
 fn payload_size(text: &str) -> Result<usize, String> {
-    let ByteSize(bytes) = text.parse()?;
+    let ByteSize(bytes) = units::size(text)?;
     if (HEADER_BYTES as u64..=MAX_PAYLOAD_BYTES).contains(&bytes) {
         Ok(bytes as usize)
     } else {

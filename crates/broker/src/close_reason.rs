@@ -12,6 +12,10 @@ pub enum CloseReason {
     Gap,
     #[error("closed by CLIENT KILL")]
     Killed,
+    #[error("the user has been removed, has another password or has lost a right")]
+    Revoked,
+    #[error("the client's host has stopped answering")]
+    Unreachable,
     #[error("the node is shutting down")]
     Shutdown,
     #[error("the connection ended")]
@@ -22,12 +26,14 @@ pub enum CloseReason {
 
 impl CloseReason {
     /// The reasons that are logged and counted.
-    pub(crate) const EVICTIONS: [Self; 5] = [
+    pub(crate) const EVICTIONS: [Self; 7] = [
         Self::Backlog,
         Self::TotalBacklog,
         Self::TotalInput,
         Self::Gap,
         Self::Killed,
+        Self::Revoked,
+        Self::Unreachable,
     ];
 
     /// A name for logs and metrics.
@@ -38,6 +44,8 @@ impl CloseReason {
             Self::TotalInput => "total_input",
             Self::Gap => "gap",
             Self::Killed => "killed",
+            Self::Revoked => "revoked",
+            Self::Unreachable => "unreachable",
             Self::Shutdown => "shutdown",
             Self::Ended => "ended",
             Self::Gone => "gone",
@@ -48,7 +56,12 @@ impl CloseReason {
     pub(crate) fn discards(self) -> bool {
         matches!(
             self,
-            Self::Backlog | Self::TotalBacklog | Self::Killed | Self::Gone
+            Self::Backlog
+                | Self::TotalBacklog
+                | Self::Killed
+                | Self::Revoked
+                | Self::Unreachable
+                | Self::Gone
         )
     }
 }

@@ -1,10 +1,10 @@
 //! The flags by which every client command reaches a node.
 
+use std::env;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use belfry_client::{Ack, Client, Error, Tls};
 use belfry_config::Secret;
 use clap::Arg;
@@ -118,24 +118,20 @@ impl Login {
 
     pub fn tls(&self) -> Result<Option<Tls>> {
         let mut tls = match &self.tls_ca {
-            Some(path) => Tls::with_ca(read(path)?).with_context(|| path.display().to_string())?,
+            Some(path) => Tls::with_ca_file(path)?,
             None if self.tls || self.tls_cert.is_some() || self.tls_name.is_some() => {
                 Tls::with_system_roots()?
             }
             None => return Ok(None),
         };
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            tls = tls.identity(read(certificate)?, read(key)?);
+            tls = tls.identity_files(certificate, key);
         }
         if let Some(name) = &self.tls_name {
             tls = tls.server_name(name);
         }
         Ok(Some(tls))
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Adds what to do next, where the error does not say.

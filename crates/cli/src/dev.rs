@@ -3,18 +3,34 @@
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Result, anyhow};
-use belfry_config::Settings;
+use anyhow::{Context, Result, anyhow, ensure};
+use belfry_config::{Settings, SettingsArgs};
 use belfry_server::{Addresses, Server, StartError};
 use futures_util::future::{FutureExt, join_all};
+use futures_util::stream;
 use tracing::Level;
 
-use crate::serve::{host, run_until, stop_signal};
+use crate::serve::{follow_users, host, read_settings, run_until, stop_signal};
 
 /// The distance between a node's RESP, gRPC, HTTP and peer ports.
 const PORT_STEP: u16 = 1000;
+/// These differ from node to node. A variable or a file with them describes a real node, whose ports
+/// and data must be left alone.
+const PLACEMENT: &[&str] = &[
+    "resp",
+    "grpc",
+    "http",
+    "peer",
+    "advertise",
+    "peers",
+    "data-dir",
+];
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Every node gets the settings. --resp, --grpc, --http and --peer place the first node, and \
+--data-dir keeps each node's data in a folder below it; these five count only as flags, and default to --port and a temporary folder."
+)]
 pub struct Args {
     /// How many nodes to start
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=25))]
@@ -23,32 +39,30 @@ pub struct Args {
     /// further node is one higher
     #[arg(long, default_value_t = 6379, value_parser = clap::value_parser!(u16).range(1..=62000))]
     port: u16,
+    #[command(flatten)]
+    settings: SettingsArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let data = tempfile::Builder::new().prefix("belfry-dev-").tempdir()?;
-    let address = |node: u16, listener: u16| {
-        SocketAddr::from((Ipv4Addr::LOCALHOST, args.port + node + listener * PORT_STEP))
-    };
-    let common = Settings {
-        peers: (0..args.nodes)
-            .map(|node| address(node, 3).to_string())
-            .collect(),
+    let address =
+        |listener: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, args.port + listener * PORT_STEP));
+    let defaults = Settings {
+        resp: address(0),
+        grpc: address(1),
+        http: address(2),
+        peer: address(3),
+        data_dir: data.path().to_owned(),
         log_level: Level::WARN,
         ..Settings::default()
     };
+    let reloader = read_settings(args.settings.only_as_flags(PLACEMENT), defaults)?;
+    let common = reloader.settings().clone();
+    let nodes = place(&common, args.nodes)?;
     host(&common, async {
         let stop = stop_signal()?.shared();
         let mut servers = Vec::new();
-        for node in 0..args.nodes {
-            let settings = Settings {
-                resp: address(node, 0),
-                grpc: address(node, 1),
-                http: address(node, 2),
-                peer: address(node, 3),
-                data_dir: data.path().join(format!("node-{}", node + 1)),
-                ..common.clone()
-            };
+        for settings in nodes {
             servers.push(Server::start(settings).await.map_err(|error| match error {
                 StartError::Listen { address, cause, .. } => {
                     anyhow!("cannot listen on {address}: {cause}; choose other ports with --port")
@@ -56,10 +70,13 @@ pub fn run(args: Args) -> Result<()> {
                 other => other.into(),
             })?);
         }
+        let users = servers.iter().map(Server::users).collect();
+        tokio::spawn(follow_users(reloader, users, stream::pending::<()>()));
         tokio::select! {
             () = stop.clone() => {}
             _ = join_all(servers.iter().map(Server::ready)) => {
-                greet(&servers.iter().map(Server::addresses).collect::<Vec<_>>())?;
+                let nodes: Vec<_> = servers.iter().map(Server::addresses).collect();
+                greet(&nodes, &common, common.data_dir == data.path())?;
             }
         }
         join_all(
@@ -72,22 +89,64 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-fn greet(nodes: &[Addresses]) -> io::Result<()> {
+/// The settings of each node, from those of the first.
+fn place(first: &Settings, count: u16) -> Result<Vec<Settings>> {
+    ensure!(
+        first.peers.is_empty() && first.advertise.is_none() && first.peer.port() != 0,
+        "dev links its own nodes, so it takes no --peers, no --advertise and no --peer with port 0"
+    );
+    let address = |first: SocketAddr, node: u16| {
+        let port = if first.port() == 0 {
+            Some(0)
+        } else {
+            first.port().checked_add(node)
+        };
+        let port = port.with_context(|| format!("there are not {count} ports from {first} on"))?;
+        anyhow::Ok(SocketAddr::new(first.ip(), port))
+    };
+    let peers = (0..count).map(|node| Ok(address(first.peer, node)?.to_string()));
+    let peers = peers.collect::<Result<Vec<_>>>()?;
+    let nodes = (0..count).map(|node| {
+        Ok(Settings {
+            resp: address(first.resp, node)?,
+            grpc: address(first.grpc, node)?,
+            http: address(first.http, node)?,
+            peer: address(first.peer, node)?,
+            peers: peers.clone(),
+            data_dir: first.data_dir.join(format!("node-{}", node + 1)),
+            ..first.clone()
+        })
+    });
+    nodes.collect()
+}
+
+fn greet(nodes: &[Addresses], settings: &Settings, is_temporary: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    writeln!(
-        out,
-        "belfry is ready. Ctrl-C stops it and discards its keys.\n"
-    )?;
+    let keys = if is_temporary {
+        " and discards its keys"
+    } else {
+        ""
+    };
+    writeln!(out, "belfry is ready. Ctrl-C stops it{keys}.\n")?;
     writeln!(out, "  node  {:<17}{:<17}Status page", "Redis", "gRPC")?;
+    let (scheme, tls) = match settings.tls_cert {
+        Some(_) => ("https", " --tls --cacert CA_FILE"),
+        None => ("http", ""),
+    };
     for (number, node) in (1..).zip(nodes) {
         writeln!(
             out,
-            "  {number:<6}{:<17}{:<17}http://{}/",
+            "  {number:<6}{:<16} {:<16} {scheme}://{}/",
             node.resp, node.grpc, node.http
         )?;
     }
+    let login = match (&settings.password, settings.has_users()) {
+        (Some(_), _) => " --askpass",
+        (None, true) => " --user NAME --askpass",
+        (None, false) => "",
+    };
     let (first, last) = (nodes[0].resp.port(), nodes[nodes.len() - 1].resp.port());
     writeln!(out, "\nTry these, in two terminals:\n")?;
-    writeln!(out, "  redis-cli -p {last} subscribe news")?;
-    writeln!(out, "  redis-cli -p {first} publish news hello")
+    writeln!(out, "  redis-cli -p {last}{tls}{login} subscribe news")?;
+    writeln!(out, "  redis-cli -p {first}{tls}{login} publish news hello")
 }

@@ -6,6 +6,7 @@ mod completions;
 mod connect;
 mod dev;
 mod health;
+mod hint;
 mod output;
 mod publish;
 mod secret;

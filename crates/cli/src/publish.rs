@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "WHEN", default_value = "cluster")]
     ack: PublishAck,
     /// The longest message to read from standard input
-    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = belfry_config::units::size)]
     max_payload: ByteSize,
     #[command(flatten)]
     connection: Connection,
@@ -45,6 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
         PublishAck::Local => Ack::Local,
         PublishAck::Cluster => Ack::Cluster,
     };
+    crate::hint::published_channel(&args.channel);
     let client = args.connection.connect_with(ack).await?;
     let channel = args.channel.as_encoded_bytes();
     let message = match args.message {

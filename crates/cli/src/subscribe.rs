@@ -35,6 +35,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    args.channels
+        .iter()
+        .for_each(|name| crate::hint::subscribed_channel(name));
     let client = args.connection.connect().await?;
     let topics = Topics::new()
         .channels(args.channels.iter().map(|name| name.as_encoded_bytes()))

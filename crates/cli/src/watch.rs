@@ -65,6 +65,7 @@ enum Record {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    crate::hint::watched_key(&args.key);
     let client = args.connection.connect_silently(Ack::Unspecified).await?;
     let mut output = Output::new();
     let watcher = match client.db(args.db).watch(args.watch()).await {

@@ -10,17 +10,15 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 use tonic::codegen::http::uri::Authority;
-use tonic::transport::Endpoint;
 
-use crate::error::root_cause;
-use crate::node::{CONNECTION_WINDOW, Credentials, Node, STREAM_WINDOW, open_stream};
+use crate::endpoint::Endpoint;
+use crate::node::{Credentials, Node, open_stream};
 use crate::queue::Requests;
 use crate::{Builder, Error};
 
 const DEFAULT_PORT: u16 = 7379;
 /// How long one address is tried alone before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
-const MAX_FRAME_BYTES: u32 = 1 << 20;
 
 /// A node that has accepted a publish stream, which shows that it is alive, is not shutting down
 /// and takes the password. Nothing has been sent on the stream yet.
@@ -42,9 +40,7 @@ impl Dialer {
     pub(crate) fn new(settings: &Builder) -> Result<Self, Error> {
         let endpoints = settings.addresses.split(',').map(|address| {
             let address = with_port(address.trim())?;
-            let endpoint = endpoint(&address, settings).map_err(|error| {
-                Error::Settings(format!("cannot use TLS: {}", root_cause(&error)))
-            })?;
+            let endpoint = Endpoint::new(&address, settings.tls.as_ref(), settings.node_timeout)?;
             Ok((address, endpoint))
         });
         Ok(Self {
@@ -89,8 +85,7 @@ impl Dialer {
 
     async fn open(&self, index: usize) -> Result<Dialed, Error> {
         let (address, endpoint) = &self.endpoints[index];
-        let node = Node::connect(address, endpoint, &self.credentials).await;
-        let node = node.map_err(|error| Error::Unavailable(root_cause(&error)))?;
+        let node = Node::connect(address, endpoint, &self.credentials).await?;
         let (requests, if_chosen) = oneshot::channel();
         let body = if_chosen.map(|sent| stream::iter(sent).flatten());
         let path = "/belfry.v1.PubSub/PublishStream";
@@ -112,26 +107,6 @@ fn with_port(address: &str) -> Result<String, Error> {
             "{address:?} is not a node's address: write HOST or HOST:PORT"
         ))),
     }
-}
-
-fn endpoint(address: &str, settings: &Builder) -> Result<Endpoint, tonic::transport::Error> {
-    let endpoint = match &settings.tls {
-        Some(tls) => {
-            Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.tonic_config())
-        }
-        None => Endpoint::from_shared(format!("http://{address}")),
-    };
-    let ping_after = settings.node_timeout / 4;
-    Ok(endpoint?
-        .connect_timeout(settings.node_timeout)
-        .http2_keep_alive_interval(ping_after)
-        .keep_alive_timeout(settings.node_timeout - ping_after)
-        .keep_alive_while_idle(true)
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(MAX_FRAME_BYTES)
-        // Late frames for dropped subscriptions must not add up to a closed connection.
-        .http2_max_local_error_reset_streams(None))
 }
 
 #[cfg(test)]

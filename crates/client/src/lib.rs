@@ -28,6 +28,7 @@ mod backoff;
 mod builder;
 mod client;
 mod dial;
+mod endpoint;
 mod error;
 mod feed;
 mod keys;

@@ -11,16 +11,13 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
+use crate::endpoint::{CONNECTION_WINDOW, Endpoint, STREAM_WINDOW};
 use crate::{Error, MAX_RESPONSE_BYTES};
 
-/// What an unread subscription or watch can hold in its connection.
-pub(crate) const STREAM_WINDOW: u32 = 1 << 20;
-/// HTTP/2's largest.
-pub(crate) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// Even if none of these is read, half of the connection's window is left for other calls.
 const STREAMS_PER_CONNECTION: usize = (CONNECTION_WINDOW / STREAM_WINDOW / 2) as usize;
 
@@ -41,7 +38,7 @@ impl Node {
         address: &str,
         endpoint: &Endpoint,
         credentials: &Credentials,
-    ) -> Result<Self, tonic::transport::Error> {
+    ) -> Result<Self, Error> {
         let first = Transport::new(endpoint.connect().await?, credentials.clone());
         Ok(Self {
             address: address.to_owned(),

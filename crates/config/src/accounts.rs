@@ -1,16 +1,18 @@
 //! The `users` table.
 
-use std::sync::Arc;
-
+use crate::rights::{Grant, Rights};
 use crate::secret::secret;
 use crate::source::{Entry, Source};
-use crate::user::{DEFAULT_USER, Grant};
-use crate::{Error, Secret, User, value};
+use crate::{Error, Secret, value};
+
+/// The user of `--password`, and of clients that give no name.
+pub(crate) const DEFAULT_USER: &str = "default";
 
 /// A user, and how to become that user.
 #[derive(Debug, Clone)]
 pub struct Account {
-    pub(crate) user: Arc<User>,
+    pub(crate) name: String,
+    pub(crate) rights: Rights,
     /// Only the default user may lack one. Clients then start as that user.
     pub(crate) password: Option<Secret>,
 }
@@ -28,7 +30,7 @@ fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {
     if name.is_empty() || name.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control()) {
         return Err(source.invalid("a user name must not be empty or hold a colon or a space"));
     }
-    let mut user = User::without_rights(name);
+    let mut rights = Rights::none();
     let mut password = None;
     source.table(|fields| {
         for Entry { key, source } in fields {
@@ -39,11 +41,11 @@ fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {
                 }
                 "password" => password = Some(source.text(secret)?),
                 "password-file" => password = Some(source.file(|file| file.text(secret))?),
-                "publish" => user.publish = grant()?,
-                "subscribe" => user.subscribe = grant()?,
-                "read" => user.read = grant()?,
-                "write" => user.write = grant()?,
-                "admin" => user.admin = source.text(value::switch)?,
+                "publish" => rights.publish = grant()?,
+                "subscribe" => rights.subscribe = grant()?,
+                "read" => rights.read = grant()?,
+                "write" => rights.write = grant()?,
+                "admin" => rights.admin = source.text(value::switch)?,
                 _ => {
                     return Err(source.invalid(
                         "unknown key: a user has password, password-file, publish, subscribe, \
@@ -58,7 +60,8 @@ fn account(Entry { key: name, source }: &Entry<'_>) -> Result<Account, Error> {
         return Err(source.invalid("this user needs a password or a password-file"));
     }
     Ok(Account {
-        user: Arc::new(user),
+        name: (*name).to_owned(),
+        rights,
         password,
     })
 }

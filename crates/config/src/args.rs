@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
-use crate::document;
+use crate::files::Files;
 use crate::settings::{SETTINGS, Setting};
 use crate::source::{Entry, Source};
 use crate::{Error, Settings};
 
-const CONFIG: &str = "config";
+pub(crate) const CONFIG: &str = "config";
 
 /// The flags of `belfry serve`, to be flattened into a clap command.
 ///
@@ -21,6 +21,7 @@ pub struct SettingsArgs {
     config: Option<PathBuf>,
     variables: Vec<Given>,
     flags: Vec<Given>,
+    only_as_flags: &'static [&'static str],
 }
 
 #[derive(Clone)]
@@ -33,44 +34,66 @@ struct Given {
 impl SettingsArgs {
     /// Reads the file and the secrets, and checks the result.
     pub fn resolve(&self) -> Result<Settings, Error> {
-        let layers = [entries(&self.flags), entries(&self.variables)];
+        self.read(&Files::default(), Settings::default(), |_| true)
+    }
+
+    /// Has `keys` count only when they are given as flags.
+    pub fn only_as_flags(mut self, keys: &'static [&'static str]) -> Self {
+        self.only_as_flags = keys;
+        self
+    }
+
+    /// Changes those of the `wanted` settings that are given, and checks the result. Each comes from
+    /// the first layer that has it.
+    pub(crate) fn read(
+        &self,
+        files: &Files,
+        mut settings: Settings,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Settings, Error> {
         let (name, text) = match &self.config {
-            Some(path) => (path.display().to_string(), document::read(path)?),
+            Some(path) => (path.display().to_string(), files.read(path)?),
             None => Default::default(),
         };
-        let document = Source::Text {
-            place: &name,
-            text: &text,
-        };
-        document.table(|file| merge([&layers[0], &layers[1], file]))
+        let [flags, variables] = [&self.flags, &self.variables].map(|given| entries(given, files));
+        Source::new(&name, &text, files).table(|file| {
+            check_keys(file)?;
+            let layers = [&flags, &variables, file];
+            for setting in SETTINGS.iter().filter(|setting| wanted(&setting.key())) {
+                let layers = match self.only_as_flags.contains(&setting.key().as_str()) {
+                    true => &layers[..1],
+                    false => &layers,
+                };
+                for layer in layers {
+                    if assign(&mut settings, setting, layer)? {
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        settings.validate()?;
+        Ok(settings)
     }
 }
 
-fn entries(given: &[Given]) -> Vec<Entry<'_>> {
+fn entries<'a>(given: &'a [Given], files: &'a Files) -> Vec<Entry<'a>> {
     let entries = given.iter().map(|Given { key, place, text }| Entry {
         key,
-        source: Source::Text { place, text },
+        source: Source::new(place, text, files),
     });
     entries.collect()
 }
 
-/// Takes each setting from the first layer that has it.
-fn merge(layers: [&[Entry<'_>]; 3]) -> Result<Settings, Error> {
+fn check_keys(file: &[Entry<'_>]) -> Result<(), Error> {
     let known: Vec<_> = Settings::keys().collect();
-    let mut given = layers.iter().copied().flatten();
-    if let Some(entry) = given.find(|entry| !known.iter().any(|key| key == entry.key)) {
-        return Err(entry.source.invalid(unknown_key(entry.key, &known)));
+    match file
+        .iter()
+        .find(|entry| !known.iter().any(|key| key == entry.key))
+    {
+        Some(entry) => Err(entry.source.invalid(unknown_key(entry.key, &known))),
+        None => Ok(()),
     }
-    let mut settings = Settings::default();
-    for setting in SETTINGS {
-        for layer in layers {
-            if assign(&mut settings, setting, layer)? {
-                break;
-            }
-        }
-    }
-    settings.validate()?;
-    Ok(settings)
 }
 
 fn unknown_key(key: &str, known: &[String]) -> String {
@@ -96,7 +119,7 @@ fn assign(settings: &mut Settings, setting: &Setting, layer: &[Entry<'_>]) -> Re
     Ok(true)
 }
 
-fn variable(key: &str) -> String {
+pub(crate) fn variable(key: &str) -> String {
     format!("BELFRY_{}", key.to_ascii_uppercase().replace('-', "_"))
 }
 

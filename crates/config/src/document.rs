@@ -1,21 +1,10 @@
 //! TOML text that remembers where each key came from.
 
 use std::ops::Range;
-use std::path::Path;
 
 use toml::de::DeTable;
 
 use crate::Error;
-
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
-    match std::fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(cause) => Err(Error::Unreadable {
-            path: path.to_owned(),
-            cause,
-        }),
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Document<'a> {

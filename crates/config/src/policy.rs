@@ -1,12 +1,15 @@
 //! Who a client is. One policy serves RESP, gRPC and HTTP.
 
 use std::collections::HashMap;
+use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 
-use crate::user::DEFAULT_USER;
+use crate::accounts::DEFAULT_USER;
+use crate::rights::Rights;
 use crate::{Account, Settings, User};
 
 /// A refusal. `Display` gives Redis's error reply, code first.
@@ -29,6 +32,7 @@ pub struct Policy {
     /// Passwords are kept as tags of equal length, which ring compares in constant time.
     guarded: HashMap<Vec<u8>, (hmac::Tag, Arc<User>)>,
     key: hmac::Key,
+    denials: Arc<AtomicU64>,
 }
 
 impl Policy {
@@ -37,20 +41,57 @@ impl Policy {
             anonymous: None,
             guarded: HashMap::new(),
             key: hmac::Key::new(hmac::HMAC_SHA256, b"belfry password"),
+            denials: Arc::default(),
         };
+        policy.update(settings);
+        policy
+    }
+
+    /// Takes the users of `settings`. Revokes and returns those who are gone, have another password
+    /// or have lost a right.
+    pub fn update(&mut self, settings: &Settings) -> Vec<Arc<User>> {
+        let (mut anonymous, mut guarded) = (self.anonymous.take(), take(&mut self.guarded));
         let default = (settings.password.is_some() || settings.users.is_empty()).then(|| Account {
-            user: Arc::new(User::unrestricted()),
+            name: DEFAULT_USER.to_owned(),
+            rights: Rights::all(),
             password: settings.password.clone(),
         });
-        for Account { user, password } in settings.users.iter().cloned().chain(default) {
-            if let Some(password) = password {
-                let tag = hmac::sign(&policy.key, password.expose().as_bytes());
-                policy.guarded.insert(user.name().into(), (tag, user));
-            } else {
-                policy.anonymous = Some(user);
+        for Account {
+            name,
+            rights,
+            password,
+        } in settings.users.iter().chain(&default)
+        {
+            let fresh = || Arc::new(User::new(name, rights.clone(), Arc::clone(&self.denials)));
+            let Some(password) = password else {
+                let kept = anonymous.as_ref().and_then(|user| user.extend(rights));
+                anonymous.take_if(|_| kept.is_some());
+                self.anonymous = Some(kept.unwrap_or_else(fresh));
+                continue;
+            };
+            let tag = hmac::sign(&self.key, password.expose().as_bytes());
+            let kept = guarded
+                .get(name.as_bytes())
+                .filter(|(old, _)| old.as_ref() == tag.as_ref())
+                .and_then(|(_, user)| user.extend(rights));
+            if kept.is_some() {
+                guarded.remove(name.as_bytes());
             }
+            self.guarded
+                .insert(name.clone().into(), (tag, kept.unwrap_or_else(fresh)));
         }
-        policy
+        let others = guarded.into_values().map(|(_, user)| user).chain(anonymous);
+        others.inspect(|user| user.revoke()).collect()
+    }
+
+    /// How many requests have been refused for lack of a right.
+    pub fn denials(&self) -> u64 {
+        self.denials.load(Relaxed)
+    }
+
+    /// Whether a user of this name has a password.
+    pub fn knows(&self, name: &[u8]) -> bool {
+        self.guarded.contains_key(name)
     }
 
     /// The user that a new connection starts as, unless it has to authenticate first.
@@ -79,20 +120,6 @@ impl Policy {
             _ => Err(AuthError::WrongPassword),
         }
     }
-
-    /// The user behind an `authorization` header: `Basic base64(user:password)`, or
-    /// `Bearer password` for the default user. An empty name is the default user too.
-    pub fn authorize_header(&self, header: Option<&[u8]>) -> Result<Arc<User>, AuthError> {
-        let Some(header) = header else {
-            return self.anonymous().ok_or(AuthError::Required);
-        };
-        let (name, password) = credentials(header).ok_or(AuthError::WrongPassword)?;
-        let name = match name.as_slice() {
-            b"" => DEFAULT_USER.as_bytes(),
-            name => name,
-        };
-        self.authenticate(Some(name), &password)
-    }
 }
 
 impl std::fmt::Debug for Policy {
@@ -102,13 +129,18 @@ impl std::fmt::Debug for Policy {
     }
 }
 
-fn credentials(header: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+/// The user and the password in an `authorization` header: `Basic base64(user:password)`, or
+/// `Bearer password` for the default user. An empty name is the default user too.
+pub fn credentials(header: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
     let (scheme, rest) = split_once(header, b' ')?;
     if scheme.eq_ignore_ascii_case(b"bearer") {
-        Some((Vec::new(), rest.to_vec()))
+        Some((DEFAULT_USER.into(), rest.to_vec()))
     } else if scheme.eq_ignore_ascii_case(b"basic") {
         let pair = BASE64_STANDARD.decode(rest.trim_ascii()).ok()?;
-        split_once(&pair, b':').map(|(name, password)| (name.to_vec(), password.to_vec()))
+        match split_once(&pair, b':')? {
+            (b"", password) => Some((DEFAULT_USER.into(), password.to_vec())),
+            (name, password) => Some((name.to_vec(), password.to_vec())),
+        }
     } else {
         None
     }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::Path;
 
+use crate::Error;
+use crate::files::Files;
 use crate::value::Parsed;
-use crate::{Error, document};
 
 /// A password or cluster secret. It has no `Display`, and `Debug` hides it.
 #[derive(Clone)]
@@ -13,7 +14,7 @@ pub struct Secret(String);
 impl Secret {
     /// Reads a secret as a node reads its own, so that one file serves both ends.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        secret(&document::read(path)?).map_err(|problem| Error::Invalid {
+        secret(&Files::default().read(path)?).map_err(|problem| Error::Invalid {
             place: path.display().to_string(),
             problem,
         })

@@ -124,6 +124,8 @@ settings! {
         allow_anonymous: bool = switch(BOOL, "false");
         /// What nodes prove to each other that they know; at least 16 bytes
         cluster_secret: Option<Secret> = secret(SECRET);
+        /// The secret that cluster-secret replaces, which is accepted until every node has the new one
+        previous_cluster_secret: Option<Secret> = secret(SECRET);
         /// Further host names under which the status page may be opened
         http_hosts: Vec<String> = hosts(LIST);
     }
@@ -195,6 +197,11 @@ impl Settings {
             .iter()
             .flat_map(|setting| [Some(setting.key()), setting.file_key()])
             .flatten()
+    }
+
+    /// Whether `password` or `users` is set.
+    pub fn has_users(&self) -> bool {
+        self.password.is_some() || !self.users.is_empty()
     }
 
     /// The address by which other nodes know this one, once its peer listener is `bound`.

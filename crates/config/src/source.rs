@@ -6,12 +6,21 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use crate::Error;
-use crate::document::{self, Document};
+use crate::document::Document;
+use crate::files::Files;
 use crate::value::{self, Parsed};
 
-pub(crate) enum Source<'a> {
-    /// A flag, a variable or a whole file.
-    Text { place: &'a str, text: &'a str },
+pub(crate) struct Source<'a> {
+    form: Form<'a>,
+    /// Where to read any file that the value names.
+    files: &'a Files,
+}
+
+enum Form<'a> {
+    Text {
+        place: &'a str,
+        text: &'a str,
+    },
     Toml {
         document: Document<'a>,
         key: &'a str,
@@ -27,26 +36,35 @@ pub(crate) struct Entry<'a> {
 }
 
 /// In the order of the text, so that the first mistake is the one reported.
-fn entries<'a>(document: Document<'a>, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+fn entries<'a>(document: Document<'a>, table: &'a DeTable<'a>, files: &'a Files) -> Vec<Entry<'a>> {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
     let entries = pairs.into_iter().map(|(key, value)| Entry {
         key: key.get_ref(),
-        source: Source::Toml {
-            document,
-            key: key.get_ref(),
-            span: key.span(),
-            value: value.get_ref(),
+        source: Source {
+            files,
+            form: Form::Toml {
+                document,
+                key: key.get_ref(),
+                span: key.span(),
+                value: value.get_ref(),
+            },
         },
     });
     entries.collect()
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    /// A flag, a variable or a whole file.
+    pub(crate) fn new(place: &'a str, text: &'a str, files: &'a Files) -> Self {
+        let form = Form::Text { place, text };
+        Self { form, files }
+    }
+
     pub(crate) fn invalid(&self, problem: impl Into<String>) -> Error {
-        let place = match self {
-            Self::Text { place, .. } => (*place).to_owned(),
-            Self::Toml {
+        let place = match &self.form {
+            Form::Text { place, .. } => (*place).to_owned(),
+            Form::Toml {
                 document,
                 key,
                 span,
@@ -61,9 +79,9 @@ impl Source<'_> {
 
     /// Parses the value as it would be written in a flag.
     pub(crate) fn text<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T, Error> {
-        let parsed = match self {
-            Self::Text { text, .. } => parse(text),
-            Self::Toml { value, .. } => parse(&self.scalar(value)?),
+        let parsed = match &self.form {
+            Form::Text { text, .. } => parse(text),
+            Form::Toml { value, .. } => parse(&self.scalar(value)?),
         };
         parsed.map_err(|problem| self.invalid(problem))
     }
@@ -75,9 +93,9 @@ impl Source<'_> {
 
     /// An array's items, or the value alone.
     pub(crate) fn items(&self) -> Result<Vec<String>, Error> {
-        match self {
-            Self::Text { text, .. } => Ok(vec![(*text).to_owned()]),
-            Self::Toml { value, .. } => match value.as_array() {
+        match &self.form {
+            Form::Text { text, .. } => Ok(vec![(*text).to_owned()]),
+            Form::Toml { value, .. } => match value.as_array() {
                 Some(items) => items.iter().map(|one| self.scalar(one.get_ref())).collect(),
                 None => Ok(vec![self.scalar(value)?]),
             },
@@ -98,15 +116,15 @@ impl Source<'_> {
         &self,
         use_entries: impl FnOnce(&[Entry<'_>]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        match self {
-            Self::Text { place, text } => {
+        match &self.form {
+            Form::Text { place, text } => {
                 let document = Document { name: place, text };
-                use_entries(&entries(document, &document.parse()?))
+                use_entries(&entries(document, &document.parse()?, self.files))
             }
-            Self::Toml {
+            Form::Toml {
                 document, value, ..
             } => match value.as_table() {
-                Some(table) => use_entries(&entries(*document, table)),
+                Some(table) => use_entries(&entries(*document, table, self.files)),
                 None => Err(self.invalid("expected a table, such as [users.alice]")),
             },
         }
@@ -118,10 +136,10 @@ impl Source<'_> {
         use_content: impl FnOnce(&Source<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let path: &Path = &self.text(value::path)?;
-        let text = document::read(path).map_err(|error| self.invalid(error.to_string()))?;
-        use_content(&Source::Text {
-            place: &path.display().to_string(),
-            text: &text,
-        })
+        let text = self
+            .files
+            .read(path)
+            .map_err(|error| self.invalid(error.to_string()))?;
+        use_content(&Source::new(&path.display().to_string(), &text, self.files))
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use bytesize::ByteSize;
 
-use crate::user::DEFAULT_USER;
+use crate::accounts::DEFAULT_USER;
 use crate::{Error, Settings};
 
 /// A shorter secret could be guessed offline from one overheard handshake.
@@ -47,12 +47,12 @@ impl Settings {
 
     fn check_client_access(&self) -> Result<(), Error> {
         let mut accounts = self.users.iter();
-        let default = accounts.find(|account| account.user.name() == DEFAULT_USER);
+        let default = accounts.find(|account| account.name == DEFAULT_USER);
         if default.is_some() && self.password.is_some() {
             return refuse("password and users.default both define the default user: keep one");
         }
         let has_guest = default.is_some_and(|account| account.password.is_none());
-        let is_guarded = self.password.is_some() || !self.users.is_empty();
+        let is_guarded = self.has_users();
         if has_guest && !self.allow_anonymous {
             return refuse("users.default has no password: give it one, or set allow-anonymous");
         }
@@ -81,11 +81,24 @@ impl Settings {
 
     fn check_peer_access(&self) -> Result<(), Error> {
         let peer = self.peer;
+        for (key, secret) in [
+            ("cluster-secret", &self.cluster_secret),
+            ("previous-cluster-secret", &self.previous_cluster_secret),
+        ] {
+            if secret
+                .as_ref()
+                .is_some_and(|secret| secret.expose().len() < MIN_CLUSTER_SECRET)
+            {
+                return refuse(format!(
+                    "{key} must be at least {MIN_CLUSTER_SECRET} bytes long: \
+                     make one with `openssl rand -hex 32`"
+                ));
+            }
+        }
         match &self.cluster_secret {
-            Some(secret) if secret.expose().len() < MIN_CLUSTER_SECRET => refuse(format!(
-                "cluster-secret must be at least {MIN_CLUSTER_SECRET} bytes long: \
-                 make one with `openssl rand -hex 32`"
-            )),
+            None if self.previous_cluster_secret.is_some() => {
+                refuse("previous-cluster-secret needs cluster-secret")
+            }
             None if is_exposed(peer) && self.peer_tls_ca.is_none() => refuse(format!(
                 "peer = {peer} would let anyone on the network join the cluster: set \
                  --cluster-secret-file or --cluster-secret, or mutual TLS with --peer-tls-cert"

@@ -8,6 +8,8 @@ use belfry_keyspace::NotifyFlags;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 
+use crate::units;
+
 /// Upper bounds that keep arithmetic on settings far from overflow.
 const MAX_SIZE: ByteSize = ByteSize::tib(1);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -19,17 +21,16 @@ fn expected(what: &str, text: &str) -> String {
 }
 
 pub(crate) fn size(text: &str) -> Parsed<usize> {
-    let size = text.parse::<ByteSize>().ok();
-    size.filter(|size| (ByteSize(1)..=MAX_SIZE).contains(size))
+    Some(units::size(text)?)
+        .filter(|size| (ByteSize(1)..=MAX_SIZE).contains(size))
         .and_then(|size| size.as_u64().try_into().ok())
-        .ok_or_else(|| expected("a size from 1B to 1TiB, such as 32MiB", text))
+        .ok_or_else(|| expected("a size from 1B to 1TiB", text))
 }
 
 pub(crate) fn duration(text: &str) -> Parsed<Duration> {
-    let duration = humantime::parse_duration(text).ok();
-    duration
+    Some(units::duration(text)?)
         .filter(|duration| (Duration::from_millis(1)..=MAX_DURATION).contains(duration))
-        .ok_or_else(|| expected("a duration from 1ms to 365d, such as 30s", text))
+        .ok_or_else(|| expected("a duration from 1ms to 365d", text))
 }
 
 pub(crate) fn count(text: &str) -> Parsed<usize> {

@@ -9,11 +9,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::LogLimit;
+
 /// Bounds the memory that unauthenticated connections can hold. Further connections wait in the kernel's queue.
 const MAX_HANDSHAKES: usize = 4096;
 /// Accepting fails when descriptors run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-const WARN_EVERY: Duration = Duration::from_secs(10);
 
 type Handshake<T> = Box<dyn Fn(TcpStream) -> BoxFuture<'static, io::Result<T>> + Send + Sync>;
 
@@ -24,8 +25,7 @@ pub struct Incoming<T> {
     handshake: Handshake<T>,
     pending: JoinSet<(io::Result<T>, SocketAddr)>,
     paused_until: Option<Instant>,
-    next_warning: Instant,
-    unlogged: u64,
+    log_limit: LogLimit,
 }
 
 impl<T: Send + 'static> Incoming<T> {
@@ -38,8 +38,7 @@ impl<T: Send + 'static> Incoming<T> {
             handshake: Box::new(handshake),
             pending: JoinSet::new(),
             paused_until: None,
-            next_warning: Instant::now(),
-            unlogged: 0,
+            log_limit: LogLimit::new(1),
         }
     }
 
@@ -79,23 +78,20 @@ impl<T: Send + 'static> Incoming<T> {
         }
     }
 
-    fn log_failure(&mut self, error: &io::Error, from: Option<SocketAddr>) {
+    fn log_failure(&self, error: &io::Error, from: Option<SocketAddr>) {
         // Load balancers check a port by connecting and hanging up.
         use io::ErrorKind::{ConnectionReset, UnexpectedEof};
         if matches!(error.kind(), UnexpectedEof | ConnectionReset) {
             return;
         }
-        let now = Instant::now();
-        if now < self.next_warning {
-            self.unlogged += 1;
+        let Some(unlogged) = self.log_limit.admit() else {
             return;
-        }
-        self.next_warning = now + WARN_EVERY;
+        };
         tracing::warn!(
             listener = self.local_addr().ok().map(tracing::field::display),
             from = from.map(tracing::field::display),
             %error,
-            unlogged = std::mem::take(&mut self.unlogged),
+            unlogged,
             "refused a connection"
         );
     }

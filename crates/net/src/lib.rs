@@ -1,20 +1,22 @@
-//! belfry's sockets: listeners, TLS whose certificates reload, and authenticated peer connections.
+//! belfry's sockets: listeners, and authenticated peer connections.
 
-mod client;
+mod acceptor;
 mod incoming;
-mod options;
+mod log_limit;
 mod peer;
 mod preamble;
-mod reload;
 mod socket;
 mod stream;
-mod tls;
+mod tcp_info;
+mod unreachable;
 
-pub use client::{ClientAcceptor, Protocol};
+pub use acceptor::Acceptor;
 pub use incoming::Incoming;
-pub use options::Options;
-pub use peer::{PeerAcceptor, PeerDialer, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW};
+pub use log_limit::LogLimit;
+pub use peer::{
+    ClusterSecrets, PeerAcceptor, PeerDialer, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW,
+};
 pub use preamble::{Preamble, Purpose};
 pub use socket::{listen, tune};
 pub use stream::Stream;
-pub use tls::{TlsError, TlsPaths};
+pub use unreachable::UnreachableClients;

@@ -4,19 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_tls::{Connector, Protocol};
 use hyper_util::rt::TokioIo;
 use ring::hmac;
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::preamble::{self, Preamble, Purpose};
-use crate::reload::Reloading;
 use crate::socket::{tune, within};
-use crate::tls::{Terms, TlsError, TlsFiles};
-use crate::{ClientAcceptor, Incoming, Options, Stream};
+use crate::{Acceptor, Incoming, Stream};
 
 /// HTTP/2 windows for both ends of a peer's RPC connection. The connection's is the larger, so
 /// that one big call cannot stall a heartbeat.
@@ -28,50 +24,53 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_EVERY: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
-fn key(secret: Option<&str>) -> hmac::Key {
-    hmac::Key::new(hmac::HMAC_SHA256, secret.unwrap_or_default().as_bytes())
+/// What nodes prove to each other that they know. Cheap to clone.
+#[derive(Clone)]
+pub struct ClusterSecrets(Arc<[hmac::Key]>);
+
+impl ClusterSecrets {
+    /// While the secret is being replaced, nodes that know either one are peers.
+    pub fn new(current: Option<&str>, previous: Option<&str>) -> Self {
+        let secrets = [current.unwrap_or_default()].into_iter().chain(previous);
+        Self(
+            secrets
+                .map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
+                .collect(),
+        )
+    }
 }
 
 /// Opens connections to other nodes. Cheap to clone.
 #[derive(Clone)]
 pub struct PeerDialer {
-    advertised: Arc<str>,
-    key: Arc<hmac::Key>,
-    tls: Option<Arc<Reloading<ClientConfig>>>,
-    keepalive: Duration,
+    /// This node's own address.
+    pub advertised: Arc<str>,
+    pub secrets: ClusterSecrets,
+    pub tls: Option<Connector>,
+    pub keepalive: Duration,
 }
 
 impl PeerDialer {
-    /// `advertised` is this node's own address.
-    pub fn new(
-        options: &Options,
-        secret: Option<&str>,
-        advertised: &str,
-    ) -> Result<Self, TlsError> {
-        let tls = options
-            .tls
-            .clone()
-            .map(|paths| Reloading::new(paths, TlsFiles::client));
-        Ok(Self {
-            advertised: advertised.into(),
-            key: key(secret).into(),
-            tls: tls.transpose()?,
-            keepalive: options.keepalive,
-        })
-    }
-
     /// Resolves `address` afresh and connects. A wrong secret is `PermissionDenied`.
     pub async fn connect(&self, address: &str, purpose: Purpose) -> io::Result<Stream> {
         let own = Preamble {
             purpose,
             from: self.advertised.to_string(),
         };
-        let dial = async {
-            let mut stream = self.open(address).await?;
-            preamble::offer(&mut stream, &self.key, &own).await?;
-            Ok(stream)
-        };
-        within(DIAL_TIMEOUT, Box::pin(dial)).await
+        // A handshake proves one secret, so the previous one takes a connection of its own.
+        let mut refusal = io::ErrorKind::PermissionDenied.into();
+        for key in self.secrets.0.iter() {
+            let dial = async {
+                let mut stream = self.open(address).await?;
+                preamble::offer(&mut stream, key, &own).await?;
+                Ok(stream)
+            };
+            match within(DIAL_TIMEOUT, Box::pin(dial)).await {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => refusal = error,
+                outcome => return outcome,
+            }
+        }
+        Err(refusal)
     }
 
     async fn open(&self, address: &str) -> io::Result<Stream> {
@@ -81,10 +80,7 @@ impl PeerDialer {
             return Ok(Stream::Plain(tcp));
         };
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        let name = ServerName::try_from(host.trim_matches(['[', ']'])).map_err(io::Error::other)?;
-        let connector = TlsConnector::from(tls.current().await);
-        let stream = connector.connect(name.to_owned(), tcp).await?;
-        Ok(Stream::tls(stream))
+        tls.connect(host, &[], tcp).await.map(Stream::tls)
     }
 
     /// A gRPC channel with a connection of its own, which it opens at the first call and again
@@ -120,23 +116,16 @@ impl std::fmt::Debug for PeerDialer {
 /// Admits other nodes. Cheap to clone.
 #[derive(Clone)]
 pub struct PeerAcceptor {
-    transport: ClientAcceptor,
-    key: Arc<hmac::Key>,
+    pub transport: Acceptor,
+    pub secrets: ClusterSecrets,
 }
 
 impl PeerAcceptor {
-    pub fn new(options: &Options, secret: Option<&str>) -> Result<Self, TlsError> {
-        Ok(Self {
-            transport: ClientAcceptor::with_terms(options, Terms::default())?,
-            key: key(secret).into(),
-        })
-    }
-
-    /// May take as long as `auth-timeout`, so call it off the accept loop.
+    /// May take the whole handshake timeout, so call it off the accept loop.
     pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Purpose, Stream)> {
-        within(self.transport.timeout, async {
-            let mut stream = self.transport.accept(tcp).await?;
-            let Preamble { purpose, from } = preamble::answer(&mut stream, &self.key).await?;
+        within(self.transport.handshake_timeout, async {
+            let mut stream = self.transport.accept(Protocol::Unnamed, tcp).await?;
+            let Preamble { purpose, from } = preamble::answer(&mut stream, &self.secrets.0).await?;
             tracing::debug!(%from, ?purpose, "admitted a peer connection");
             Ok((purpose, stream))
         })

@@ -111,14 +111,12 @@ pub(crate) async fn offer(stream: &mut Stream, key: &hmac::Key, own: &Preamble) 
     let proof = hmac::sign(key, &signed("dialer", &transcript));
     send(stream, proof.as_ref()).await?;
     expect_acceptance(stream).await?;
-    match receive_proof(stream, key, &signed("acceptor", &transcript)).await? {
-        true => Ok(()),
-        false => Err(denied(SECRET_MISMATCH)),
-    }
+    let proof = receive_proof(stream).await?;
+    hmac::verify(key, &signed("acceptor", &transcript), &proof).map_err(|_| denied(SECRET_MISMATCH))
 }
 
-/// The acceptor's half. It reads no byte past the handshake.
-pub(crate) async fn answer(stream: &mut Stream, key: &hmac::Key) -> io::Result<Preamble> {
+/// The acceptor's half, for a dialer with any of `keys`. It reads no byte past the handshake.
+pub(crate) async fn answer(stream: &mut Stream, keys: &[hmac::Key]) -> io::Result<Preamble> {
     let mut header = [0; HEADER];
     stream.read_exact(&mut header).await?;
     let length = match parse_header(&header) {
@@ -135,13 +133,17 @@ pub(crate) async fn answer(stream: &mut Stream, key: &hmac::Key) -> io::Result<P
     let challenge = nonce()?;
     transcript.extend(challenge);
     send(stream, &[&[ACCEPTED][..], &challenge].concat()).await?;
-    if !receive_proof(stream, key, &signed("dialer", &transcript)).await? {
+    let (proof, proven) = (receive_proof(stream).await?, signed("dialer", &transcript));
+    let Some(key) = keys
+        .iter()
+        .find(|key| hmac::verify(key, &proven, &proof).is_ok())
+    else {
         let error = denied(format!(
             "{SECRET_MISMATCH} (it calls itself {})",
             preamble.from
         ));
         return refuse(stream, OTHER_SECRET, error).await;
-    }
+    };
     let proof = hmac::sign(key, &signed("acceptor", &transcript));
     send(stream, &[&[ACCEPTED], proof.as_ref()].concat()).await?;
     Ok(preamble)
@@ -169,10 +171,10 @@ fn signed(role: &str, transcript: &[u8]) -> Vec<u8> {
     [role.as_bytes(), transcript].concat()
 }
 
-async fn receive_proof(stream: &mut Stream, key: &hmac::Key, signed: &[u8]) -> io::Result<bool> {
+async fn receive_proof(stream: &mut Stream) -> io::Result<Proof> {
     let mut proof = Proof::default();
     stream.read_exact(&mut proof).await?;
-    Ok(hmac::verify(key, signed, &proof).is_ok())
+    Ok(proof)
 }
 
 async fn receive(stream: &mut Stream, transcript: &mut Vec<u8>, length: usize) -> io::Result<()> {

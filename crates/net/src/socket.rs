@@ -22,7 +22,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Sends writes at once, and gives up on a vanished host after about twice `keepalive`.
+/// Sends writes at once, and gives up on an idle connection to a vanished host after about twice `keepalive`.
 pub fn tune(tcp: &TcpStream, keepalive: Duration) -> io::Result<()> {
     // The kernel counts in whole seconds, in 15 bits.
     let in_range = |time: Duration| time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
@@ -32,6 +32,7 @@ pub fn tune(tcp: &TcpStream, keepalive: Duration) -> io::Result<()> {
         .with_retries(KEEPALIVE_PROBES);
     tcp.set_nodelay(true)?;
     // `TCP_USER_TIMEOUT` would cover unacknowledged writes too, but also drops a reader that pauses.
+    // `UnreachableClients` tells the two apart.
     SockRef::from(tcp).set_tcp_keepalive(&probes)
 }
 

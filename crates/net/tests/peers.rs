@@ -3,38 +3,54 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use belfry_net::{Options, PeerAcceptor, PeerDialer, Preamble, Purpose, Stream, listen};
+use belfry_net::{
+    Acceptor, ClusterSecrets, PeerAcceptor, PeerDialer, Preamble, Purpose, Stream, listen,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const SECRET: &str = "a secret of some length";
 const OWN_ADDRESS: &str = "node-1.internal:9379";
+const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The header, the address and the nonce.
 const OPENING: usize = 8 + OWN_ADDRESS.len() + 32;
 
 #[derive(Clone, Copy)]
 struct Settings<'a> {
     secret: Option<&'a str>,
+    previous: Option<&'a str>,
     auth_timeout: Duration,
 }
 
 impl Settings<'_> {
-    fn options(&self) -> Options {
-        Options {
-            keepalive: Duration::from_secs(30),
-            handshake_timeout: self.auth_timeout,
+    fn secrets(&self) -> ClusterSecrets {
+        ClusterSecrets::new(self.secret, self.previous)
+    }
+
+    fn dialer(&self) -> PeerDialer {
+        PeerDialer {
+            advertised: OWN_ADDRESS.into(),
+            secrets: self.secrets(),
             tls: None,
+            keepalive: KEEPALIVE,
         }
     }
 
     fn acceptor(&self) -> PeerAcceptor {
-        PeerAcceptor::new(&self.options(), self.secret).unwrap()
+        let transport = Acceptor {
+            tls: None,
+            keepalive: KEEPALIVE,
+            handshake_timeout: self.auth_timeout,
+        };
+        let secrets = self.secrets();
+        PeerAcceptor { transport, secrets }
     }
 }
 
 fn settings(secret: Option<&str>) -> Settings<'_> {
     Settings {
         secret,
+        previous: None,
         auth_timeout: Duration::from_secs(60),
     }
 }
@@ -46,8 +62,7 @@ fn listener() -> (TcpListener, String) {
 }
 
 async fn dial(secret: Option<&str>, address: &str, purpose: Purpose) -> io::Result<Stream> {
-    let dialer = PeerDialer::new(&settings(secret).options(), secret, OWN_ADDRESS).unwrap();
-    dialer.connect(address, purpose).await
+    settings(secret).dialer().connect(address, purpose).await
 }
 
 async fn admit(settings: &Settings<'_>, listener: &TcpListener) -> io::Result<(Purpose, Stream)> {
@@ -117,6 +132,35 @@ async fn both_sides_are_told_that_secrets_differ() {
         );
         assert_eq!(dialed.unwrap_err().kind(), ErrorKind::PermissionDenied);
         assert!(admitted.unwrap_err().to_string().contains(OWN_ADDRESS));
+    }
+}
+
+#[tokio::test]
+async fn nodes_connect_if_they_share_either_secret() {
+    let (old, new) = (settings(Some("old")), settings(Some("new")));
+    let both = Settings {
+        previous: Some("old"),
+        ..new
+    };
+    for (dialer, acceptor, is_admitted) in [
+        (both, old, true),
+        (old, both, true),
+        (both, new, true),
+        (new, both, true),
+        (old, new, false),
+        (both, settings(None), false),
+        (settings(None), both, false),
+    ] {
+        let (listener, address) = listener();
+        let mut incoming = acceptor.acceptor().incoming(listener);
+        tokio::spawn(async move { incoming.accept().await });
+        let dialed = dialer.dialer().connect(&address, Purpose::Bus).await;
+        let expected = if is_admitted {
+            Ok(())
+        } else {
+            Err(ErrorKind::PermissionDenied)
+        };
+        assert_eq!(dialed.map(drop).map_err(|error| error.kind()), expected);
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use belfry_broker::{KeyFilter, Namespace};
 use belfry_config::User;
 use belfry_keyspace::Descriptor;
+use belfry_net::LogLimit;
 
 /// In Redis's words, less the `NOPERM`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -17,11 +18,27 @@ pub(crate) enum Denied {
     Command { user: String, command: &'static str },
 }
 
+/// The log is the process's, and so is its limit.
+static LOG_LIMIT: LogLimit = LogLimit::new(10);
+const LOGGED_NAME_BYTES: usize = 128;
+
+/// Logs and counts a refusal for lack of `right` on a channel, key or command.
+#[cold]
+fn report(user: &User, right: &str, name: &[u8]) {
+    user.count_denial();
+    if let Some(unlogged) = LOG_LIMIT.admit() {
+        let name = name[..name.len().min(LOGGED_NAME_BYTES)].escape_ascii();
+        tracing::warn!(user = %user.name(), %right, on = %format_args!("\"{name}\""), unlogged, "permission denied");
+    }
+}
+
 #[inline]
 pub(crate) fn publish(user: &User, channel: &[u8]) -> Result<(), Denied> {
-    user.may_publish(channel)
-        .then_some(())
-        .ok_or(Denied::Channel)
+    if user.may_publish(channel) {
+        return Ok(());
+    }
+    report(user, "publish", channel);
+    Err(Denied::Channel)
 }
 
 pub(crate) fn subscribe(
@@ -29,24 +46,43 @@ pub(crate) fn subscribe(
     namespace: Namespace,
     names: &[impl AsRef<[u8]>],
 ) -> Result<(), Denied> {
-    let allowed = names.iter().map(AsRef::as_ref).all(|name| match namespace {
-        Namespace::Pattern => user.may_psubscribe(name),
-        Namespace::Channel | Namespace::Shard => user.may_subscribe(name),
-    });
-    allowed.then_some(()).ok_or(Denied::Channel)
+    let forbidden = names
+        .iter()
+        .map(AsRef::as_ref)
+        .find(|name| match namespace {
+            Namespace::Pattern => !user.may_psubscribe(name),
+            Namespace::Channel | Namespace::Shard => !user.may_subscribe(name),
+        });
+    let Some(name) = forbidden else {
+        return Ok(());
+    };
+    report(user, "subscribe", name);
+    Err(Denied::Channel)
 }
 
 pub(crate) fn admin(user: &User, command: &'static str) -> Result<(), Denied> {
-    user.is_admin()
-        .then_some(())
-        .ok_or_else(|| Denied::Command {
-            user: user.name().to_owned(),
-            command,
-        })
+    if user.is_admin() {
+        return Ok(());
+    }
+    report(user, "admin", command.as_bytes());
+    let user = user.name().to_owned();
+    Err(Denied::Command { user, command })
 }
 
 pub(crate) fn read(user: &User, key: &[u8]) -> Result<(), Denied> {
-    user.may_read(key).then_some(()).ok_or(Denied::Key)
+    if user.may_read(key) {
+        return Ok(());
+    }
+    report(user, "read", key);
+    Err(Denied::Key)
+}
+
+pub(crate) fn read_all_keys(user: &User, command: &str) -> Result<(), Denied> {
+    if user.reads_all_keys() {
+        return Ok(());
+    }
+    report(user, "read", command.as_bytes());
+    Err(Denied::Key)
 }
 
 /// A command that names no key needs its right on all keys, but for listings, which are filtered.
@@ -56,10 +92,22 @@ pub(crate) fn keys<H>(user: &User, command: &Descriptor<H>, words: &[&[u8]]) -> 
     if may_write_all && (user.reads_all_keys() || !command.reveals(words) || command.lists_keys()) {
         return Ok(());
     }
+    if command.key_specs.is_empty() {
+        let right = if may_write_all { "read" } else { "write" };
+        report(user, right, command.name.as_bytes());
+        return Err(Denied::Key);
+    }
     let reveals = command.reveals(words);
-    let allowed = |key| (may_write_all || user.may_write(key)) && (!reveals || user.may_read(key));
-    let allowed = !command.key_specs.is_empty() && command.keys(words).all(allowed);
-    allowed.then_some(()).ok_or(Denied::Key)
+    for key in command.keys(words) {
+        if !may_write_all && !user.may_write(key) {
+            report(user, "write", key);
+            return Err(Denied::Key);
+        }
+        if reveals {
+            read(user, key)?;
+        }
+    }
+    Ok(())
 }
 
 /// Keeps from a subscriber the events of keys that its user may not read.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use belfry_broker::Outbox;
+use belfry_broker::{CloseReason, Outbox};
 use belfry_config::User;
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -36,6 +36,17 @@ impl Client {
     pub(crate) fn details(&self) -> MutexGuard<'_, Details> {
         self.details.lock()
     }
+
+    pub(super) fn close_if_revoked(&self) {
+        let is_revoked = self
+            .details()
+            .user
+            .as_ref()
+            .is_some_and(|user| user.is_revoked());
+        if is_revoked {
+            self.outbox.close(CloseReason::Revoked);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -67,6 +78,12 @@ impl Clients {
 
     pub(crate) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    pub(crate) fn close_revoked(&self) {
+        self.all()
+            .iter()
+            .for_each(|client| client.close_if_revoked());
     }
 
     /// Oldest first.

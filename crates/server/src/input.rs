@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -12,6 +13,8 @@ type Evict = Box<dyn FnOnce() + Send>;
 pub(crate) struct InputBudget {
     limit: usize,
     usage: Mutex<Usage>,
+    /// A copy of the total, to be read without the lock.
+    used: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -26,11 +29,16 @@ impl InputBudget {
         Arc::new(Self {
             limit,
             usage: Mutex::default(),
+            used: AtomicUsize::new(0),
         })
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.usage.lock().total
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
     }
 
     /// Opens an account. `evict` must make its holder drop the input.
@@ -80,19 +88,24 @@ impl Holding {
         };
         let before = std::mem::replace(held, bytes);
         usage.total = usage.total - before + bytes;
+        let mut evictions = Vec::new();
         if usage.total > self.budget.limit {
             // Some headroom, so that the next read does not have to sort again.
-            let evictions = usage.close_largest(self.budget.limit / 8 * 7);
-            drop(usage);
-            evictions.into_iter().for_each(|evict| evict());
+            evictions = usage.close_largest(self.budget.limit / 8 * 7);
         }
+        self.budget.used.store(usage.total, Relaxed);
+        drop(usage);
+        evictions.into_iter().for_each(|evict| evict());
     }
 }
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        // Dropped outside the lock.
-        let _evict = self.budget.usage.lock().close(self.id);
+        let mut usage = self.budget.usage.lock();
+        let _evict = usage.close(self.id);
+        self.budget.used.store(usage.total, Relaxed);
+        // The callback is dropped outside the lock.
+        drop(usage);
     }
 }
 

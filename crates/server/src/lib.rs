@@ -18,14 +18,18 @@ mod grpc;
 mod http;
 mod input;
 mod listeners;
+mod logins;
 mod memory;
 mod node;
 mod peers;
 mod publish;
 mod resp;
+mod security;
 mod server;
 mod slow_log;
+mod unreachable;
 
 pub use belfry_store::new_history;
 pub use listeners::Addresses;
+pub use security::Users;
 pub use server::{Server, StartError};

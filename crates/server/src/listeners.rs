@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use belfry_config::{Secret, Settings};
 use belfry_net::{
-    ClientAcceptor, Incoming, Options, PeerAcceptor, PeerDialer, Protocol, Purpose, Stream,
-    TlsError, TlsPaths,
+    Acceptor, ClusterSecrets, Incoming, PeerAcceptor, PeerDialer, Purpose, Stream,
+    UnreachableClients,
 };
+use belfry_tls::{Connector, Pem, Protocol, Sources, TlsError};
 use tokio::net::TcpListener;
 
 use crate::StartError;
@@ -21,12 +22,17 @@ pub struct Addresses {
     pub peer: SocketAddr,
 }
 
+/// The certificates in use, each with the setting that names it.
+pub(crate) type Certificates = Vec<(&'static str, belfry_tls::Acceptor)>;
+
 pub(crate) struct Listeners {
     pub addresses: Addresses,
     pub resp: Incoming<Stream>,
     pub grpc: Incoming<Stream>,
     pub http: Incoming<Stream>,
     pub peer: Incoming<(Purpose, Stream)>,
+    pub certificates: Certificates,
+    pub unreachable: UnreachableClients,
 }
 
 impl Listeners {
@@ -35,14 +41,25 @@ impl Listeners {
         let grpc = bind("grpc", settings.grpc)?;
         let http = bind("http", settings.http)?;
         let peer = bind("peer", settings.peer)?;
-        let clients = options(
-            settings,
-            [
-                &settings.tls_cert,
-                &settings.tls_key,
-                &settings.tls_client_ca,
-            ],
-        );
+        let acceptor = |tls: Option<Sources>| {
+            Ok::<_, TlsError>(Acceptor {
+                tls: tls.map(belfry_tls::Acceptor::new).transpose()?,
+                keepalive: settings.keepalive,
+                handshake_timeout: settings.auth_timeout,
+            })
+        };
+        let clients = acceptor(sources([
+            &settings.tls_cert,
+            &settings.tls_key,
+            &settings.tls_client_ca,
+        ]))?;
+        let peers = PeerAcceptor {
+            transport: acceptor(peer_sources(settings))?,
+            secrets: secrets(settings),
+        };
+        let certificates = [("tls-cert", &clients), ("peer-tls-cert", &peers.transport)]
+            .into_iter()
+            .filter_map(|(setting, acceptor)| Some((setting, acceptor.tls.clone()?)));
         Ok(Self {
             addresses: Addresses {
                 resp: resp.1,
@@ -50,40 +67,44 @@ impl Listeners {
                 http: http.1,
                 peer: peer.1,
             },
-            resp: ClientAcceptor::new(&clients, Protocol::Resp)?.incoming(resp.0),
-            grpc: ClientAcceptor::new(&clients, Protocol::Grpc)?.incoming(grpc.0),
-            http: ClientAcceptor::new(&clients, Protocol::Http)?.incoming(http.0),
-            peer: PeerAcceptor::new(&peer_options(settings), secret(settings))?.incoming(peer.0),
+            certificates: certificates.collect(),
+            unreachable: UnreachableClients::new(&resp.0, resp.1, settings.keepalive),
+            resp: clients.incoming(Protocol::Unnamed, resp.0),
+            grpc: clients.incoming(Protocol::Grpc, grpc.0),
+            http: clients.incoming(Protocol::Http, http.0),
+            peer: peers.incoming(peer.0),
         })
     }
 }
 
 pub(crate) fn peer_dialer(settings: &Settings, advertised: &str) -> Result<PeerDialer, TlsError> {
-    PeerDialer::new(&peer_options(settings), secret(settings), advertised)
-}
-
-fn secret(settings: &Settings) -> Option<&str> {
-    settings.cluster_secret.as_ref().map(Secret::expose)
-}
-
-fn peer_options(settings: &Settings) -> Options {
-    options(
-        settings,
-        [
-            &settings.peer_tls_cert,
-            &settings.peer_tls_key,
-            &settings.peer_tls_ca,
-        ],
-    )
-}
-
-fn options(settings: &Settings, tls: [&Option<PathBuf>; 3]) -> Options {
-    let [cert, key, ca] = tls.map(Clone::clone);
-    Options {
+    Ok(PeerDialer {
+        advertised: advertised.into(),
+        secrets: secrets(settings),
+        tls: peer_sources(settings).map(Connector::new).transpose()?,
         keepalive: settings.keepalive,
-        handshake_timeout: settings.auth_timeout,
-        tls: cert.zip(key).map(|(cert, key)| TlsPaths { cert, key, ca }),
-    }
+    })
+}
+
+fn secrets(settings: &Settings) -> ClusterSecrets {
+    let secrets = [&settings.cluster_secret, &settings.previous_cluster_secret];
+    let [current, previous] = secrets.map(|secret| secret.as_ref().map(Secret::expose));
+    ClusterSecrets::new(current, previous)
+}
+
+fn peer_sources(settings: &Settings) -> Option<Sources> {
+    sources([
+        &settings.peer_tls_cert,
+        &settings.peer_tls_key,
+        &settings.peer_tls_ca,
+    ])
+}
+
+/// `None` when TLS is off.
+fn sources(paths: [&Option<PathBuf>; 3]) -> Option<Sources> {
+    let [cert, key, ca] = paths.map(|path| path.clone().map(Pem::File));
+    let identity = Some([cert?, key?]);
+    Some(Sources { identity, ca })
 }
 
 fn bind(

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use belfry_broker::{Broker, Limits};
 use belfry_bus::Bus;
-use belfry_config::{Policy, Settings};
-use belfry_raft::Raft;
+use belfry_config::Settings;
+use belfry_raft::{Raft, Role};
 use belfry_store::{Keys, Store};
 use tokio::sync::watch;
 
@@ -15,6 +15,7 @@ use crate::clients::Clients;
 use crate::cluster;
 use crate::command_stats::CommandStats;
 use crate::input::InputBudget;
+use crate::logins::Logins;
 use crate::peers::{self, Queries};
 use crate::publish::Intake;
 use crate::slow_log::SlowLog;
@@ -38,7 +39,7 @@ pub(crate) enum Phase {
 pub(crate) struct Node {
     pub settings: Settings,
     pub addresses: Addresses,
-    pub policy: Policy,
+    pub logins: Logins,
     pub broker: Arc<Broker>,
     pub bus: Bus,
     pub raft: Raft,
@@ -47,6 +48,8 @@ pub(crate) struct Node {
     pub intake: Intake,
     pub admission: Admission,
     pub input: Arc<InputBudget>,
+    /// gRPC responses that their clients are not taking.
+    pub stalled_output: Arc<InputBudget>,
     pub clients: Clients,
     pub commands: CommandStats,
     pub slow_log: SlowLog,
@@ -88,7 +91,7 @@ impl Node {
         );
         Ok(Arc::new(Self {
             addresses,
-            policy: Policy::new(&settings),
+            logins: Logins::new(&settings),
             broker,
             bus,
             keys: Keys::new(
@@ -104,6 +107,7 @@ impl Node {
             admission: Admission::new(settings.max_connections)
                 .map_err(StartError::DescriptorLimit)?,
             input: InputBudget::new(settings.max_total_input),
+            stalled_output: InputBudget::new(settings.max_total_backlog),
             clients: Clients::default(),
             commands: CommandStats::default(),
             slow_log: SlowLog::default(),
@@ -131,6 +135,18 @@ impl Node {
 
     pub(crate) fn is_ready(&self) -> bool {
         *self.phase.borrow() == Phase::Ready
+    }
+
+    /// Why key commands would fail just now.
+    pub(crate) fn quorum_problem(&self) -> Option<&'static str> {
+        let status = self.raft.status().borrow().clone();
+        match (status.storage_error, status.role, status.leader) {
+            (Some(_), ..) => Some("storage has failed"),
+            _ if status.restore_pending => Some("restored, and waiting to hear from the peers"),
+            (_, Role::Joining, _) => Some("not a member yet"),
+            (.., None) => Some("no leader"),
+            _ => None,
+        }
     }
 
     pub(crate) fn is_draining(&self) -> bool {

@@ -14,14 +14,14 @@ use tokio::time::timeout_at;
 use crate::cluster::{self, PeerFeed};
 use crate::listeners::Listeners;
 use crate::node::{Node, Phase};
-use crate::{Addresses, grpc, http, peers, resp};
+use crate::{Addresses, grpc, http, peers, resp, security, unreachable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Settings(#[from] belfry_config::Error),
     #[error(transparent)]
-    Tls(#[from] belfry_net::TlsError),
+    Tls(#[from] belfry_tls::TlsError),
     #[error(transparent)]
     DataDirectory(#[from] belfry_raft::DirectoryError),
     #[error("cannot listen on {address}: {cause}; choose another address with --{setting}")]
@@ -53,7 +53,15 @@ impl Server {
         other_tasks.spawn(PeerFeed::new(&node.bus, &node.raft, &node.settings.peers).run());
         client_listeners.spawn(resp::serve(Arc::clone(&node), listeners.resp));
         client_listeners.spawn(grpc::serve(Arc::clone(&node), listeners.grpc));
-        other_tasks.spawn(http::serve(Arc::clone(&node), listeners.http));
+        other_tasks.spawn(http::serve(
+            Arc::clone(&node),
+            listeners.http,
+            listeners.certificates,
+        ));
+        other_tasks.spawn(unreachable::close_clients(
+            Arc::clone(&node),
+            listeners.unreachable,
+        ));
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
         let timekeeper = Arc::clone(&node);
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
@@ -66,6 +74,7 @@ impl Server {
             peer,
         } = node.addresses;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %resp, %grpc, %http, %peer, "listening");
+        security::log_summary(&node.settings);
         Ok(Self {
             node,
             client_listeners,
@@ -75,6 +84,10 @@ impl Server {
 
     pub fn addresses(&self) -> Addresses {
         self.node.addresses
+    }
+
+    pub fn users(&self) -> security::Users {
+        security::Users(Arc::clone(&self.node))
     }
 
     /// Waits until `/readyz` would answer 200.

@@ -1,7 +1,7 @@
 use belfry_client::{Client, Error, Notice, Tls};
-use belfry_tests::{Authority, Cluster};
+use belfry_tests::{Authority, Cluster, Identity, eventually};
 
-use crate::cli::{command, run};
+use crate::cli::{Running, command, run};
 use crate::{builder, delivery, text};
 
 const USERS: &str = "
@@ -108,4 +108,60 @@ async fn the_command_line_takes_a_password_from_a_file_or_a_variable() {
     let refused = run(&mut publish(), b"").await;
     assert_eq!(refused.code, 1);
     assert!(refused.err.contains("--password-file"), "{}", refused.err);
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_serves_as_its_own_authority() {
+    let server = Identity::self_signed(&[]);
+    let cluster = Cluster::of(1).args(server.server_flags()).build().await;
+    cluster[0].spawn();
+    cluster[0].listening().await;
+    for (trusted, name, code) in [
+        (&server, "--tls-name=localhost", 0),
+        (&server, "--tls-name=other.test", 1),
+        (&Identity::self_signed(&[]), "--tls-name=localhost", 1),
+    ] {
+        let mut publish = command(
+            &cluster[0],
+            &["pub", "c", "m", name, &trusted.flag("tls-ca", "ca")],
+        );
+        let finished = run(&mut publish, b"").await;
+        assert_eq!(finished.code, code, "{finished:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_client_and_the_command_line_take_up_renewed_certificates() {
+    let (old, new) = (Authority::generate(), Authority::generate());
+    let (server, own) = (old.issue(), old.issue());
+    let cluster = Cluster::of(1).args(server.server_flags());
+    let cluster = cluster
+        .args([server.flag("tls-client-ca", "ca")])
+        .build()
+        .await;
+    cluster[0].spawn();
+    cluster[0].listening().await;
+    let tls = Tls::with_ca_file(own.path("ca"))
+        .unwrap()
+        .identity_files(own.path("cert"), own.path("key"));
+    let client = builder(&*cluster).tls(tls).connect().await.unwrap();
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|part| own.flag(&format!("tls-{part}"), part));
+    let subscriber = Running::live(
+        &cluster[0],
+        &["sub", "c", "--raw", "--count=1", &ca, &cert, &key],
+    )
+    .await;
+
+    cluster[0].kill();
+    for (identity, renewed) in [(&server, new.issue()), (&own, new.issue())] {
+        for part in ["ca", "cert", "key"] {
+            identity.replace(part, &renewed);
+        }
+    }
+    cluster[0].spawn();
+    eventually("both to be back", async || {
+        client.publish("c", "m").await == Ok(1)
+    })
+    .await;
+    assert_eq!(subscriber.finish().await.out, b"m\n");
 }

@@ -1,9 +1,6 @@
 use std::process::Stdio;
 
-use belfry_client::Client;
-use belfry_tests::{Cluster, Node, Ports, Resp, belfry, eventually, within};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use belfry_tests::{Cluster, Node, Ports, belfry, eventually, within};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
@@ -34,13 +31,13 @@ impl Finished {
     }
 }
 
-struct Running {
-    child: Child,
+pub struct Running {
+    pub child: Child,
     notices: BufReader<ChildStderr>,
 }
 
 impl Running {
-    fn spawn(command: &mut Command) -> Self {
+    pub fn spawn(command: &mut Command) -> Self {
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -51,7 +48,7 @@ impl Running {
     }
 
     /// A `sub` or `watch` that has said that it is live.
-    async fn live(node: &Node, args: &[&str]) -> Self {
+    pub async fn live(node: &Node, args: &[&str]) -> Self {
         let mut running = Self::spawn(&mut command(node, args));
         let notice = running.notice().await;
         assert!(
@@ -61,14 +58,14 @@ impl Running {
         running
     }
 
-    async fn notice(&mut self) -> String {
+    pub async fn notice(&mut self) -> String {
         let mut line = String::new();
         let read = within("a notice", self.notices.read_line(&mut line)).await;
         assert!(read.unwrap() > 0, "the command ended");
         line
     }
 
-    async fn finish(mut self) -> Finished {
+    pub async fn finish(mut self) -> Finished {
         let mut err = String::new();
         let both = async {
             tokio::join!(
@@ -316,37 +313,4 @@ async fn exit_codes_and_errors_are_conventional() {
             "{failed:?}"
         );
     }
-}
-
-#[tokio::test]
-async fn dev_runs_a_cluster_until_it_is_told_to_stop() {
-    // Below the ports of the harness.
-    let is_free = |port: u16| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let all_free =
-        |first: &u16| (0..4).all(|kind| (0..3).all(|n| is_free(first + kind * 1000 + n)));
-    let port = (5000..8000).step_by(7).find(all_free).unwrap();
-    let mut dev =
-        Running::spawn(Command::from(belfry()).args(["dev", "--port", &port.to_string()]));
-    let mut greeting = BufReader::new(dev.child.stdout.as_mut().unwrap()).lines();
-    let last_line = format!("  redis-cli -p {port} publish news hello");
-    while within("the greeting", greeting.next_line())
-        .await
-        .unwrap()
-        .unwrap()
-        != last_line
-    {}
-
-    let third = Client::connect(format!("127.0.0.1:{}", port + 1002))
-        .await
-        .unwrap();
-    let mut news = third.subscribe("news").await.unwrap();
-    let mut first = Resp::try_connect(([127, 0, 0, 1], port).into())
-        .await
-        .unwrap();
-    first.call(&["PUBLISH", "news", "hello"]).await;
-    assert_eq!(text(&mut news).await, "hello");
-
-    let pid = Pid::from_raw(dev.child.id().unwrap() as i32);
-    kill(pid, Signal::SIGINT).unwrap();
-    assert_eq!(dev.finish().await.code, 0);
 }

@@ -2,8 +2,11 @@
 
 mod access;
 mod cli;
+mod dev;
 mod failover;
+mod hints;
 mod keys;
+mod proxy;
 mod publishing;
 mod redis_rs;
 mod subscribing;

@@ -3,7 +3,9 @@
 mod commands;
 mod http;
 mod leaks;
+mod logins;
 mod peers;
+mod reload;
 mod rpcs;
 mod startup;
 mod tls;

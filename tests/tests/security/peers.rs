@@ -208,3 +208,35 @@ async fn the_secret_never_crosses_the_wire_and_tls_hides_the_rest() {
     let encrypted = overheard(&identity.peer_flags()).await;
     assert!(!encrypted.is_empty() && !encrypted.contains("the payload"));
 }
+
+#[tokio::test]
+async fn the_secret_is_replaced_one_node_at_a_time() {
+    const NEW: &str = "the-secret-that-follows";
+    let mut cluster = Cluster::of(3)
+        .args(flags(&secret(SECRET)))
+        .start_with_quorum()
+        .await;
+    let both = [
+        secret(NEW),
+        vec![format!("--previous-cluster-secret={SECRET}")],
+    ]
+    .concat();
+    for step in [both, secret(NEW)] {
+        for index in 0..cluster.len() {
+            cluster[index].settings.args = flags(&step);
+            cluster[index].restart().await;
+            cluster.linked().await;
+            eventually("a write", async || write(&cluster[index]).await == ok()).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn nodes_may_share_one_self_signed_certificate() {
+    let identity = belfry_tests::Identity::self_signed(&["127.0.0.1"]);
+    let cluster = Cluster::of(2)
+        .args(identity.peer_flags())
+        .start_with_quorum()
+        .await;
+    eventually("a write", async || write(&cluster[1]).await == ok()).await;
+}

@@ -131,4 +131,55 @@ async fn the_variables_that_kubernetes_injects_are_ignored() {
     }
     node.start().await;
     assert_eq!(node.get("/healthz").await.status, 200);
+    assert_eq!(node.log_lines(&["is ignored"]), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_expired_certificate_is_refused() {
+    let expired = Authority::generate().issue_between(2020, 2021);
+    for flags in [&expired.server_flags()[..], &expired.peer_flags()] {
+        let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+        assert_refuses(node(&flags), &["cert for TLS", "expired at 2021-01-01"]).await;
+    }
+}
+
+#[tokio::test]
+async fn the_log_says_what_guards_the_node() {
+    let open = node(&[]);
+    open.spawn();
+    open.logged(&[
+        "passwords=off",
+        " tls=off",
+        "cluster_secret=off",
+        "peer_tls=off",
+    ])
+    .await;
+
+    let identity = Authority::generate().issue();
+    let mut guarded = node(&["--password=x", "--cluster-secret=0123456789abcdef"]);
+    guarded
+        .settings
+        .args(identity.server_flags())
+        .args(identity.peer_flags());
+    guarded.spawn();
+    guarded
+        .logged(&[
+            "passwords=required",
+            " tls=on",
+            "cluster_secret=on",
+            "peer_tls=mutual",
+        ])
+        .await;
+}
+
+#[tokio::test]
+async fn a_misspelt_variable_is_named_whether_or_not_the_node_starts() {
+    for flags in [&[][..], &["--resp", "0.0.0.0:0"]] {
+        let mut node = node(flags);
+        node.settings.env("BELFRY_PASWORD", "hunter2");
+        node.spawn();
+        node.logged(&["BELFRY_PASWORD is ignored", "BELFRY_PASSWORD?"])
+            .await;
+        assert!(!node.log().contains("hunter2"));
+    }
 }

@@ -5,7 +5,8 @@ use std::fs;
 use belfry_proto::v1::PublishRequest;
 use belfry_proto::v1::pub_sub_client::PubSubClient;
 use belfry_tests::{
-    Authority, Cluster, Identity, Node, Resp, Value, array, bulk, eventually, http_exchange, within,
+    Authority, Cluster, Identity, Metrics, Node, Resp, Value, array, bulk, eventually,
+    http_exchange, within,
 };
 use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint};
 
@@ -148,4 +149,45 @@ async fn certificates_are_reloaded_without_dropping_connections() {
         veteran.call(&["ECHO", "still here"]).await,
         bulk("still here")
     );
+}
+
+#[tokio::test]
+async fn a_certificate_outside_its_dates_does_not_replace_a_good_one() {
+    const START_OF_2100: f64 = 4_102_444_800.0;
+    let authority = Authority::generate();
+    let server = authority.issue_between(2020, 2100);
+    let cluster = start(server.server_flags()).await;
+    let node = &cluster[0];
+    let expiry = async || {
+        let tls = authority.connect(node.http_address, None).await.unwrap();
+        let response = http_exchange(tls, "GET /metrics", &[("Host", "127.0.0.1")]).await;
+        Metrics(response.unwrap().body).sum_where(
+            "belfry_tls_certificate_expiry_seconds",
+            &[("setting", "tls-cert")],
+        )
+    };
+    let renew = |from, until| {
+        let renewed = authority.issue_between(from, until);
+        server.replace("cert", &renewed);
+        server.replace("key", &renewed);
+    };
+    for (from, until, problem) in [
+        (2020, 2021, "it expired at 2021-01-01T00:00:00Z"),
+        (2200, 2300, "it is not valid before 2200-01-01T00:00:00Z"),
+    ] {
+        renew(from, until);
+        eventually(problem, async || {
+            assert_eq!(expiry().await, START_OF_2100);
+            !node
+                .log_lines(&["keeping the previous", problem])
+                .is_empty()
+        })
+        .await;
+        assert_eq!(served(node, &authority, None).await, [true; 3]);
+    }
+    renew(2020, 2101);
+    eventually("the new expiry", async || {
+        expiry().await == START_OF_2100 + 365.0 * 86_400.0
+    })
+    .await;
 }

@@ -3,6 +3,7 @@
 mod example;
 mod policy;
 mod refusals;
+mod reload;
 mod sources;
 
 use std::io::Write;

@@ -31,10 +31,6 @@ fn without_passwords_the_default_user_behaves_as_in_redis() {
 fn each_password_opens_only_its_own_user() {
     let policy = Policy::new(&load("password = 'root'\nusers.ann.password = 'a:b'"));
     assert!(policy.anonymous().is_none());
-    assert_eq!(
-        name(policy.authorize_header(None)),
-        Err(AuthError::Required)
-    );
     for (header, user) in [
         ("Bearer root", Some("default")),
         ("Basic ZGVmYXVsdDpyb290", Some("default")), // default:root
@@ -49,7 +45,8 @@ fn each_password_opens_only_its_own_user() {
         ("", None),
     ] {
         let expected = user.map(String::from).ok_or(AuthError::WrongPassword);
-        let outcome = policy.authorize_header(Some(header.as_bytes()));
+        let (user, password) = belfry_config::credentials(header.as_bytes()).unwrap_or_default();
+        let outcome = policy.authenticate(Some(&user), &password);
         assert_eq!(name(outcome), expected, "{header}");
     }
 }

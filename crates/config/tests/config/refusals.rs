@@ -54,6 +54,14 @@ fn contradictions_are_refused() {
             "password = 'x'\nusers.default.password = 'y'",
             "password and users.default",
         ),
+        (
+            "previous-cluster-secret = '0123456789abcdef'",
+            "previous-cluster-secret needs",
+        ),
+        (
+            &format!("{SECRET}\nprevious-cluster-secret = 'short'"),
+            "previous-cluster-secret must be",
+        ),
         ("[users.default]", "users.default has no password"),
         ("tls-cert = 'c'", "tls-cert and tls-key go together"),
         ("tls-client-ca = 'c'", "tls-client-ca needs"),

@@ -10,7 +10,7 @@ use futures_util::stream::{BoxStream, StreamExt};
 use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Result, Status};
 
-use crate::access::Denied;
+use crate::access;
 use crate::grpc::Caller;
 
 const BACKUP_CHUNK_BYTES: usize = 256 << 10;
@@ -22,12 +22,7 @@ pub(crate) fn service(raft: Raft) -> ClusterServer<Service> {
 }
 
 fn require_admin<T>(request: &Request<T>, command: &'static str) -> Result<()> {
-    let user = Caller::of(request)?.user;
-    if user.is_admin() {
-        return Ok(());
-    }
-    let user = user.name().to_owned();
-    Err(Denied::Command { user, command }.into())
+    Ok(access::admin(&Caller::of(request)?.user, command)?)
 }
 
 fn unavailable(error: belfry_raft::Error) -> Status {
@@ -98,7 +93,7 @@ impl Cluster for Service {
         request: Request<BackupRequest>,
     ) -> Result<Response<Self::BackupStream>> {
         require_admin(&request, "cluster backup")?;
-        if !Caller::of(&request)?.user.reads_all_keys() {
+        if access::read_all_keys(&Caller::of(&request)?.user, "cluster backup").is_err() {
             return Err(Status::permission_denied(
                 "a backup needs the right to read every key",
             ));

@@ -1,6 +1,6 @@
 //! Who may ask: the node's users, but no other site's page in their browsers.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Extension;
@@ -15,6 +15,8 @@ use http::header::{
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode, Uri};
 
+use crate::access;
+use crate::logins::Listener;
 use crate::node::Node;
 
 /// Trusted types make the browser refuse any string as markup.
@@ -57,6 +59,7 @@ impl IntoResponse for Refusal {
 pub(super) async fn users_only(
     State(node): State<Arc<Node>>,
     Extension(Certified(is_certified)): Extension<Certified>,
+    Extension(address): Extension<SocketAddr>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
@@ -65,7 +68,10 @@ pub(super) async fn users_only(
     }
     check_source(&node.settings, &request)?;
     let credentials = header(&request, AUTHORIZATION);
-    let user = node.policy.authorize_header(credentials)?;
+    let user = node
+        .logins
+        .log_in_by_header(Listener::Http, address, credentials)
+        .await?;
     request.extensions_mut().insert(user);
     Ok(next.run(request).await)
 }
@@ -75,9 +81,7 @@ pub(super) async fn admins_only(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    if !user.is_admin() {
-        return Err(Refusal::NotAdmin);
-    }
+    access::admin(&user, "status page").map_err(|_| Refusal::NotAdmin)?;
     Ok(next.run(request).await)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use axum::Extension;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use belfry_bus::PeerStatus;
@@ -15,13 +16,31 @@ use prometheus_client::registry::Registry;
 
 use super::scrape::{Samples, Scrape};
 use crate::command_stats::CommandTotals;
+use crate::listeners::Certificates;
+use crate::logins::Listener;
 use crate::node::Node;
 
-pub(super) async fn get(State(node): State<Arc<Node>>) -> impl IntoResponse {
+pub(super) async fn get(
+    State(node): State<Arc<Node>>,
+    Extension(certificates): Extension<Certificates>,
+) -> impl IntoResponse {
     let mut scrape = Scrape::default();
-    for add in [clients, commands, limits, bus, raft, keys, process] {
+    for add in [
+        clients, commands, security, limits, bus, raft, keys, process,
+    ] {
         add(&mut scrape, &node);
     }
+    let mut expiries = Vec::new();
+    for (setting, certificate) in certificates {
+        let expiry = certificate.expiry().await.duration_since(UNIX_EPOCH);
+        expiries.push((setting, expiry.unwrap_or_default().as_secs_f64()));
+    }
+    scrape
+        .gauge(
+            "belfry_tls_certificate_expiry_seconds",
+            "When the certificate in use expires, in Unix time.",
+        )
+        .by("setting", expiries);
     let mut histograms = Registry::default();
     histograms.register(
         "belfry_expiry_delay_seconds",
@@ -82,6 +101,13 @@ fn clients(out: &mut Scrape, node: &Node) {
         "The most unsent output that one subscriber has.",
     )
     .is(broker.longest_backlog as f64);
+    out.gauge("belfry_input_bytes", "What counts towards max-total-input.")
+        .is(node.input.used() as f64);
+    out.gauge(
+        "belfry_stalled_response_bytes",
+        "gRPC responses that their clients are not taking.",
+    )
+    .is(node.stalled_output.used() as f64);
     let evictions = broker.evictions.iter();
     out.counter("belfry_evictions", "Clients that the node has closed.")
         .by(
@@ -90,11 +116,33 @@ fn clients(out: &mut Scrape, node: &Node) {
         );
 }
 
+fn security(out: &mut Scrape, node: &Node) {
+    let logins = &node.logins;
+    let failures =
+        Listener::ALL.map(|listener| (listener.name(), logins.failures(listener) as f64));
+    out.counter(
+        "belfry_failed_logins",
+        "Logins with a wrong user or password.",
+    )
+    .by("listener", failures);
+    out.counter(
+        "belfry_permission_denials",
+        "Requests refused for lack of a right.",
+    )
+    .is(logins.policy.read().denials() as f64);
+    out.gauge(
+        "belfry_access_reload_failed",
+        "Whether the files hold users that could not be taken over.",
+    )
+    .is(logins.reload_failed.load(Relaxed).into());
+}
+
 fn limits(out: &mut Scrape, node: &Node) {
     let settings = &node.settings;
     let limits = [
         ("max-backlog", settings.max_backlog as f64),
         ("max-total-backlog", settings.max_total_backlog as f64),
+        ("max-total-input", settings.max_total_input as f64),
         ("replay-bytes", settings.replay_bytes as f64),
         ("max-keyspace", settings.max_keyspace as f64),
     ];

@@ -21,18 +21,23 @@ use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinHandle;
 use tower::Layer;
 
+use crate::listeners::Certificates;
 use crate::node::Node;
 
 /// Past this the oldest connection is closed, so that idle ones cannot shut out a probe.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 
-pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
+pub(crate) async fn serve(
+    node: Arc<Node>,
+    mut incoming: Incoming<Stream>,
+    certificates: Certificates,
+) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(node.settings.auth_timeout)
         .max_buf_size(MAX_HEAD_BYTES);
-    let router = router(node);
+    let router = router(node).layer(Extension(certificates));
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let (stream, address) = incoming.accept().await;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use belfry_raft::Role;
 use http::StatusCode;
 
 use crate::node::Node;
@@ -16,14 +15,7 @@ fn not_ready(reason: &str) -> Verdict {
 
 pub(super) async fn quorum(State(node): State<Arc<Node>>) -> Verdict {
     let verdict = ready(State(Arc::clone(&node))).await?;
-    let status = node.raft.status().borrow().clone();
-    match (status.storage_error, status.role, status.leader) {
-        (Some(_), ..) => not_ready("storage has failed"),
-        _ if status.restore_pending => not_ready("restored, and waiting to hear from the peers"),
-        (_, Role::Joining, _) => not_ready("not a member yet"),
-        (.., None) => not_ready("no leader"),
-        _ => Ok(verdict),
-    }
+    node.quorum_problem().map_or(Ok(verdict), not_ready)
 }
 
 /// Anyone may ask, so it names no address.

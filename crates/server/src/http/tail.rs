@@ -11,6 +11,7 @@ use axum::Extension;
 use axum::extract::{Query, State};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use belfry_broker::CloseReason;
 use belfry_config::User;
 use belfry_proto::v1::{ListenRequest, Message, SubscribeResponse};
 use bytes::Bytes;
@@ -47,7 +48,14 @@ pub(super) async fn get(
         max_response_bytes: u32::MAX,
         ..Default::default()
     };
-    let responses = grpc::subscribe(&node, Caller { user, address }, stream::iter([Ok(request)]));
+    let responses = grpc::subscribe(
+        &node,
+        Caller {
+            user: Arc::clone(&user),
+            address,
+        },
+        stream::iter([Ok(request)]),
+    );
     let (events, queue) = mpsc::channel(2 * MESSAGES_PER_SECOND);
     tokio::spawn(async move {
         let mut sampler = Sampler {
@@ -57,6 +65,10 @@ pub(super) async fn get(
         };
         tokio::select! {
             () = events.closed() => {}
+            () = user.revoked() => {
+                // Not waited for, so that a browser that does not read cannot keep the subscription.
+                drop(events.try_send(event("ended", CloseReason::Revoked.to_string().into())));
+            }
             // In the stream, since a page cannot read the body of a refused EventSource.
             Err(reason) = async { sampler.run(responses?).await } => {
                 drop(events.send(event("ended", reason.message().into())).await);

@@ -114,6 +114,7 @@ impl Session {
 
     pub(super) fn sign_in(&mut self, user: Arc<User>) {
         self.identity = Identity::of(user, self.outbox());
+        self.show_state();
     }
 
     pub(super) fn sign_out(&mut self) {
@@ -268,6 +269,9 @@ impl Session {
             .map(|transaction| transaction.len() as u32);
         if details.user.as_ref().map(Arc::as_ptr) != self.user().ok().map(Arc::as_ptr) {
             details.user = self.user().ok().cloned();
+            // A reload that came just now has not seen this login.
+            drop(details);
+            self.client.close_if_revoked();
         }
     }
 }
@@ -291,7 +295,7 @@ impl Drop for Session {
 
 impl Identity {
     fn initial(node: &Node, outbox: &Outbox) -> Self {
-        match node.policy.anonymous() {
+        match node.logins.anonymous() {
             Some(user) => Self::of(user, outbox),
             None => Self::Unauthenticated(Box::pin(sleep(node.settings.auth_timeout))),
         }

@@ -115,8 +115,8 @@ const ROWS: &[Descriptor<Handler>] = {
         row("readonly", 1, 0, Now(connection::readonly)),
         row("readwrite", 1, 0, Now(connection::readwrite)),
 
-        row("hello", -1, NO_AUTH, Now(connection::hello)),
-        row("auth", -2, NO_AUTH, Now(connection::auth)),
+        row("hello", -1, NO_AUTH, later!(connection::hello)),
+        row("auth", -2, NO_AUTH, later!(connection::auth)),
         row("select", 2, INDEPENDENT, Handler::Select),
         row("ping", -1, WHILE_SUBSCRIBED | INDEPENDENT, Now(connection::ping)),
         row("echo", 2, INDEPENDENT, Now(connection::echo)),

@@ -5,10 +5,11 @@ use belfry_resp::{Protocol, parse_integer};
 use belfry_store::Reads;
 
 use super::{REDIS_VERSION, client};
+use crate::logins::Listener;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
 
-pub fn hello(session: &mut Session, arguments: Args<'_>) -> Outcome {
+pub async fn hello(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let protocol = match arguments.get(1).map(|version| parse_integer(version)) {
         None => session.replies.protocol,
         Some(Some(2)) => Protocol::Resp2,
@@ -43,7 +44,7 @@ pub fn hello(session: &mut Session, arguments: Args<'_>) -> Outcome {
         };
     }
     if let Some((user, password)) = credentials {
-        session.sign_in(session.node.policy.authenticate(Some(user), password)?);
+        log_in(session, Some(user), password).await?;
     }
     if session.user().is_err() {
         return Err(Failure::new(
@@ -81,14 +82,23 @@ fn describe_server(session: &mut Session) {
     replies.array(0);
 }
 
-pub fn auth(session: &mut Session, arguments: Args<'_>) -> Outcome {
+pub async fn auth(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let (user, password) = match arguments {
         [_, password] => (None, password),
         [_, user, password] => (Some(*user), password),
         _ => return Err(Failure::syntax()),
     };
-    session.sign_in(session.node.policy.authenticate(user, password)?);
+    log_in(session, user, password).await?;
     session.replies.ok();
+    Ok(())
+}
+
+async fn log_in(session: &mut Session, user: Option<&[u8]>, password: &[u8]) -> Outcome {
+    let (logins, address) = (&session.node.logins, session.outbox().address());
+    let user = logins
+        .log_in(Listener::Resp, address, user, password)
+        .await?;
+    session.sign_in(user);
     Ok(())
 }
 

@@ -1,0 +1,250 @@
+//! One client's connection, and what each of its calls passes through.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
+
+use belfry_broker::CloseReason;
+use belfry_config::{AuthError, User};
+use belfry_net::Stream;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use super::caller::Caller;
+use super::health;
+use super::http2::{Connection, ReadLimit, RequestBody, Responder};
+use crate::admission::{ConnectionPermit, REFUSAL_TIME};
+use crate::logins::Listener;
+use crate::node::{Node, Phase};
+
+/// A proxy may carry the calls of several users on one connection.
+const REMEMBERED_LOGINS: usize = 16;
+/// With this many health calls open, a connection without a login is read no further.
+const OPEN_PROBES: usize = 32;
+const MAX_PROBE_CONNECTIONS: usize = 1024;
+
+/// What all connections share.
+#[derive(Clone)]
+pub(super) struct Shared {
+    routes: Routes,
+    /// Connections that stay without a login, for health checks, must leave room for the others.
+    probe_connections: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub(super) fn new(node: &Node, routes: Routes) -> Self {
+        let probe_connections = node.admission.limit.div_ceil(4).min(MAX_PROBE_CONNECTIONS);
+        Self {
+            routes,
+            probe_connections: Arc::new(Semaphore::new(probe_connections)),
+        }
+    }
+}
+
+struct Client {
+    node: Arc<Node>,
+    address: SocketAddr,
+    shared: Shared,
+    limit: Arc<ReadLimit>,
+    /// The fingerprints of headers that were accepted. Their calls are neither checked again nor throttled.
+    logins: Mutex<VecDeque<(u64, Arc<User>)>>,
+    /// Held during a login, so that a connection has one guess under way at most.
+    logging_in: tokio::sync::Mutex<()>,
+    has_probed: AtomicBool,
+    open_probes: AtomicUsize,
+}
+
+pub(super) async fn serve(
+    permit: ConnectionPermit,
+    stream: Stream,
+    address: SocketAddr,
+    shared: Shared,
+) {
+    let node = permit.node();
+    let client = Arc::new(Client {
+        node: Arc::clone(node),
+        address,
+        shared,
+        limit: ReadLimit::new(),
+        logins: Mutex::default(),
+        logging_in: tokio::sync::Mutex::default(),
+        has_probed: AtomicBool::new(false),
+        open_probes: AtomicUsize::new(0),
+    });
+    if node.logins.anonymous().is_some() {
+        client.limit.lift();
+    }
+    let deadline = Instant::now() + node.settings.auth_timeout;
+    let accepted = tokio::select! {
+        accepted = timeout_at(deadline, Connection::accept(node, stream, Arc::clone(&client.limit))) => accepted,
+        () = node.reached(Phase::Closing) => return,
+    };
+    let Ok(Some(mut connection)) = accepted else {
+        return;
+    };
+    let start =
+        |request, responder| drop(tokio::spawn(Arc::clone(&client).call(request, responder)));
+    // A task of its own, so that the connection's many polls do not pay for these.
+    let watcher = Arc::clone(&client);
+    let mut ending = AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::select! {
+            () = watcher.lacks_login(deadline) => REFUSAL_TIME,
+            () = watcher.node.reached(Phase::Closing) => watcher.node.settings.shutdown_timeout,
+        }
+    }));
+    let patience = tokio::select! {
+        biased;
+        () = connection.serve(start) => return,
+        patience = &mut ending => patience.unwrap_or_default(),
+    };
+    connection.go_away();
+    let _ = timeout(patience, connection.serve(start)).await;
+}
+
+impl Client {
+    /// Returns when the connection has no valid login, at `deadline` or at any `auth-timeout` after it.
+    async fn lacks_login(&self, mut deadline: Instant) {
+        let mut probe_permit: Option<OwnedSemaphorePermit> = None;
+        loop {
+            sleep_until(deadline).await;
+            deadline = Instant::now() + self.node.settings.auth_timeout;
+            let has_login = self
+                .logins
+                .lock()
+                .iter()
+                .any(|(_, user)| !user.is_revoked());
+            if has_login || self.node.logins.anonymous().is_some() {
+                probe_permit = None;
+                continue;
+            }
+            if probe_permit.is_none() && self.has_probed.load(Relaxed) {
+                probe_permit = Arc::clone(&self.shared.probe_connections)
+                    .try_acquire_owned()
+                    .ok();
+            }
+            if probe_permit.is_none() {
+                return;
+            }
+            // For pings.
+            self.renew_read_limit();
+        }
+    }
+
+    fn renew_read_limit(&self) {
+        if self.open_probes.load(Relaxed) < OPEN_PROBES {
+            self.limit.renew();
+        }
+    }
+
+    async fn call(self: Arc<Self>, mut request: Request<RequestBody>, mut responder: Responder) {
+        // With TLS, a web page can reach this port, but it cannot set this content type.
+        if !is_grpc(request.headers()) {
+            let mut refusal = Response::default();
+            *refusal.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            responder.send(refusal).await;
+            return;
+        }
+        if health::is_probe(request.uri().path()) {
+            return Box::pin(self.probe(request, responder)).await;
+        }
+        let header = request
+            .headers()
+            .get(AUTHORIZATION)
+            .map(HeaderValue::as_bytes);
+        let user = match self.known_user(header) {
+            Some(user) => user,
+            None => match Box::pin(responder.unless_cancelled(self.log_in(header))).await {
+                Some(Ok(user)) => user,
+                Some(Err(refusal)) => {
+                    return responder
+                        .fail(Status::unauthenticated(refusal.to_string()))
+                        .await;
+                }
+                None => return,
+            },
+        };
+        request.extensions_mut().insert(Caller {
+            user: Arc::clone(&user),
+            address: self.address,
+        });
+        tokio::select! {
+            biased;
+            // Cheaper than waiting, which a call that finishes at once never does.
+            () = poll_fn(|_| if user.is_revoked() { Poll::Ready(()) } else { Poll::Pending }) => {}
+            () = self.route(request, &mut responder) => return,
+            () = user.revoked() => {}
+        }
+        // Clients try again on this code, and so learn what they may still do.
+        responder
+            .fail(Status::unavailable(CloseReason::Revoked.to_string()))
+            .await;
+    }
+
+    async fn route(&self, request: Request<RequestBody>, responder: &mut Responder) {
+        let response = self.shared.routes.clone().oneshot(request);
+        if let Some(Ok(response)) = responder.unless_cancelled(response).await {
+            responder.send(response).await;
+        }
+    }
+
+    async fn probe(&self, request: Request<RequestBody>, mut responder: Responder) {
+        self.has_probed.store(true, Relaxed);
+        self.open_probes.fetch_add(1, Relaxed);
+        tokio::select! {
+            biased;
+            () = self.route(request, &mut responder) => {}
+            // A watch would otherwise hold up the shutdown.
+            () = self.node.reached(Phase::Closing) => {
+                responder.fail(Status::unavailable(CloseReason::Shutdown.to_string())).await;
+            }
+        }
+        responder.written_but(0).await;
+        self.open_probes.fetch_sub(1, Relaxed);
+        self.renew_read_limit();
+    }
+
+    fn known_user(&self, header: Option<&[u8]>) -> Option<Arc<User>> {
+        let Some(header) = header else {
+            return self.node.logins.anonymous();
+        };
+        let fingerprint = self.node.logins.fingerprint(header);
+        let logins = self.logins.lock();
+        let login = logins
+            .iter()
+            .find(|(known, user)| *known == fingerprint && !user.is_revoked());
+        login.map(|(_, user)| Arc::clone(user))
+    }
+
+    async fn log_in(&self, header: Option<&[u8]>) -> Result<Arc<User>, AuthError> {
+        let credentials = header.ok_or(AuthError::Required)?;
+        let _only_one = self.logging_in.lock().await;
+        if let Some(user) = self.known_user(header) {
+            return Ok(user);
+        }
+        let node = &self.node;
+        let user = node
+            .logins
+            .log_in_by_header(Listener::Grpc, self.address, header)
+            .await?;
+        let mut logins = self.logins.lock();
+        logins.push_front((node.logins.fingerprint(credentials), Arc::clone(&user)));
+        logins.truncate(REMEMBERED_LOGINS);
+        self.limit.lift();
+        Ok(user)
+    }
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(CONTENT_TYPE);
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}

@@ -1,0 +1,176 @@
+//! A client's HTTP/2 connection.
+//!
+//! It is driven through h2 itself. hyper can neither change a window later nor tell what a call has
+//! not yet read, and both are needed to bound the memory of all connections together.
+
+mod framing;
+mod request;
+mod response;
+mod socket;
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use belfry_net::Stream;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use h2::{Ping, PingPong};
+use http::Request;
+use tokio::time::{Instant, Sleep, sleep};
+
+pub(super) use request::RequestBody;
+pub(super) use response::Responder;
+pub(super) use socket::ReadLimit;
+
+use crate::input::InputBudget;
+use crate::node::Node;
+use request::Receiver;
+use response::Chunk;
+use socket::{Socket, TURN_BYTES};
+
+/// How far a client may send ahead of a call's reading.
+const STREAM_WINDOW: u32 = 2 << 20;
+/// The same while `max-total-input` is half used, so that clients wait rather than being evicted.
+const SMALL_STREAM_WINDOW: u32 = 64 << 10;
+/// HTTP/2's largest, so that a stalled call cannot hold up the others.
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+/// HTTP/2's default of 16 KiB would cost a system call for each 16 KiB. The read buffer grows to this.
+pub(super) const MAX_FRAME_BYTES: u32 = 256 << 10;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+pub(super) const MAX_STREAMS: u32 = 100_000;
+
+pub(super) struct Connection {
+    h2: h2::server::Connection<Socket, Chunk>,
+    limit: Arc<ReadLimit>,
+    receivers: FuturesUnordered<Receiver>,
+    keepalive: Keepalive,
+    window: u32,
+    input: Arc<InputBudget>,
+    stalled_output: Arc<InputBudget>,
+}
+
+impl Connection {
+    pub(super) async fn accept(node: &Node, stream: Stream, limit: Arc<ReadLimit>) -> Option<Self> {
+        let window = window_for(&node.input, STREAM_WINDOW);
+        let handshake = h2::server::Builder::new()
+            .initial_window_size(window)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
+            // These end the whole connection, and ordinary clients pass h2's defaults. What they
+            // guard against cannot pile up here, where each turn of reading is short.
+            .data_frame_budget(usize::MAX)
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .max_local_error_reset_streams(Some(MAX_STREAMS as usize))
+            .handshake(Socket::new(stream, Arc::clone(&limit)));
+        let mut h2 = handshake.await.ok()?;
+        Some(Self {
+            keepalive: Keepalive::new(h2.ping_pong()?, node.settings.keepalive),
+            h2,
+            limit,
+            receivers: FuturesUnordered::new(),
+            window,
+            input: Arc::clone(&node.input),
+            stalled_output: Arc::clone(&node.stalled_output),
+        })
+    }
+
+    /// Hands each call to `start` until the connection ends. Safe to cancel.
+    pub(super) async fn serve(&mut self, mut start: impl FnMut(Request<RequestBody>, Responder)) {
+        poll_fn(|context| self.poll_turn(context, &mut start)).await;
+    }
+
+    /// Asks the client to make no further calls. The connection ends with the last one.
+    pub(super) fn go_away(&mut self) {
+        self.h2.graceful_shutdown();
+    }
+
+    fn poll_turn(
+        &mut self,
+        context: &mut Context<'_>,
+        start: &mut impl FnMut(Request<RequestBody>, Responder),
+    ) -> Poll<()> {
+        let window = window_for(&self.input, self.window);
+        // It fails until the client has acknowledged the last change.
+        if window != self.window && self.h2.set_initial_window_size(window).is_ok() {
+            self.window = window;
+        }
+        while let Poll::Ready(call) = self.h2.poll_accept(context) {
+            let Some(Ok((request, response))) = call else {
+                return Poll::Ready(());
+            };
+            let request = request.map(|stream| {
+                let (body, mut receiver) = request::open(stream, &self.input);
+                // Most requests have arrived whole.
+                if receiver
+                    .poll_unpin(&mut Context::from_waker(Waker::noop()))
+                    .is_pending()
+                {
+                    self.receivers.push(receiver);
+                }
+                body
+            });
+            start(request, Responder::new(response, &self.stalled_output));
+        }
+        while let Poll::Ready(Some(())) = self.receivers.poll_next_unpin(context) {}
+        let read = self.limit.end_turn();
+        if read >= TURN_BYTES {
+            context.waker().wake_by_ref();
+        }
+        self.keepalive.poll_silence(context, read > 0)
+    }
+}
+
+/// The window shrinks when half the budget is used, and grows again below a quarter.
+fn window_for(input: &InputBudget, current: u32) -> u32 {
+    match input.used() / (input.limit() / 4).max(1) {
+        0 => STREAM_WINDOW,
+        1 => current,
+        _ => SMALL_STREAM_WINDOW,
+    }
+}
+
+struct Keepalive {
+    pings: PingPong,
+    interval: Duration,
+    timer: Pin<Box<Sleep>>,
+    last_heard: Instant,
+    is_pinged: bool,
+}
+
+impl Keepalive {
+    fn new(pings: PingPong, interval: Duration) -> Self {
+        Self {
+            pings,
+            interval,
+            timer: Box::pin(sleep(interval)),
+            last_heard: Instant::now(),
+            is_pinged: false,
+        }
+    }
+
+    /// Ready once the client has been silent for one interval, and for another after a ping.
+    fn poll_silence(&mut self, context: &mut Context<'_>, is_heard: bool) -> Poll<()> {
+        if is_heard {
+            (self.last_heard, self.is_pinged) = (Instant::now(), false);
+        }
+        loop {
+            ready!(self.timer.as_mut().poll(context));
+            if self.is_pinged {
+                return Poll::Ready(());
+            }
+            let mut since = self.last_heard;
+            if since.elapsed() >= self.interval {
+                // h2 sends no ping before the last one's answer has been collected.
+                let _ = self.pings.poll_pong(context);
+                let _ = self.pings.send_ping(Ping::opaque());
+                (since, self.is_pinged) = (Instant::now(), true);
+            }
+            self.timer.as_mut().reset(since + self.interval);
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belfry_keyspace::{Call, FIRST_LEVEL, Limits, NotifyFlags, View};
+use belfry_keyspace::{Call, Limits, NotifyFlags, View};
 use belfry_raft::{Error, Pending, Proposer, Raft, unix_time_ms};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -107,16 +107,9 @@ impl Keys {
     ) -> Pending<Box<Outcome>> {
         let watched = client.watched.iter().filter(|_| batch.has_transaction);
         let request = Request {
-            db: batch.db.into(),
-            is_transaction: batch.is_bare_transaction(),
             watched: watched.map(Into::into).collect(),
-            level: if batch.level > FIRST_LEVEL {
-                batch.level
-            } else {
-                0
-            },
             publish_token,
-            ..self.request()
+            ..self.with_settings(Request::of(batch))
         };
         let mut data = Vec::with_capacity(request.encoded_len() + batch.remaining().len() + 8);
         request.encode_with(batch.remaining(), &mut data);
@@ -130,24 +123,24 @@ impl Keys {
     }
 
     pub async fn set_notify_flags(&self, flags: NotifyFlags) -> Result<(), Error> {
-        let mut request = self.request();
+        let mut request = self.with_settings(Request::default());
         request.set_flags = Some(flags.0);
         self.log(request).await
     }
 
     /// Puts nothing but the leader's time in the log.
     pub(crate) async fn tick(&self) -> Result<(), Error> {
-        self.log(self.request()).await
+        self.log(self.with_settings(Request::default())).await
     }
 
-    fn request(&self) -> Request {
+    fn with_settings(&self, request: Request) -> Request {
         Request {
             keyspace_bytes: self.limits.keyspace_bytes,
             value_bytes: self.limits.value_bytes,
             name_bytes: self.limits.name_bytes,
             seed: self.seed,
             configured_flags: self.untold_flags.lock().map(|flags| flags.0),
-            ..Request::default()
+            ..request
         }
     }
 

@@ -16,6 +16,8 @@ mod read;
 mod request;
 mod steps;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use batch::{Batch, Client, Outcome};
 pub use events::PublishSink;

@@ -5,6 +5,8 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
+use crate::batch::Batch;
+
 const COMMANDS_TAG: u32 = 1;
 
 /// One proposal. It is stored, so its tags never change their meaning.
@@ -59,6 +61,20 @@ pub(crate) struct WatchedKey {
 }
 
 impl Request {
+    /// What says how to run the commands of `batch`.
+    pub(crate) fn of(batch: &Batch<'_>) -> Self {
+        Self {
+            db: batch.db.into(),
+            is_transaction: batch.is_bare_transaction(),
+            level: if batch.level > FIRST_LEVEL {
+                batch.level
+            } else {
+                0
+            },
+            ..Self::default()
+        }
+    }
+
     /// Encodes the request with borrowed commands, which spares them a copy.
     pub(crate) fn encode_with(&self, commands: &[u8], out: &mut Vec<u8>) {
         self.encode_raw(out);

@@ -86,6 +86,58 @@ struct Record {
     marks: Vec<String>,
 }
 
+/// One command, perhaps in a transaction or behind a publish.
+struct Call {
+    key: &'static str,
+    /// With a placeholder for its reply. `None` sets a mark.
+    step: Option<Step>,
+    line: String,
+    around: (&'static str, &'static str),
+}
+
+impl Call {
+    fn random(random: &mut fastrand::Rng, mark: String) -> Self {
+        let (key, value) = (
+            KEYS[random.usize(..KEYS.len())],
+            random.i64(1..1_000_000) * 1000,
+        );
+        let (step, line) = match random.u8(..6) {
+            0 => (None, format!("SET {mark} 0")),
+            1 if key != "count" => (Some(Step::Set(value)), format!("SET {key} {value}")),
+            1..=3 => (Some(Step::Incr(None)), format!("INCR {key}")),
+            _ => (Some(Step::Get(0)), format!("GET {key}")),
+        };
+        let arounds = [
+            ("", ""),
+            ("", ""),
+            ("MULTI\r\n", "EXEC\r\n"),
+            ("PUBLISH nobody x\r\n", ""),
+        ];
+        let around = random.choice(arounds).unwrap();
+        Self {
+            key,
+            step,
+            line,
+            around,
+        }
+    }
+
+    fn input(&self) -> String {
+        format!("{}{}\r\n{}", self.around.0, self.line, self.around.1)
+    }
+
+    async fn reply(&self, client: &mut Resp) -> std::io::Result<Value> {
+        for _ in 1..self.input().lines().count() {
+            client.try_read().await?;
+        }
+        Ok(match client.try_read().await? {
+            Value::Array(mut replies) => replies.remove(0),
+            reply => reply,
+        })
+    }
+}
+
+/// One with an odd seed pipelines.
 async fn client(seed: u64, address: SocketAddr, epoch: Instant, stop: Arc<AtomicBool>) -> Record {
     let (mut random, mut record) = (fastrand::Rng::with_seed(seed), Record::default());
     let now = || epoch.elapsed().as_nanos() as i64;
@@ -99,41 +151,55 @@ async fn client(seed: u64, address: SocketAddr, epoch: Instant, stop: Arc<Atomic
             connection = Resp::try_connect(address).await.ok();
             continue;
         };
-        let (key, value) = (
-            KEYS[random.usize(..KEYS.len())],
-            random.i64(1..1_000_000) * 1000,
-        );
-        let (mark, digits) = (format!("mark:{seed}:{turn}"), value.to_string());
-        let command = match random.u8(..6) {
-            0 => vec!["SET", &mark, ""],
-            1 if key != "count" => vec!["SET", key, &digits],
-            1..=3 => vec!["INCR", key],
-            _ => vec!["GET", key],
+        let depth = if seed.is_multiple_of(2) {
+            1
+        } else {
+            random.usize(2..6)
         };
+        let calls: Vec<_> = (0..depth)
+            .map(|at| Call::random(&mut random, format!("mark:{seed}:{turn}:{at}")))
+            .collect();
         let called = now();
-        let reply = match within("a reply", client.try_call(&command)).await {
-            // The node promises that this one was not applied.
-            Ok(Value::Error(error)) if error.starts_with("CLUSTERDOWN") => continue,
-            Ok(Value::Error(error)) if error.starts_with("UNKNOWN") => None,
-            Ok(Value::Error(error)) => panic!("{command:?}: {error}"),
-            Ok(reply) => Some(reply),
-            Err(_) => {
-                connection = None;
-                None
+        let input: String = calls.iter().map(Call::input).collect();
+        let mut is_open = client.try_send_raw(input.as_bytes()).await.is_ok();
+        let mut last_count = 0;
+        for call in calls {
+            let reply = match is_open {
+                true => within("a reply", call.reply(client)).await.ok(),
+                false => None,
+            };
+            is_open = reply.is_some();
+            let reply = match reply {
+                // The node promises that this one was not applied.
+                Some(Value::Error(error)) if error.starts_with("CLUSTERDOWN") => continue,
+                Some(Value::Error(error)) if error.starts_with("UNKNOWN") => None,
+                Some(Value::Error(error)) => panic!("{}: {error}", call.line),
+                reply => reply,
+            };
+            let returned = reply.as_ref().map_or(i64::MAX, |_| now());
+            let step = match (call.step, reply) {
+                (None, reply) => {
+                    record
+                        .marks
+                        .extend(reply.map(|_| call.line.replace("SET", "set").replace(" 0", "")));
+                    continue;
+                }
+                (Some(Step::Incr(_)), reply) => Step::Incr(reply.as_ref().map(number)),
+                (Some(Step::Get(_)), Some(reply)) => Step::Get(number(&reply)),
+                (Some(Step::Get(_)), None) => continue,
+                (Some(set), _) => set,
+            };
+            // The checker lets a pipeline's commands take effect in any order, which they must not.
+            if let ("count", Step::Incr(Some(count)) | Step::Get(count)) = (call.key, &step) {
+                assert!(std::mem::replace(&mut last_count, *count) <= *count);
             }
-        };
-        let returned = reply.as_ref().map_or(i64::MAX, |_| now());
-        let step = match (command[0], reply) {
-            (_, reply) if command[1] == mark => {
-                record.marks.extend(reply.map(|_| format!("set {mark}")));
-                continue;
-            }
-            ("SET", _) => Step::Set(value),
-            ("INCR", reply) => Step::Incr(reply.as_ref().map(number)),
-            (_, Some(reply)) => Step::Get(number(&reply)),
-            (_, None) => continue,
-        };
-        record.history.push(operation(key, step, called, returned));
+            record
+                .history
+                .push(operation(call.key, step, called, returned));
+        }
+        if !is_open {
+            connection = None;
+        }
     }
     record
 }

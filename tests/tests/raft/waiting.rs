@@ -6,8 +6,8 @@ use tokio::io::AsyncWriteExt;
 use crate::support::*;
 
 /// A cluster of which only the first node runs, and knows that it has no leader.
-async fn without_quorum(args: &[&str]) -> Cluster {
-    let cluster = Cluster::of(3).args(args).start_with_quorum().await;
+async fn without_quorum() -> Cluster {
+    let cluster = Cluster::of(3).start_with_quorum().await;
     let survivor = &cluster[0];
     call(survivor, &["SET", "ready", ""]).await;
     cluster[1].kill();
@@ -17,39 +17,44 @@ async fn without_quorum(args: &[&str]) -> Cluster {
     cluster
 }
 
+/// A cluster of which only the first node has started, and whose writes wait for the others.
+async fn before_quorum(args: &[&str]) -> Cluster {
+    let cluster = Cluster::of(3)
+        .args(args)
+        .args(["--leader-timeout", "10min"]);
+    let cluster = cluster.build().await;
+    cluster[0].start().await;
+    cluster
+}
+
 fn message(payload: &str) -> Value {
     Value::Push(vec![bulk("message"), bulk("news"), bulk(payload)])
 }
 
 #[tokio::test]
 async fn a_subscriber_gets_its_messages_while_its_own_write_waits() {
-    let cluster = without_quorum(&["--max-backlog", "256KiB", "--max-payload", "64KiB"]).await;
+    let cluster = before_quorum(&["--max-backlog", "256KiB", "--max-payload", "64KiB"]).await;
     let (mut subscriber, mut publisher) = (cluster[0].resp().await, cluster[0].resp().await);
     subscriber.call(&["HELLO", "3"]).await;
     subscriber.call(&["SUBSCRIBE", "news"]).await;
-    // Each write waits its turn, so that one is waiting for as long as the test may take.
-    let writes = 100;
-    subscriber
-        .send_raw(&b"SET k v\r\nINFO server\r\n".repeat(writes))
-        .await;
-    let (payload, mut replies) = ("x".repeat(32 << 10), 0);
+    subscriber.send(&["SET", "k", "v"]).await;
+    // Eight times what the subscriber may fall behind.
+    let payload = "x".repeat(32 << 10);
     for _ in 0..64 {
         assert_eq!(
             publisher.call(&["PUBLISH", "news", &payload]).await,
             Value::Integer(1)
         );
-        while subscriber.read().await != message(&payload) {
-            replies += 1;
-        }
+        assert!(subscriber.read().await == message(&payload));
     }
-    // Held behind the replies, each message would have cost a write's wait, or the connection.
-    assert!(replies < 32, "{replies} replies came first");
+    cluster.start_stopped().await;
+    assert_eq!(subscriber.read().await, ok());
     assert_eq!(cluster[0].metric("belfry_evictions_total").await, 0.0);
 }
 
 #[tokio::test]
 async fn publishes_among_writes_that_fail_still_go_out_in_order() {
-    let cluster = without_quorum(&[]).await;
+    let cluster = without_quorum().await;
     let (mut subscriber, mut sender) = (cluster[0].resp().await, cluster[0].resp().await);
     subscriber.call(&["HELLO", "3"]).await;
     subscriber.call(&["SUBSCRIBE", "news"]).await;
@@ -75,11 +80,7 @@ async fn publishes_among_writes_that_fail_still_go_out_in_order() {
 
 #[tokio::test]
 async fn the_waiting_writes_of_a_client_that_has_gone_are_dropped() {
-    let cluster = Cluster::of(3)
-        .args(["--leader-timeout", "60s"])
-        .build()
-        .await;
-    cluster[0].start().await;
+    let cluster = before_quorum(&[]).await;
     let mut subscriber = cluster[0].resp().await;
     subscriber.call(&["HELLO", "3"]).await;
     subscriber.call(&["SUBSCRIBE", "news"]).await;

@@ -7,6 +7,9 @@ use crate::float::Float;
 use crate::writer::{Put, Writer};
 use crate::{Answer, Error, NotifyFlags, Reader, TextRef, Value};
 
+/// Past this, Redis itself refuses a string, and we answer in its exact words.
+const REDIS_MAX_STRING: usize = 512 << 20;
+
 pub const NOT_A_FLOAT: Error = Error::Refused("value is not a valid float");
 pub const NOT_FINITE: Error = Error::Refused("increment would produce NaN or Infinity");
 
@@ -79,7 +82,10 @@ fn patch(
 ) -> Result<usize> {
     let old = db.text(key)?;
     if offset + data.len() > db.call.limits.value_bytes as usize {
-        return Err(Error::ValueTooLong(db.call.limits.value_bytes));
+        return Err(match offset + data.len() > REDIS_MAX_STRING {
+            true => Error::Refused("string exceeds maximum allowed size (proto-max-bulk-len)"),
+            false => Error::ValueTooLong(db.call.limits.value_bytes),
+        });
     }
     let (text, unshared) = old.unwrap_or(TextRef::Whole(&[])).patched(offset, data);
     let length = text.borrowed().len();

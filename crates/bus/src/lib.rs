@@ -9,8 +9,9 @@ pub mod protocol;
 mod sink;
 mod status;
 
+pub use belfry_broker::Message;
 pub use config::Config;
-pub use driver::{Bus, Connector, Sent};
-pub use protocol::Counts;
-pub use sink::{Gap, Message, Sink, Wait};
-pub use status::{PeerStatus, Status, Traffic};
+pub use driver::{Bus, Connector};
+pub use protocol::{Ack, Acks, LogPosition, LogSource, Sent};
+pub use sink::{Gap, Sink, Wait};
+pub use status::{AckWaits, PeerStatus, Status, Traffic};

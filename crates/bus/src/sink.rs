@@ -2,15 +2,8 @@ use std::collections::HashSet;
 use std::pin::Pin;
 use std::time::Duration;
 
+use belfry_broker::Message;
 use bytes::Bytes;
-
-/// One publish.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Message<'a> {
-    pub shard: bool,
-    pub channel: &'a [u8],
-    pub payload: &'a [u8],
-}
 
 /// The channels on which messages were lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +36,7 @@ pub trait Sink: Send + Sync + 'static {
     /// `peer` went silent or restarted without a goodbye, perhaps with messages unsent.
     fn peer_lost(&self, peer: u64);
 
-    /// Resolves when what follows the marker may be delivered. It may be asked again after a link
-    /// breaks.
-    fn marker(&self, index: u64) -> Wait;
+    /// What to wait for before `messages`, which log entry `index` carries too, and all that follows
+    /// them. It may be asked again after a link breaks. Version 1 of the bus names no messages.
+    fn marker(&self, index: u64, messages: &[Message<'_>]) -> Option<Wait>;
 }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 /// A snapshot of the bus.
 #[derive(Clone, Debug, Default)]
 pub struct Status {
@@ -5,6 +7,16 @@ pub struct Status {
     pub ring_bytes: u64,
     /// Every peer once. This node is left out.
     pub peers: Vec<PeerStatus>,
+    pub ack_waits: AckWaits,
+}
+
+/// Batches of publishes that had to wait for a peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AckWaits {
+    pub waiting: u64,
+    pub finished: u64,
+    /// Of the finished ones together.
+    pub time: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +29,12 @@ pub struct PeerStatus {
     pub live: bool,
     /// What the ring holds that the peer has not acknowledged.
     pub lag_bytes: u64,
+    /// The last dial found nothing listening at its address.
+    pub refused: bool,
+    /// How many channels and patterns it has subscribers for. `None` while it counts as wanting all.
+    pub interests: Option<u64>,
+    /// The memory that their table takes.
+    pub interest_bytes: u64,
     pub sent: Traffic,
     pub received: Traffic,
 }

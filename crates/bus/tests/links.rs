@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use belfry_bus::{Bus, Config, Connector, Gap, Message, Sent, Sink, Wait};
+use belfry_broker::Namespace;
+use belfry_bus::{Ack, Acks, Bus, Config, Connector, Gap, LogPosition, Message, Sink, Wait};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::{Semaphore, mpsc};
@@ -58,10 +59,10 @@ impl Sink for Recorder {
         self.record(Event::PeerLost(peer));
     }
 
-    fn marker(&self, index: u64) -> Wait {
+    fn marker(&self, index: u64, _: &[Message<'_>]) -> Option<Wait> {
         self.record(Event::Marker(index));
         let markers = Arc::clone(&self.markers);
-        Box::pin(async move { drop(markers.acquire().await) })
+        Some(Box::pin(async move { drop(markers.acquire().await) }))
     }
 }
 
@@ -95,6 +96,7 @@ impl Network {
             markers: Arc::clone(&markers),
         };
         let bus = Bus::start(config, self.clone(), recorder);
+        bus.registry_observer().added(Namespace::Channel, b"news");
         bus.set_peers(peers.iter().copied());
         self.0.lock().insert(address, bus.clone());
         Node {
@@ -114,13 +116,18 @@ impl Network {
 }
 
 impl Node {
-    fn send(&self, payload: &[u8], want_counts: bool) -> Sent {
-        let message = Message {
-            shard: false,
-            channel: b"news",
-            payload,
-        };
-        self.bus.send([message].into_iter(), want_counts)
+    fn send(&self, payload: &[u8], want_counts: bool) -> Option<Acks> {
+        let ack = if want_counts { Ack::Counted } else { Ack::None };
+        self.bus.send(&[message(false, b"news", payload)], ack).acks
+    }
+
+    /// Subscribes, and waits until `peer` goes by a table that has it.
+    async fn subscribe(&self, namespace: Namespace, name: &[u8], peer: &Node) {
+        self.bus.registry_observer().added(namespace, name);
+        if let Some(acks) = self.bus.announce() {
+            soon(acks).await;
+        }
+        eventually(|| peer.bus.status().peers[0].interests.is_some()).await;
     }
 
     async fn next(&mut self) -> Event {
@@ -130,6 +137,23 @@ impl Node {
     async fn expect(&mut self, payload: &[u8]) {
         assert!(self.next().await == Event::Message(payload.to_vec()));
     }
+}
+
+fn message<'a>(shard: bool, channel: &'a [u8], payload: &'a [u8]) -> Message<'a> {
+    Message {
+        shard,
+        channel,
+        payload,
+    }
+}
+
+async fn eventually(condition: impl Fn() -> bool) {
+    soon(async {
+        while !condition() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    })
+    .await;
 }
 
 /// Never gives up on a peer, however loaded the machine is.
@@ -164,7 +188,7 @@ async fn counts_add_up_over_peers_and_aliases_count_once() {
     soon(a.bus.linked()).await;
     let sends = [a.send(b"one", true), a.send(b"three", true)];
     for (sent, expected) in sends.into_iter().zip([6, 10]) {
-        assert_eq!(soon(sent.counts.unwrap()).await, [expected]);
+        assert_eq!(soon(sent.unwrap()).await, [expected]);
     }
     assert_eq!(a.bus.live_peers(), ["b", "c"]);
 }
@@ -176,9 +200,9 @@ async fn a_new_name_for_a_peer_loses_and_repeats_nothing() {
     network.0.lock().insert("also-b", b.bus.clone());
     let names = [&["b", "also-b"][..], &["also-b"], &["b"], &["also-b"]];
     for (round, names) in (0..).zip(names) {
-        let _ = a.send(&[round, 0], false);
+        a.send(&[round, 0], false);
         a.bus.set_peers(names.iter().copied());
-        let _ = a.send(&[round, 1], false);
+        a.send(&[round, 1], false);
         b.expect(&[round, 0]).await;
         b.expect(&[round, 1]).await;
     }
@@ -188,10 +212,10 @@ async fn a_new_name_for_a_peer_loses_and_repeats_nothing() {
 async fn a_late_node_gets_what_was_published_since_it_started() {
     let network = Network::default();
     let a = network.start("a", patient(1), &["b"]);
-    let _ = a.send(b"before", false);
+    a.send(b"before", false);
     sleep(Duration::from_secs(1)).await;
     let mut b = network.start("b", patient(2), &[]);
-    let _ = a.send(b"after", false);
+    a.send(b"after", false);
     b.expect(b"after").await;
 }
 
@@ -200,9 +224,9 @@ async fn a_node_that_becomes_a_peer_late_is_told_what_it_missed() {
     let network = Network::default();
     let a = network.start("a", patient(1), &[]);
     let mut b = network.start("b", patient(2), &["a"]);
-    assert_eq!(a.send(b"unheard", true).counts.unwrap().await, [0]);
+    assert!(a.send(b"unheard", true).is_none());
     a.bus.set_peers(["b"]);
-    let _ = a.send(b"heard", false);
+    a.send(b"heard", false);
     assert_eq!(b.next().await, Event::Gap(Gap::All));
     b.expect(b"heard").await;
 }
@@ -215,23 +239,31 @@ async fn a_burst_past_the_ring_slows_the_publisher_and_loses_nothing() {
     };
     let (a, mut b) = Network::default().pair(small).await;
     for fill in 0..3 {
-        assert!(a.send(&vec![fill; 2 << 20], false).congested);
+        a.send(&vec![fill; 2 << 20], false);
+        assert!(a.bus.is_congested());
     }
     soon(a.bus.relieve()).await;
     for fill in 0..3 {
         b.expect(&vec![fill; 2 << 20]).await;
     }
-    soon(a.bus.flush()).await;
-    assert_eq!(a.bus.status().ring_bytes, 0);
+    eventually(|| a.bus.status().ring_bytes == 0).await;
 }
 
 #[tokio::test]
 async fn a_long_wait_at_a_marker_keeps_the_link_and_frees_publishers() {
     let (a, mut b) = Network::default().pair(hasty).await;
-    a.bus.send_marker(7);
+    a.bus.apply_logged(
+        a.bus.log_source(0),
+        LogPosition {
+            index: 7,
+            ordinal: 0,
+        },
+        &[],
+        || (),
+    );
     let sent = a.send(b"behind", true);
     assert_eq!(b.next().await, Event::Marker(7));
-    assert_eq!(soon(sent.counts.unwrap()).await, [0]);
+    assert_eq!(soon(sent.unwrap()).await, [0]);
     sleep(3 * hasty(0).silence).await;
     assert!(b.events.is_empty());
     b.markers.add_permits(1);
@@ -248,14 +280,14 @@ async fn an_overflow_of_too_many_channels_is_a_gap_on_all() {
     };
     let a = network.start("a", tiny(1), &["b"]);
     let mut b = network.start("elsewhere", tiny(2), &[]);
-    soon(a.send(b"", true).counts.unwrap()).await;
+    soon(a.send(b"", true).unwrap()).await;
     for number in 0..50_000u32 {
         let message = Message {
             shard: false,
             channel: &number.to_le_bytes(),
             payload: b"",
         };
-        assert!(!a.bus.send([message].into_iter(), false).congested);
+        assert!(a.bus.send(&[message], Ack::None).acks.is_none() && !a.bus.is_congested());
         assert!(a.bus.status().ring_bytes <= 100_000);
     }
     network.0.lock().insert("b", b.bus.clone());
@@ -266,13 +298,13 @@ async fn an_overflow_of_too_many_channels_is_a_gap_on_all() {
 async fn a_goodbye_follows_the_last_message_and_only_a_crash_is_a_loss() {
     let network = Network::default();
     let (a, mut b) = network.pair(hasty).await;
-    let _ = a.send(b"last", false);
+    a.send(b"last", false);
     a.bus.shutdown(Instant::now() + PATIENCE).await;
     assert_eq!(b.events.try_recv(), Ok(Event::Message(b"last".to_vec())));
     assert!(b.bus.live_peers().is_empty());
 
     let again = network.start("a", hasty(1), &["b"]);
-    let _ = again.send(b"back", false);
+    again.send(b"back", false);
     b.expect(b"back").await;
     again.bus.set_peers(["a"]);
     assert_eq!(b.next().await, Event::PeerLost(1));
@@ -282,7 +314,7 @@ async fn a_goodbye_follows_the_last_message_and_only_a_crash_is_a_loss() {
 async fn links_end_when_the_nodes_learn_that_their_clusters_differ() {
     let (a, mut b) = Network::default().pair(hasty).await;
     a.bus.set_cluster(1);
-    let _ = a.send(b"while b does not know", false);
+    a.send(b"while b does not know", false);
     b.expect(b"while b does not know").await;
     b.bus.set_cluster(2);
     assert_eq!(b.next().await, Event::PeerLost(1));
@@ -315,4 +347,88 @@ async fn a_stream_that_is_no_bus_link_is_closed_at_once() {
             .unwrap(),
         0
     );
+}
+
+#[tokio::test]
+async fn only_a_publish_that_the_peer_wants_waits_for_it_and_the_rest_follow_by_themselves() {
+    let without_heartbeats = |node| Config {
+        heartbeat: PATIENCE,
+        stall: 10 * PATIENCE,
+        silence: 10 * PATIENCE,
+        ..patient(node)
+    };
+    let (a, mut b) = Network::default().pair(without_heartbeats).await;
+    b.subscribe(Namespace::Pattern, b"*.alerts", &a).await;
+    for (channel, waits) in [
+        ("news", true),
+        ("other", false),
+        ("disk.alerts", true),
+        ("alerts", false),
+    ] {
+        let channel = channel.as_bytes();
+        let acks = a
+            .bus
+            .send(&[message(false, channel, channel)], Ack::Queued)
+            .acks;
+        assert_eq!(acks.is_some(), waits, "{}", channel.escape_ascii());
+        if let Some(acks) = acks {
+            soon(acks).await;
+            assert!(!b.events.is_empty());
+        }
+        b.expect(channel).await;
+    }
+    assert_eq!(a.bus.status().ack_waits.finished, 2);
+}
+
+#[tokio::test]
+async fn shard_messages_go_only_where_they_are_wanted() {
+    let (a, mut b) = Network::default().pair(patient).await;
+    b.subscribe(Namespace::Shard, b"wanted", &a).await;
+    let unwanted = message(true, b"news", b"unwanted");
+    assert!(a.bus.send(&[unwanted], Ack::Queued).acks.is_none());
+    assert_eq!(a.bus.status().ring_bytes, 0);
+    let mixed = [
+        unwanted,
+        message(true, b"wanted", b"one"),
+        unwanted,
+        unwanted,
+        message(false, b"news", b"three"),
+    ];
+    let counts = a.bus.send(&mixed, Ack::Counted).acks.unwrap();
+    assert_eq!(soon(counts).await, [0, 3, 0, 0, 5]);
+    b.expect(b"one").await;
+    b.expect(b"three").await;
+}
+
+#[tokio::test]
+async fn a_peer_past_the_tables_limit_wants_everything_until_it_is_back_under() {
+    let small = |node| Config {
+        interest_bytes: 32 * 100,
+        ..hasty(node)
+    };
+    let (a, b) = Network::default().pair(small).await;
+    let (registry, table) = (b.bus.registry_observer(), || {
+        a.bus.status().peers[0].interests
+    });
+    let names = || (0..200u32).map(u32::to_le_bytes);
+    eventually(|| table() == Some(1)).await;
+    names().for_each(|name| registry.added(Namespace::Channel, &name));
+    eventually(|| a.bus.status().peers[0].interest_bytes == 0).await;
+    assert_eq!(table(), None);
+    names().for_each(|name| registry.removed(Namespace::Channel, &name));
+    eventually(|| table() == Some(1)).await;
+}
+
+#[tokio::test]
+async fn nodes_of_neighbouring_versions_link_both_ways() {
+    let version = |node| Config {
+        newest_version: node as u32,
+        ..patient(node)
+    };
+    let (mut old, mut new) = Network::default().pair(version).await;
+    let unwanted = [message(true, b"other", b"all the same")];
+    soon(new.bus.send(&unwanted, Ack::Queued).acks.unwrap()).await;
+    old.expect(b"all the same").await;
+    old.send(b"back", false);
+    new.expect(b"back").await;
 }

@@ -30,9 +30,9 @@ pub struct Args {
     /// Publish all of standard input as one message, byte for byte
     #[arg(long, conflicts_with = "message")]
     whole: bool,
-    /// When a publish is answered, and what is counted
-    #[arg(long, value_name = "WHEN", default_value = "cluster")]
-    ack: PublishAck,
+    /// When a publish is answered, and what is counted [default: the node's publish-ack, normally peers]
+    #[arg(long, value_name = "WHEN")]
+    ack: Option<PublishAck>,
     /// The longest message to read from standard input
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = belfry_config::units::size)]
     max_payload: ByteSize,
@@ -42,8 +42,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let ack = match args.ack {
-        PublishAck::Local => Ack::Local,
-        PublishAck::Cluster => Ack::Cluster,
+        None => Ack::Unspecified,
+        Some(PublishAck::Peers) => Ack::Peers,
+        Some(PublishAck::Cluster) => Ack::Cluster,
+        Some(PublishAck::Local) => Ack::Local,
     };
     crate::hint::published_channel(&args.channel);
     let client = args.connection.connect_with(ack).await?;

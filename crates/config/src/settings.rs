@@ -17,10 +17,12 @@ use crate::{Account, Error, Secret};
 /// When `PUBLISH` answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum PublishAck {
-    /// At once, with this node's deliveries.
-    Local,
-    /// Once every live peer has queued the message, with the whole cluster's deliveries.
+    /// Once each live peer with a subscriber has queued the message, with this node's deliveries.
+    Peers,
+    /// At the same moment, with the whole cluster's deliveries.
     Cluster,
+    /// At once, with this node's deliveries. A crash can lose what was answered.
+    Local,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -106,8 +108,8 @@ settings! {
         data_dir: PathBuf = path(DIR, "belfry-data");
         /// Worker threads, if not one per core
         threads: Option<usize> = count(N);
-        /// When PUBLISH answers: local (at once) or cluster (once every live peer has the message)
-        publish_ack: PublishAck = choice::<PublishAck>(WHEN, "local");
+        /// When PUBLISH answers: peers (once each live node with a subscriber has the message), cluster (the same, counting their deliveries too) or local (at once)
+        publish_ack: PublishAck = choice::<PublishAck>(WHEN, "peers");
         /// Redis's key event flags, such as KEA, until CONFIG SET changes them
         notify_keyspace_events: Option<NotifyFlags> = flags(FLAGS);
         /// How logs are written: text or json
@@ -165,6 +167,8 @@ settings! {
         replay_bytes: usize = size(SIZE, "64MiB");
         /// How long it is kept
         replay_age: Duration = duration(TIME, "30s");
+        /// The table of what one peer has subscribers for. Past it, that peer counts as wanting everything
+        max_interest: usize = size(SIZE, "64MiB");
         /// The keyspace's size, past which writes that grow it are refused
         max_keyspace: usize = size(SIZE, "1GiB");
         /// How much key history is kept for watchers to resume from

@@ -17,7 +17,7 @@ use crate::command_stats::CommandStats;
 use crate::input::InputBudget;
 use crate::logins::Logins;
 use crate::peers::{self, Queries};
-use crate::publish::Intake;
+use crate::publish::{Intake, LoggedPublisher};
 use crate::slow_log::SlowLog;
 use crate::{Addresses, StartError};
 
@@ -78,8 +78,8 @@ impl Node {
             belfry_proto::v1::NoticeKind::Gap,
             "this node caught up by snapshot, and skipped key events",
         );
-        let logged = Arc::new(crate::publish::LoggedPublisher(Arc::clone(&broker)));
-        let machine = store.machine(Arc::clone(&broker), logged, gap_notice);
+        let logged = LoggedPublisher::new(Arc::clone(&broker));
+        let machine = store.machine(Arc::clone(&broker), logged.clone(), gap_notice);
         let (raft, proposer) = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
         let bus = peers::start_bus(
@@ -89,6 +89,7 @@ impl Node {
             Arc::clone(&broker),
             Arc::clone(&store),
         );
+        logged.bus.get_or_init(|| bus.clone());
         Ok(Arc::new(Self {
             addresses,
             logins: Logins::new(&settings),

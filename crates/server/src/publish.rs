@@ -1,10 +1,12 @@
 //! The one way in for publishes, whichever front-end they came through.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use belfry_broker::{Message, Origin, Pressure};
-use belfry_bus::{Counts, Sent};
+use belfry_broker::{Broker, Message, Origin, Pressure};
+use belfry_bus::{Ack, Acks, Bus, LogPosition, LogSource};
 use belfry_config::PublishAck;
+use belfry_store::PublishSink;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
@@ -30,139 +32,41 @@ impl Intake {
     }
 }
 
-/// How many subscribers got each message of a batch.
-#[derive(Default)]
-pub(crate) struct Receivers {
-    pub here: Vec<u64>,
-    pub elsewhere: Option<Counts>,
-}
-
-impl Receivers {
-    pub(crate) async fn total(mut self) -> Vec<u64> {
-        if let Some(elsewhere) = self.elsewhere {
-            let both = self.here.iter_mut().zip(elsewhere.await);
-            both.for_each(|(here, elsewhere)| *here += elsewhere);
-        }
-        self.here
-    }
-}
-
-impl Node {
-    /// Sends checked messages to every peer and to this node's subscribers, and calls `counted` with
-    /// each one's receivers. Returns when the publisher may go on. `buffer` is [`Origin::buffer`].
-    pub(crate) async fn publish_and_wait(
-        &self,
-        messages: &[Message<'_>],
-        buffer: Option<&Bytes>,
-        ack: PublishAck,
-        mut counted: impl FnMut(u64),
-    ) -> Result<(), ShuttingDown> {
-        if ack == PublishAck::Local {
-            return self.send(messages, buffer, ack, counted).await.map(drop);
-        }
-        let mut receivers = Receivers::default();
-        let count_here = |count| receivers.here.push(count);
-        receivers.elsewhere = self.send(messages, buffer, ack, count_here).await?;
-        receivers.total().await.into_iter().for_each(&mut counted);
-        Ok(())
-    }
-
-    /// [`publish`](Self::publish_and_wait) without the wait for the peers: `counted` gets the receivers on
-    /// this node, and with cluster acks the result has the rest.
-    pub(crate) async fn send(
-        &self,
-        messages: &[Message<'_>],
-        buffer: Option<&Bytes>,
-        ack: PublishAck,
-        counted: impl FnMut(u64),
-    ) -> Result<Option<Counts>, ShuttingDown> {
-        let (sent, pressure) = self.queue(messages, buffer, ack == PublishAck::Cluster, counted)?;
-        if sent.congested || !pressure.is_none() {
-            // Boxed, since timers are large and most publishes need none.
-            Box::pin(async { tokio::join!(pressure.relieve(), self.bus.relieve()) }).await;
-        }
-        Ok(sent.counts)
-    }
-
-    fn queue(
-        &self,
-        messages: &[Message<'_>],
-        buffer: Option<&Bytes>,
-        want_counts: bool,
-        counted: impl FnMut(u64),
-    ) -> Result<(Sent, Pressure), ShuttingDown> {
-        let is_closed = self.intake.is_closed.read();
-        if *is_closed {
-            return Err(ShuttingDown);
-        }
-        let for_peers = messages.iter().map(
-            |&Message {
-                 shard,
-                 channel,
-                 payload,
-             }| belfry_bus::Message {
-                shard,
-                channel,
-                payload,
-            },
-        );
-        let sent = self.bus.send(for_peers, want_counts);
-        let pressure = self.broker.publish(
-            messages,
-            Origin {
-                buffer,
-                ..Origin::default()
-            },
-            counted,
-        );
-        self.intake
-            .messages
-            .fetch_add(messages.len() as u64, Relaxed);
-        self.intake.bytes.fetch_add(
-            messages
-                .iter()
-                .map(|message| message.payload.len() as u64)
-                .sum(),
-            Relaxed,
-        );
-        Ok((sent, pressure))
-    }
-}
-
-/// Resolves once the peers have the messages, with their counts.
-pub(crate) type Acks = futures_util::future::BoxFuture<'static, Vec<u64>>;
-
+/// A batch that has been queued.
+#[must_use]
 pub(crate) struct Accepted {
+    /// What its answer waits for. With cluster acks it gives each message's deliveries elsewhere.
     pub acks: Option<Acks>,
     pub backpressure: Backpressure,
+    /// Where it ends on the bus.
     pub position: u64,
 }
 
-/// The subscribers that are behind, and whether a peer is.
-pub(crate) struct Backpressure(Pressure, bool);
+/// The subscribers and peers that are behind. The publisher should [`Node::relieve`] them.
+#[must_use]
+pub(crate) struct Backpressure {
+    subscribers: Pressure,
+    is_bus_congested: bool,
+}
 
 impl Backpressure {
     pub(crate) fn is_none(&self) -> bool {
-        self.0.is_none() && !self.1
+        !self.is_bus_congested && self.subscribers.is_none()
     }
 }
 
-pub(crate) struct LoggedPublisher(pub std::sync::Arc<belfry_broker::Broker>);
-
-impl belfry_store::PublishSink for LoggedPublisher {
-    fn publish(
-        &self,
-        _: &[u8],
-        _: u64,
-        _: u32,
-        messages: &[Message<'_>],
-        counted: &mut dyn FnMut(u64),
-    ) -> Pressure {
-        self.0.publish(messages, Origin::default(), counted)
+/// Waits for a batch's acks, and adds the deliveries that they report to those `here`.
+pub(crate) async fn total_deliveries(mut here: Vec<u64>, acks: Option<Acks>) -> Vec<u64> {
+    if let Some(acks) = acks {
+        let both = here.iter_mut().zip(acks.await);
+        both.for_each(|(here, elsewhere)| *here += elsewhere);
     }
+    here
 }
 
 impl Node {
+    /// Queues checked messages for the peers and for this node's subscribers, and calls `counted`
+    /// with each one's deliveries here. `buffer` is [`Origin::buffer`].
     pub(crate) fn publish(
         &self,
         messages: &[Message<'_>],
@@ -170,39 +74,96 @@ impl Node {
         ack: PublishAck,
         counted: impl FnMut(u64),
     ) -> Result<Accepted, ShuttingDown> {
-        let (sent, pressure) = self.queue(messages, buffer, ack == PublishAck::Cluster, counted)?;
+        let is_closed = self.intake.is_closed.read();
+        if *is_closed {
+            return Err(ShuttingDown);
+        }
+        let ack = match ack {
+            PublishAck::Peers => Ack::Queued,
+            PublishAck::Cluster => Ack::Counted,
+            PublishAck::Local => Ack::None,
+        };
+        let sent = self.bus.send(messages, ack);
+        let origin = Origin {
+            buffer,
+            ..Origin::default()
+        };
+        let subscribers = self.broker.publish(messages, origin, counted);
+        let bytes = messages.iter().map(|message| message.payload.len() as u64);
+        self.intake.bytes.fetch_add(bytes.sum(), Relaxed);
+        (self.intake.messages).fetch_add(messages.len() as u64, Relaxed);
         Ok(Accepted {
-            acks: sent.counts.map(|counts| Box::pin(counts) as Acks),
-            backpressure: Backpressure(pressure, sent.congested),
-            position: 1,
+            acks: sent.acks,
+            backpressure: Backpressure {
+                subscribers,
+                is_bus_congested: self.bus.is_congested(),
+            },
+            position: sent.position,
         })
     }
 
+    /// Returns when the publisher may go on.
     pub(crate) async fn relieve(&self, backpressure: Backpressure) {
-        tokio::join!(backpressure.0.relieve(), self.bus.relieve());
-    }
-
-    /// Every publish goes to every peer, so they need not hear of subscriptions.
-    pub(crate) fn announce_subscriptions(&self) -> Option<Acks> {
-        None
-    }
-
-    /// Lets a connection's earlier publishes reach the peers first.
-    pub(crate) async fn prepare_logged_publishes(&self, position: u64) -> Bytes {
-        if position > 0 {
-            self.bus.flush().await;
+        if !backpressure.is_none() {
+            // Boxed, since timers are large and most publishes need none.
+            Box::pin(async {
+                tokio::join!(backpressure.subscribers.relieve(), self.bus.relieve())
+            })
+            .await;
         }
-        Bytes::new()
     }
 
-    /// Has the peers hold later publishes until they have applied what this node has.
+    /// What the confirmation of the subscriptions made so far must wait for.
+    pub(crate) fn announce_subscriptions(&self) -> Option<Acks> {
+        self.bus.announce()
+    }
+
+    /// The token for a proposal with publishes, whose connection has reached `position` on the bus.
+    pub(crate) async fn prepare_logged_publishes(&self, position: u64) -> Bytes {
+        // A peer that has those can deliver these from the log, in order with their key events.
+        if let Some(acks) = self.bus.flush(position) {
+            acks.await;
+        }
+        self.bus.log_source(position).encode()
+    }
+
+    /// What the answers to publishes that the log has just carried must wait for.
     pub(crate) fn confirm_logged_publishes(&self) -> Option<Acks> {
-        self.bus.send_marker(self.keys.store.applied_index());
-        let bus = self.bus.clone();
-        let flushed = async move {
-            bus.flush().await;
-            Vec::new()
-        };
-        (self.settings.publish_ack == PublishAck::Cluster).then(|| Box::pin(flushed) as Acks)
+        (self.settings.publish_ack != PublishAck::Local).then(|| self.bus.flush_interested())?
+    }
+}
+
+/// Delivers the publishes that the log carries, unless their copy on the bus does.
+pub(crate) struct LoggedPublisher {
+    broker: Arc<Broker>,
+    /// The bus needs the node's id, so it starts just after Raft.
+    pub bus: OnceLock<Bus>,
+}
+
+impl LoggedPublisher {
+    pub(crate) fn new(broker: Arc<Broker>) -> Arc<Self> {
+        Arc::new(Self {
+            broker,
+            bus: OnceLock::new(),
+        })
+    }
+}
+
+impl PublishSink for LoggedPublisher {
+    fn publish(
+        &self,
+        token: &[u8],
+        index: u64,
+        ordinal: u32,
+        messages: &[Message<'_>],
+        counted: &mut dyn FnMut(u64),
+    ) -> Pressure {
+        let deliver = || self.broker.publish(messages, Origin::default(), counted);
+        match LogSource::decode(token).zip(self.bus.get()) {
+            Some((source, bus)) => bus
+                .apply_logged(source, LogPosition { index, ordinal }, messages, deliver)
+                .unwrap_or_default(),
+            None => deliver(),
+        }
     }
 }

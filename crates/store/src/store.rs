@@ -13,8 +13,6 @@ use tokio::sync::watch;
 
 use crate::history::History;
 
-/// How long a peer's publishes wait for the transaction that they follow.
-const MARKER_PATIENCE: Duration = Duration::from_secs(2);
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Store {
@@ -52,11 +50,6 @@ impl Store {
         self.keyspace().stats(unix_time_ms())
     }
 
-    /// The last log entry to be applied.
-    pub fn applied_index(&self) -> u64 {
-        *self.applied.borrow()
-    }
-
     pub fn key_count(&self) -> usize {
         self.stats().iter().map(|database| database.keys).sum()
     }
@@ -66,26 +59,26 @@ impl Store {
         self.keyspace().size()
     }
 
-    /// Waits until the log entry `index` has been applied. Pub/sub needs no quorum, so it gives up
-    /// after a while, and then waits no more until this node has caught up.
-    pub async fn reach(&self, index: u64) {
-        let mut applied = self.applied.subscribe();
-        let is_behind = *applied.borrow() < self.missed.load(Relaxed);
-        let reached = async { drop(applied.wait_for(|&applied| applied >= index).await) };
-        if !is_behind
-            && tokio::time::timeout(MARKER_PATIENCE, reached)
-                .await
-                .is_err()
-        {
-            self.missed.fetch_max(index, Relaxed);
-        }
+    /// What to wait for until the log entry `index` has been applied, if anything. Pub/sub needs no
+    /// quorum, so that gives up after `patience`, and nobody waits again until this node has caught up.
+    pub fn reach(
+        self: &Arc<Self>,
+        index: u64,
+        patience: Duration,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let (store, mut applied) = (Arc::clone(self), self.applied.subscribe());
+        let is_worth_waiting = (self.missed.load(Relaxed)..index).contains(&*applied.borrow());
+        is_worth_waiting.then_some(async move {
+            let reached = async { drop(applied.wait_for(|&applied| applied >= index).await) };
+            if tokio::time::timeout(patience, reached).await.is_err() {
+                store.missed.fetch_max(index, Relaxed);
+            }
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
 
     #[tokio::test]
@@ -93,10 +86,10 @@ mod tests {
         let store = Store::new(0);
         let waits = |applied, marker| {
             store.applied.send_replace(applied);
-            store.reach(marker).now_or_never().is_none()
+            store.reach(marker, Duration::ZERO).is_some()
         };
         assert!(!waits(1, 1) && waits(1, 10));
-        store.reach(10).await;
+        store.reach(10, Duration::ZERO).unwrap().await;
         assert!(!waits(2, 11) && !waits(9, 12));
         assert!(waits(12, 13));
     }

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use belfry_proto::peer::BusHello;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tracing::{debug, info};
 
-use super::shared::{Inbound, InboundState, Shared};
+use super::shared::{Inbound, Shared};
 use super::wire::Wire;
 use crate::Wait;
-use crate::protocol::{InboundLink, LinkError, NodeName, Receiver};
+use crate::protocol::{InboundLink, LinkError, NodeName};
 
 /// After a read this large more is likely waiting, and subscribers get their turn first.
 const BUSY_BYTES: usize = 16 << 10;
+/// An ack lets the subscribers' tasks write first. Each of those yields once before it does.
+const TURNS_BEFORE_ACK: u8 = 2;
 
 pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let opened = timeout(
@@ -31,6 +32,7 @@ pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite +
             info!(%node, "link from peer is up");
             // It has just shown that it is there, so it need not wait for this node's next dial.
             shared.redial.notify_waiters();
+            shared.check_inherited_lease();
             shared.changed.notify_waiters();
             let Err(reason) = poll_fn(|context| reader.poll_link(context)).await;
             info!(%node, %reason, "link from peer is closed");
@@ -47,22 +49,18 @@ struct Reader<'a, S> {
     inbound: Arc<Inbound>,
     link: InboundLink,
     wait: Option<Wait>,
+    turns_before_ack: u8,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     async fn open(shared: &'a Shared, mut wire: Wire<S>) -> Result<Self, LinkError> {
         let hello = wire.read_hello().await?;
-        let inbound = Arc::clone(shared.inbound.lock().entry(hello.node).or_insert_with(|| {
-            Arc::new(Inbound {
-                state: Mutex::new(InboundState {
-                    receiver: Receiver::new(hello.node, &shared.config),
-                    parked: Vec::new(),
-                }),
-                traffic: Mutex::default(),
-            })
-        }));
-        let (link, next) = inbound.state.lock().receiver.accept(hello.incarnation);
+        let inbound = shared.inbound_from(hello.node);
         let identity = *shared.identity.read();
+        let (link, next) = inbound
+            .receiver
+            .lock()
+            .accept(&identity, hello, shared.now());
         // Answered even if it is refused, so that the other side can tell why.
         wire.write_hello(identity.hello(shared.now(), next)).await?;
         identity.check(&hello)?;
@@ -73,6 +71,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
             inbound,
             link,
             wait: None,
+            turns_before_ack: 0,
         };
         while !reader.link.is_started() {
             poll_fn(|context| reader.wire.poll_read(context)).await?;
@@ -83,7 +82,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
 
     fn poll_link(&mut self, context: &mut Context<'_>) -> Poll<Result<Infallible, LinkError>> {
         loop {
-            self.acknowledge(context)?;
+            if let Some(left) = self.turns_before_ack.checked_sub(1) {
+                self.turns_before_ack = left;
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.reply(context)?;
             let unread = self.wire.input.len();
             let ready = match &mut self.wait {
                 Some(wait) => wait.as_mut().poll(context).is_ready(),
@@ -101,54 +105,67 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     }
 
     fn receive(&mut self) -> Result<(), LinkError> {
-        let cluster = self.shared.identity.read().cluster;
-        let mut inbound = self.inbound.state.lock();
-        let receiver = &mut inbound.receiver;
+        let shared = self.shared;
+        let cluster = shared.identity.read().cluster;
+        let mut receiver = self.inbound.receiver.lock();
         let progress = receiver.receive(
             &mut self.link,
             &self.wire.input,
             cluster,
-            &*self.shared.sink,
+            shared.now(),
+            &*shared.sink,
         )?;
         let departed = self.link.is_started() && receiver.said_goodbye();
-        *self.inbound.traffic.lock() = receiver.traffic();
-        drop(inbound);
+        let before = std::mem::replace(&mut *self.inbound.traffic.lock(), receiver.traffic());
+        if receiver.traffic().messages > before.messages {
+            self.turns_before_ack = TURNS_BEFORE_ACK;
+        }
+        drop(receiver);
         self.wire.consume(progress.consumed);
         self.wait = progress.wait;
         if departed {
             let BusHello {
                 node, incarnation, ..
             } = self.hello;
-            self.shared
-                .update(|sender, now| sender.departed(node, incarnation, now));
+            shared.update(|sender, now| sender.departed(node, incarnation, now));
+            shared.announcer.lock().forget(node, shared.now());
         }
         Ok(())
     }
 
-    fn acknowledge(&mut self, context: &mut Context<'_>) -> Result<(), LinkError> {
-        // A sender that does not read its acks gets no more of them queued.
-        while self.wire.poll_write(context)?.is_ready() {
-            let Some(ack) = self.inbound.state.lock().receiver.ack(&mut self.link) else {
-                break;
-            };
-            self.wire.output.push_back(ack);
-        }
-        let mut inbound = self.inbound.state.lock();
-        if !inbound
-            .parked
+    /// Writes acks and this node's interests.
+    fn reply(&mut self, context: &mut Context<'_>) -> Result<(), LinkError> {
+        let shared = self.shared;
+        let mut readers = shared.readers.lock();
+        if !readers
             .iter()
-            .any(|link| link.will_wake(context.waker()))
+            .any(|reader| reader.will_wake(context.waker()))
         {
-            inbound.parked.push(context.waker().clone());
+            readers.push(context.waker().clone());
         }
-        inbound.receiver.check(&self.link)
+        drop(readers);
+        // A sender that does not read gets nothing more queued.
+        while self.wire.poll_write(context)?.is_ready() {
+            let mut receiver = self.inbound.receiver.lock();
+            let mut announcer = shared.announcer.lock();
+            receiver.fill(
+                &mut self.link,
+                &mut announcer,
+                shared.now(),
+                &mut self.wire.output,
+            );
+            if self.wire.output.is_empty() {
+                return receiver.check(&self.link);
+            }
+        }
+        self.inbound.receiver.lock().check(&self.link)
     }
 }
 
 impl<S> Drop for Reader<'_, S> {
     fn drop(&mut self) {
-        let receiver = &mut self.inbound.state.lock().receiver;
-        receiver.unlinked(&self.link);
+        let mut receiver = self.inbound.receiver.lock();
+        receiver.unlinked(&self.link, &mut self.shared.announcer.lock());
         *self.inbound.traffic.lock() = receiver.traffic();
     }
 }

@@ -1,8 +1,10 @@
-//! Runs the protocol on tokio: a task for each link, and one timer.
+//! Runs the protocol on tokio: a task for each link, and a few timers.
 
+mod debt_file;
 mod inbound;
 mod outbound;
 mod shared;
+mod timers;
 mod wire;
 
 use std::io;
@@ -10,29 +12,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use belfry_broker::{Namespace, RegistryObserver};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 use tracing::warn;
 
 use self::outbound::Dialer;
 use self::shared::Shared;
-use crate::{Config, Counts, Message, PeerStatus, Sink, Status};
+use crate::protocol::{Announcer, InterestKey, Sender};
+use crate::{Ack, Acks, Config, LogPosition, LogSource, Message, PeerStatus, Sent, Sink, Status};
 
 /// Opens streams to peers.
 pub trait Connector: Send + Sync + 'static {
     type Stream: AsyncRead + AsyncWrite + Unpin + Send;
 
     fn connect(&self, address: &str) -> impl Future<Output = io::Result<Self::Stream>> + Send;
-}
-
-/// What came of [`Bus::send`].
-#[derive(Debug)]
-#[must_use]
-pub struct Sent {
-    /// The publisher should await [`Bus::relieve`] before it sends more.
-    pub congested: bool,
-    /// Present if counts were asked for.
-    pub counts: Option<Counts>,
 }
 
 /// One node's end of the bus. Its tasks stop when the last clone is dropped.
@@ -56,7 +51,9 @@ impl Bus {
     pub fn start(config: Config, connector: impl Connector, sink: impl Sink) -> Self {
         let shared = Arc::new(Shared::new(config, Box::new(sink)));
         let runtime = Handle::current();
-        shared.spawn(&runtime, Arc::clone(&shared).keep_time());
+        shared.spawn(&runtime, timers::keep_time(Arc::clone(&shared)));
+        shared.spawn(&runtime, timers::forward_lazily(Arc::clone(&shared)));
+        shared.spawn(&runtime, timers::record_debts(Arc::clone(&shared)));
         let connector = Arc::new(connector);
         let start_dialer = Box::new(move |dialer: Dialer| {
             Arc::clone(&dialer.shared).spawn(&runtime, dialer.run(Arc::clone(&connector)));
@@ -103,37 +100,79 @@ impl Bus {
                 address,
             });
         }
+        shared.has_peers_set.store(true, Ordering::Release);
+        shared.check_inherited_lease();
         shared.changed.notify_waiters();
     }
 
-    /// Queues messages for every peer. The iterator runs under the ring's lock.
-    pub fn send<'a>(&self, messages: impl Iterator<Item = Message<'a>>, want_counts: bool) -> Sent {
+    /// `node` has left the cluster for good. Subscribers whom it may still owe messages are told.
+    pub fn retire(&self, node: u64) {
+        let shared = self.shared();
+        (shared.inbound_from(node).receiver.lock()).settle(shared.now(), &*shared.sink);
+    }
+
+    /// What the registry must tell of its subscriptions.
+    pub fn registry_observer(&self) -> Arc<dyn RegistryObserver> {
+        Arc::new(Subscriptions(Arc::clone(&self.shared().announcer)))
+    }
+
+    /// Tells the peers of the subscriptions so far. Returns what their confirmation must wait for.
+    pub fn announce(&self) -> Option<Acks> {
+        let shared = self.shared();
+        let acks = shared.announcer.lock().announce(shared.now());
+        acks.inspect(|_| shared.wake_readers())
+    }
+
+    /// Queues messages for the peers. While the bus [is congested](Self::is_congested) afterwards,
+    /// the publisher should send no more.
+    pub fn send(&self, messages: &[Message<'_>], ack: Ack) -> Sent {
         let shared = self.shared();
         if shared.skipping.load(Ordering::Acquire) {
-            return Sent {
-                congested: false,
-                counts: want_counts.then(|| Counts::zero(messages.count())),
-            };
+            return Sent::default();
         }
-        let counts = shared.feed(|sender, now| sender.send(messages, want_counts, now));
-        Sent {
-            congested: self.is_congested(),
-            counts,
-        }
+        shared.feed(|sender, now| sender.send(messages, ack, now))
     }
 
-    /// Has each peer await [`Sink::marker`] before it delivers what is sent after this.
-    pub fn send_marker(&self, index: u64) {
+    /// Waits until every live peer has this node's stream up to `position`.
+    pub fn flush(&self, position: u64) -> Option<Acks> {
         self.shared()
-            .feed(|sender, now| sender.send_marker(index, now));
+            .feed(|sender, now| sender.flush(position, now))
     }
 
-    /// Resolves when every live peer has delivered all that was sent before this call.
-    pub fn flush(&self) -> impl Future<Output = ()> + Send + use<> {
-        let flushed = self.shared().feed(|sender, now| sender.flush(now));
-        async move {
-            flushed.await;
+    /// Waits until each live peer has all so far that it had a subscriber for.
+    pub fn flush_interested(&self) -> Option<Acks> {
+        self.shared().feed(Sender::flush_interested)
+    }
+
+    /// Names this node in a log entry whose publishes follow those up to `position` on the bus.
+    pub fn log_source(&self, position: u64) -> LogSource {
+        let identity = self.shared().identity.read();
+        LogSource {
+            node: identity.node,
+            incarnation: identity.incarnation,
+            after: position,
         }
+    }
+
+    /// To be called as the log's publishes are applied. Calls `deliver` unless the bus delivers them.
+    pub fn apply_logged<T>(
+        &self,
+        source: LogSource,
+        position: LogPosition,
+        messages: &[Message<'_>],
+        deliver: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let (shared, own) = (self.shared(), self.log_source(source.after));
+        if source == own {
+            shared.feed(|sender, now| sender.send_logged(position, messages, now));
+        }
+        if source.node == own.node {
+            return Some(deliver());
+        }
+        let inbound = shared.inbound_from(source.node);
+        // Held meanwhile, so that the link cannot deliver what follows them.
+        let mut receiver = inbound.receiver.lock();
+        receiver.takes_from_log(source, position).then(deliver)
     }
 
     /// Whether a live peer lags so far that publishers should wait.
@@ -172,35 +211,29 @@ impl Bus {
     }
 
     pub fn status(&self) -> Status {
-        let mut status = self.shared().outbound.lock().sender.status();
-        for (node, inbound) in self.shared().receivers() {
-            let received = *inbound.traffic.lock();
-            let mut known = false;
-            for peer in status
-                .peers
-                .iter_mut()
-                .filter(|peer| peer.node == Some(node))
-            {
-                peer.received = received;
-                known = true;
-            }
-            if !known && received.linked {
-                status.peers.push(PeerStatus {
-                    node: Some(node),
-                    received,
-                    ..PeerStatus::default()
-                });
-            }
-        }
-        status
+        self.shared().status()
     }
 
     /// One address for each peer that is answering.
     pub fn live_peers(&self) -> Vec<String> {
-        let mut peers = self.shared().outbound.lock().sender.status().peers;
+        let mut peers = self.status().peers;
         peers.retain(|peer| peer.live);
         peers.sort_by_key(|peer| (peer.node, !peer.sent.linked));
         peers.dedup_by_key(|peer| peer.node);
         peers.into_iter().filter_map(|peer| peer.address).collect()
+    }
+}
+
+struct Subscriptions(Arc<Mutex<Announcer>>);
+
+impl RegistryObserver for Subscriptions {
+    fn added(&self, namespace: Namespace, name: &[u8]) {
+        let key = InterestKey::of_subscription(namespace, name);
+        self.0.lock().add(key);
+    }
+
+    fn removed(&self, namespace: Namespace, name: &[u8]) {
+        let key = InterestKey::of_subscription(namespace, name);
+        self.0.lock().remove(key);
     }
 }

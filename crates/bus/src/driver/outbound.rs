@@ -1,6 +1,7 @@
 //! The task that dials one address and writes the ring to it.
 
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -51,12 +52,17 @@ impl Dialer {
                     }
                 }
                 Ok(None) => {
+                    shared.check_inherited_lease();
                     let needed = shared.until(|| !matches!(is_alias(), Ok(true)));
                     let _ = timeout(ALIAS_RECHECK, needed).await;
                     continue;
                 }
                 Err(LinkError::Removed) => return,
                 Err(error) => {
+                    if matches!(&error, LinkError::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused)
+                    {
+                        self.note_refusal();
+                    }
                     let reason = error.to_string();
                     // Nodes that start together miss each other at first, which is not news.
                     let is_lasting = backoff == shared.config.max_backoff;
@@ -70,6 +76,18 @@ impl Dialer {
             let _ = timeout(backoff, redial).await;
             backoff = (backoff * 2).min(shared.config.max_backoff);
         }
+    }
+
+    /// Nothing listens at the address, so the process that did has ended.
+    fn note_refusal(&self) {
+        let (shared, now) = (&self.shared, self.shared.now());
+        if let Some((node, incarnation)) =
+            shared.update(|sender, now| sender.refused(self.key, now))
+        {
+            shared.announcer.lock().forget(node, now);
+            (shared.inbound_from(node).receiver.lock()).note_end(incarnation, now);
+        }
+        shared.check_inherited_lease();
     }
 
     /// Returns the link and the node that answered, or `None` for an alias.
@@ -117,7 +135,7 @@ impl Dialer {
         context: &mut Context<'_>,
     ) -> Poll<Result<std::convert::Infallible, LinkError>> {
         while wire.poll_read(context)?.is_ready() {
-            self.take_acks(wire)?;
+            self.take_replies(wire)?;
         }
         loop {
             let mut outbound = self.shared.outbound.lock();
@@ -136,17 +154,19 @@ impl Dialer {
         }
     }
 
-    fn take_acks(
+    fn take_replies(
         &self,
         wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
     ) -> Result<(), LinkError> {
         let mut consumed = 0;
         while let Some((frame, length)) = frame::decode(&wire.input[consumed..], MAX_BODY)? {
-            let Frame::Control(Control::Ack(ack)) = frame else {
-                return Err(LinkError::Malformed("a frame is out of place"));
-            };
-            self.shared
-                .update(|sender, now| sender.acknowledged(self.key, &ack, now))?;
+            self.shared.update(|sender, now| match frame {
+                Frame::Control(Control::Ack(ack)) => sender.acknowledged(self.key, &ack, now),
+                Frame::Control(Control::Interest(changes)) => {
+                    sender.take_interests(self.key, &changes)
+                }
+                _ => Err(LinkError::Malformed("a frame is out of place")),
+            })?;
             consumed += length;
         }
         wire.consume(consumed);

@@ -9,30 +9,25 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
-use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{Identity, Nanos, PeerKey, Receiver, Sender};
-use crate::{Config, Sink, Traffic};
+use super::debt_file;
+use crate::protocol::{Announcer, Identity, Nanos, PeerKey, Receiver, Sender};
+use crate::{Config, PeerStatus, Sink, Status, Traffic};
 
 pub(super) struct Outbound {
     pub sender: Sender,
-    /// The links to wake when the sender changes.
+    /// The links to wake when they have something to write.
     pub parked: SmallVec<[(PeerKey, Waker); 4]>,
+    is_lazy_timer_set: bool,
 }
 
 /// What comes from one other node.
 pub(super) struct Inbound {
     /// Held while the sink works, which can be long.
-    pub state: Mutex<InboundState>,
+    pub receiver: Mutex<Receiver>,
     /// A copy, so that the status need not wait for the sink.
     pub traffic: Mutex<Traffic>,
-}
-
-pub(super) struct InboundState {
-    pub receiver: Receiver,
-    /// The links to wake at the next tick.
-    pub parked: Vec<Waker>,
 }
 
 pub(super) struct Shared {
@@ -41,35 +36,49 @@ pub(super) struct Shared {
     booted: Instant,
     pub outbound: Mutex<Outbound>,
     pub inbound: Mutex<BTreeMap<u64, Arc<Inbound>>>,
+    /// Taken after a receiver's lock and the registry's, never before.
+    pub announcer: Arc<Mutex<Announcer>>,
+    /// The inbound links to wake at the next tick or new interest.
+    pub readers: Mutex<Vec<Waker>>,
     /// Copies of the sender's state, for readers that should not contend with publishers.
     pub identity: RwLock<Identity>,
     pub skipping: AtomicBool,
     pub congested: AtomicBool,
+    pub has_peers_set: AtomicBool,
     /// Signalled at each ack, tick and change of links.
     pub changed: Notify,
     /// Cuts the pause between dials short.
     pub redial: Notify,
+    pub lazy_wait_began: Notify,
+    pub debt_arose: Notify,
     pub stopped: CancellationToken,
 }
 
 impl Shared {
     pub fn new(config: Config, sink: Box<dyn Sink>) -> Self {
-        let sender = Sender::new(config.clone(), fastrand::u64(..));
+        let debt = config.debt_file.as_deref().and_then(debt_file::read);
+        let sender = Sender::new(config.clone(), fastrand::u64(..), debt);
         Self {
-            config,
             sink,
             booted: Instant::now(),
             identity: RwLock::new(sender.identity()),
             outbound: Mutex::new(Outbound {
                 sender,
                 parked: SmallVec::new(),
+                is_lazy_timer_set: false,
             }),
             inbound: Mutex::default(),
+            announcer: Arc::new(Mutex::new(Announcer::new(&config))),
+            readers: Mutex::default(),
             skipping: AtomicBool::new(false),
             congested: AtomicBool::new(false),
+            has_peers_set: AtomicBool::new(false),
             changed: Notify::new(),
             redial: Notify::new(),
+            lazy_wait_began: Notify::new(),
+            debt_arose: Notify::new(),
             stopped: CancellationToken::new(),
+            config,
         }
     }
 
@@ -77,29 +86,67 @@ impl Shared {
         self.booted.elapsed().as_nanos() as Nanos
     }
 
-    /// Changes the sender in a way that gives the links something to do.
+    /// Changes the sender, and wakes the tasks to which that gives something to do.
     pub fn feed<T>(&self, change: impl FnOnce(&mut Sender, Nanos) -> T) -> T {
         let mut outbound = self.outbound.lock();
-        let result = self.apply(&mut outbound.sender, change);
-        let parked = std::mem::take(&mut outbound.parked);
+        let Outbound {
+            sender,
+            parked,
+            is_lazy_timer_set,
+        } = &mut *outbound;
+        let now = self.now();
+        let result = change(sender, now);
+        self.skipping.store(sender.is_skipping(), Ordering::Release);
+        self.congested
+            .store(sender.is_congested(), Ordering::Release);
+        if !*is_lazy_timer_set && sender.lazy_deadline().is_some() {
+            *is_lazy_timer_set = true;
+            self.lazy_wait_began.notify_one();
+        }
+        if sender.debt_to_record(now).is_some() {
+            self.debt_arose.notify_one();
+        }
+        let mut woken = SmallVec::<[Waker; 4]>::new();
+        for position in (0..parked.len()).rev() {
+            if sender.has_work(parked[position].0) {
+                woken.push(parked.swap_remove(position).1);
+            }
+        }
         drop(outbound);
-        parked.into_iter().for_each(|(_, link)| link.wake());
+        woken.into_iter().for_each(Waker::wake);
         result
     }
 
-    /// Changes the sender in a way that may end someone's wait.
+    /// The same, for a change that may also end a wait in [`Self::until`].
     pub fn update<T>(&self, change: impl FnOnce(&mut Sender, Nanos) -> T) -> T {
-        let result = self.apply(&mut self.outbound.lock().sender, change);
+        let result = self.feed(change);
         self.changed.notify_waiters();
         result
     }
 
-    fn apply<T>(&self, sender: &mut Sender, change: impl FnOnce(&mut Sender, Nanos) -> T) -> T {
-        let result = change(sender, self.now());
-        self.skipping.store(sender.is_skipping(), Ordering::Release);
-        self.congested
-            .store(sender.is_congested(), Ordering::Release);
-        result
+    /// If there is none, the next lazy wait will signal `lazy_wait_began`.
+    pub fn next_lazy_deadline(&self) -> Option<Nanos> {
+        let mut outbound = self.outbound.lock();
+        let deadline = outbound.sender.lazy_deadline();
+        outbound.is_lazy_timer_set = deadline.is_some();
+        deadline
+    }
+
+    pub fn wake_readers(&self) {
+        let readers = std::mem::take(&mut *self.readers.lock());
+        readers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Ends the wait for the previous incarnation's leases once each peer has dialled or is down.
+    pub fn check_inherited_lease(&self) {
+        let is_waiting = self.announcer.lock().has_inherited_lease(self.now());
+        let knows_this_one = |peer: &PeerStatus| peer.received.linked || peer.refused;
+        if is_waiting
+            && self.has_peers_set.load(Ordering::Acquire)
+            && self.status().peers.iter().all(knows_this_one)
+        {
+            self.announcer.lock().end_inherited_lease(self.now());
+        }
     }
 
     pub async fn until(&self, condition: impl Fn() -> bool) {
@@ -129,25 +176,36 @@ impl Shared {
         self.inbound.lock().clone().into_iter().collect()
     }
 
-    /// The one timer behind all heartbeats and timeouts of open links.
-    pub async fn keep_time(self: Arc<Self>) {
-        let mut ticks = tokio::time::interval(self.config.heartbeat);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            self.feed(Sender::tick);
-            self.changed.notify_waiters();
-            for (_, inbound) in self.receivers() {
-                // A link that is busy delivering is not silent, and must not stop the heartbeats.
-                if let Some(mut state) = inbound.state.try_lock() {
-                    state.receiver.tick(&*self.sink);
-                    state.parked.drain(..).for_each(Waker::wake);
-                }
+    pub fn inbound_from(&self, node: u64) -> Arc<Inbound> {
+        Arc::clone(self.inbound.lock().entry(node).or_insert_with(|| {
+            Arc::new(Inbound {
+                receiver: Mutex::new(Receiver::new(node, &self.config)),
+                traffic: Mutex::default(),
+            })
+        }))
+    }
+
+    pub fn status(&self) -> Status {
+        let mut status = self.outbound.lock().sender.status(self.now());
+        for (node, inbound) in self.receivers() {
+            let received = *inbound.traffic.lock();
+            let mut known = false;
+            for peer in status
+                .peers
+                .iter_mut()
+                .filter(|peer| peer.node == Some(node))
+            {
+                peer.received = received;
+                known = true;
             }
-            // A node that said hello and never linked leaves nothing to remember.
-            self.inbound.lock().retain(|_, inbound| {
-                Arc::strong_count(inbound) > 1 || inbound.state.lock().receiver.has_ever_linked()
-            });
+            if !known && received.linked {
+                status.peers.push(PeerStatus {
+                    node: Some(node),
+                    received,
+                    ..PeerStatus::default()
+                });
+            }
         }
+        status
     }
 }

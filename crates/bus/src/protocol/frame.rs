@@ -3,9 +3,10 @@
 //! ```text
 //! frame    = length:u32 kind:u8 body          (length is that of the body)
 //! control  = BusControl
-//! marker   = sequence:u64 index:u64
+//! marker   = sequence:u64 index:u64 [ordinal:u32 record+]
 //! messages = sequence:u64 time:u64 record+    (the first one's sequence, the last one's time)
 //! record   = tag:u8 length:u32 payload [length:u32 channel]    (no channel if it is repeated)
+//!          | tag:u8 count:u32                                 (messages not for this peer)
 //! ```
 
 use belfry_proto::peer::BusControl;
@@ -13,7 +14,7 @@ pub use belfry_proto::peer::bus_control::Kind as Control;
 use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message as _;
 
-use super::{LinkError, Nanos};
+use super::{LinkError, LogPosition, Nanos};
 use crate::Message;
 
 /// The longest body that is read before the handshake is done.
@@ -23,7 +24,7 @@ pub const MAX_BODY: usize = 2 << 30;
 
 const PREFIX: usize = 5;
 pub(super) const MESSAGES_HEADER: usize = PREFIX + 16;
-pub(super) const MARKER_LENGTH: usize = PREFIX + 16;
+pub(super) const MARKER_HEADER: usize = PREFIX + 20;
 
 const CONTROL: u8 = 0;
 const MESSAGES: u8 = 1;
@@ -33,6 +34,7 @@ const MARKER: u8 = 3;
 const SAME_CHANNEL: u8 = 0;
 const PLAIN_CHANNEL: u8 = 1;
 const SHARD_CHANNEL: u8 = 2;
+const SKIPPED: u8 = 3;
 
 const TRUNCATED: LinkError = LinkError::Malformed("a frame is shorter than its contents");
 
@@ -48,7 +50,9 @@ pub enum Frame<'a> {
     },
     Marker {
         sequence: u64,
-        index: u64,
+        position: LogPosition,
+        /// A copy of publishes that the log carries there.
+        records: Records<'a>,
     },
 }
 
@@ -78,7 +82,11 @@ pub fn decode(input: &[u8], max_body: usize) -> Result<Option<(Frame<'_>, usize)
         },
         MARKER => Frame::Marker {
             sequence: take_u64(&mut body)?,
-            index: take_u64(&mut body)?,
+            position: LogPosition {
+                index: take_u64(&mut body)?,
+                ordinal: take_u32(&mut body).unwrap_or_default(),
+            },
+            records: Records(body),
         },
         _ => return Err(LinkError::Malformed("a frame is of an unknown kind")),
     };
@@ -89,11 +97,30 @@ pub fn decode(input: &[u8], max_body: usize) -> Result<Option<(Frame<'_>, usize)
 #[derive(Debug)]
 pub struct Records<'a>(&'a [u8]);
 
+pub enum Record<'a> {
+    Message(Message<'a>),
+    /// This many sequence numbers belong to messages for other peers.
+    Skipped(u32),
+}
+
 impl<'a> Records<'a> {
-    pub fn for_each(self, mut visit: impl FnMut(Message<'a>)) -> Result<(), LinkError> {
+    pub fn for_each_message(self, mut visit: impl FnMut(Message<'a>)) -> Result<(), LinkError> {
+        self.for_each(|record| {
+            if let Record::Message(message) = record {
+                visit(message);
+            }
+        })
+    }
+
+    #[inline]
+    pub fn for_each(self, mut visit: impl FnMut(Record<'a>)) -> Result<(), LinkError> {
         let mut rest = self.0;
         let mut current = None;
         while let Some(&tag) = rest.split_off_first() {
+            if tag == SKIPPED {
+                visit(Record::Skipped(take_u32(&mut rest).ok_or(TRUNCATED)?));
+                continue;
+            }
             let Some(payload) = take_bytes(&mut rest) else {
                 return Err(TRUNCATED);
             };
@@ -107,11 +134,11 @@ impl<'a> Records<'a> {
             let Some((shard, channel)) = current else {
                 return Err(LinkError::Malformed("a message has no channel"));
             };
-            visit(Message {
+            visit(Record::Message(Message {
                 shard,
                 channel,
                 payload,
-            });
+            }));
         }
         Ok(())
     }
@@ -124,11 +151,16 @@ fn take_u64(input: &mut &[u8]) -> Result<u64, LinkError> {
 }
 
 #[inline]
-fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, rest) = input.split_first_chunk()?;
-    let (bytes, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+fn take_u32(input: &mut &[u8]) -> Option<u32> {
+    let (number, rest) = input.split_first_chunk()?;
     *input = rest;
-    Some(bytes)
+    Some(u32::from_le_bytes(*number))
+}
+
+#[inline]
+fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = take_u32(input)?;
+    input.split_off(..length as usize)
 }
 
 pub fn encode_control(control: Control) -> Bytes {
@@ -143,11 +175,62 @@ pub fn encode_control(control: Control) -> Bytes {
     frame.into()
 }
 
-pub(super) fn put_marker(out: &mut BytesMut, sequence: u64, index: u64) {
-    out.put_u32_le((MARKER_LENGTH - PREFIX) as u32);
+pub(super) fn marker_length(messages: &[Message<'_>]) -> usize {
+    MARKER_HEADER + messages.iter().map(record_length).sum::<usize>()
+}
+
+pub(super) fn put_marker(
+    out: &mut BytesMut,
+    sequence: u64,
+    position: LogPosition,
+    messages: &[Message<'_>],
+) {
+    out.put_u32_le((marker_length(messages) - PREFIX) as u32);
     out.put_u8(MARKER);
     out.put_u64_le(sequence);
-    out.put_u64_le(index);
+    out.put_u64_le(position.index);
+    out.put_u32_le(position.ordinal);
+    messages
+        .iter()
+        .for_each(|message| put_record(out, message, false));
+}
+
+/// A copy of a frame of messages without some of them. `runs` covers them all, and gives for each
+/// stretch its length and whether it stays.
+pub(super) fn filter(frame: &[u8], runs: impl Iterator<Item = (u32, bool)> + Clone) -> Bytes {
+    let put_skipped = |out: &mut BytesMut, count: u32| {
+        if count > 0 {
+            out.put_u8(SKIPPED);
+            out.put_u32_le(count);
+        }
+    };
+    let (header, records) = frame.split_at(MESSAGES_HEADER);
+    let mut out = BytesMut::from(header);
+    let mut skipped = 0;
+    if runs.clone().any(|(_, stays)| stays) {
+        let mut staying =
+            runs.flat_map(|(count, stays)| std::iter::repeat_n(stays, count as usize));
+        let mut previous = None;
+        Records(records)
+            .for_each_message(|message| {
+                if staying.next() == Some(false) {
+                    skipped += 1;
+                    return;
+                }
+                put_skipped(&mut out, std::mem::take(&mut skipped));
+                let repeated = previous
+                    .replace(message)
+                    .is_some_and(|previous| message.has_channel_of(&previous));
+                put_record(&mut out, &message, repeated);
+            })
+            .expect("the ring holds well-formed frames");
+    } else {
+        skipped = runs.map(|(count, _)| count).sum();
+    }
+    put_skipped(&mut out, skipped);
+    let length = (out.len() - PREFIX) as u32;
+    (&mut out[..]).put_u32_le(length);
+    out.freeze()
 }
 
 /// Fills in the header for which room was left at the start of `frame`.

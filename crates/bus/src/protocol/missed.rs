@@ -31,10 +31,12 @@ impl Missed {
         if self.all {
             return;
         }
-        if let Ok(Some((Frame::Messages { records, .. }, _))) = frame::decode(bytes, usize::MAX) {
+        if let Ok(Some((Frame::Messages { records, .. } | Frame::Marker { records, .. }, _))) =
+            frame::decode(bytes, usize::MAX)
+        {
             let mut previous = None;
             records
-                .for_each(|message| {
+                .for_each_message(|message| {
                     // A repeated channel is the very same slice.
                     let channel = Some(message.channel.as_ptr_range());
                     if channel != previous {

@@ -3,28 +3,36 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use belfry_proto::peer::{BusAck, BusCounts, BusGap, BusResume};
+use belfry_proto::peer::{BusAck, BusGap, BusHeartbeat, BusHello, BusResume};
 use bytes::Bytes;
 use tracing::warn;
 
-use super::frame::{self, Control, Frame, MAX_BODY};
+use super::clock::at_least;
+use super::counts::Counts;
+use super::debt::Debt;
+use super::frame::{self, Control, Frame, MAX_BODY, Record, Records};
 use super::handshake::check_cluster;
-use super::{CLOCK_TOLERANCE, LinkError, Nanos, NodeName};
+use super::logged::Logged;
+use super::{Announcer, Identity, LinkError, LogPosition, LogSource, Nanos, NodeName};
 use crate::{Config, Gap, Message, Sink, Traffic, Wait};
 
-/// The memory for delivery counts that the sender has not confirmed.
-const MAX_COUNT_BYTES: usize = 16 << 20;
 /// Keeps arithmetic on a peer's sequence numbers from overflowing.
 const MAX_SEQUENCE: u64 = 1 << 62;
+const OUT_OF_RANGE: LinkError = LinkError::Malformed("a sequence number is out of range");
 
 /// One connection from the other node.
 pub struct InboundLink {
     /// Links are ranked by when their hello was answered.
     rank: u64,
-    incarnation: u64,
+    hello: BusHello,
+    accepted_at: Nanos,
+    has_leases: bool,
     started: bool,
     /// The sender's time at its latest heartbeat.
     clock: Nanos,
+    /// The id of its table of this node's interests, and the version that it has confirmed.
+    table: Option<u64>,
+    table_version: u64,
     /// The sequence number of the marker that was last waited for.
     awaited_marker: Option<u64>,
     /// Counts below this sequence number have been written to this link.
@@ -47,32 +55,38 @@ pub struct Progress {
 
 /// Neighbouring frames that are delivered in one call.
 #[derive(Default)]
-struct Batch<'a> {
+struct Undelivered<'a> {
     messages: Vec<Message<'a>>,
+    /// How many sequence numbers among them are for other peers.
+    skipped: u64,
     age: Nanos,
-    counted: bool,
+    /// If counts are wanted: where skipped numbers stand among the messages, and how many.
+    skips: Option<Vec<(usize, u32)>>,
 }
 
 #[derive(Default)]
 pub struct Receiver {
     node: u64,
+    lease: Nanos,
     silence: u32,
+    /// After this many silent ticks, the peer is taken to have ended.
+    patience: u32,
     incarnation: Option<u64>,
+    previous_incarnation: Option<u64>,
     /// Everything below this sequence number is delivered, or was reported as a gap.
     next: u64,
     links: u64,
     /// The rank of the newest link that started.
     newest: u64,
-    /// Kept until the sender confirms them, since an ack can be lost with its link.
-    counts: VecDeque<BusCounts>,
-    count_bytes: usize,
+    counts: Counts,
+    debt: Debt,
+    logged: Logged,
     ack_due: bool,
     /// Input has come that no ack has answered.
     unanswered: bool,
     /// The link is waiting for the sink.
     held: bool,
     silent_ticks: u32,
-    said_goodbye: bool,
     reported_lost: bool,
     traffic: Traffic,
 }
@@ -81,25 +95,38 @@ impl Receiver {
     pub fn new(node: u64, config: &Config) -> Self {
         Self {
             node,
+            lease: config.lease(),
             silence: config.ticks(config.silence),
+            patience: config
+                .ticks(config.ring_age.max(config.silence))
+                .saturating_add(1),
             ..Self::default()
         }
     }
 
     /// Takes a hello. Also returns where that incarnation should resume, if it has linked before.
-    pub fn accept(&mut self, incarnation: u64) -> (InboundLink, Option<u64>) {
+    pub fn accept(
+        &mut self,
+        ours: &Identity,
+        hello: BusHello,
+        now: Nanos,
+    ) -> (InboundLink, Option<u64>) {
         self.links += 1;
         let link = InboundLink {
             rank: self.links,
-            incarnation,
+            hello,
+            accepted_at: now,
+            has_leases: ours.shares_leases_with(&hello),
             started: false,
             clock: 0,
+            table: None,
+            table_version: 0,
             awaited_marker: None,
             reported: 0,
         };
         (
             link,
-            (self.incarnation == Some(incarnation)).then_some(self.next),
+            (self.incarnation == Some(hello.incarnation)).then_some(self.next),
         )
     }
 
@@ -109,22 +136,25 @@ impl Receiver {
         link: &mut InboundLink,
         input: &[u8],
         cluster: Option<u64>,
+        now: Nanos,
         sink: &dyn Sink,
     ) -> Result<Progress, LinkError> {
         self.check(link)?;
-        let mut batch = Batch::default();
+        let mut batch = Undelivered::default();
+        // A heartbeat vouches for the frames before it, so it counts once those are delivered.
+        let mut heartbeat = None;
         let mut consumed = 0;
         let mut wait = None;
-        while let Some((frame, length)) = frame::decode(&input[consumed..], MAX_BODY)? {
-            if !batch.messages.is_empty() && !batch.takes(&frame, link) {
+        while wait.is_none()
+            && let Some((frame, length)) = frame::decode(&input[consumed..], MAX_BODY)?
+        {
+            if batch.len() > 0 && !batch.takes(&frame, link) {
                 wait = self.deliver(&mut batch, sink);
-                if wait.is_some() {
-                    break;
-                }
+                continue;
             }
-            let next = self.next + batch.messages.len() as u64;
+            let next = self.next + batch.len();
             match frame {
-                Frame::Control(Control::Resume(resume)) => self.resume(link, resume, sink)?,
+                Frame::Control(Control::Resume(resume)) => self.resume(link, resume, now, sink)?,
                 _ if !link.started => {
                     return Err(LinkError::Malformed("it did not say where it resumes"));
                 }
@@ -142,38 +172,52 @@ impl Receiver {
                     records,
                     ..
                 } => {
-                    if batch.messages.is_empty() {
+                    if batch.len() == 0 {
                         batch.messages.reserve(input.len().min(1 << 18) / 64);
+                        batch.age = link.clock.saturating_sub(time);
+                        batch.skips = counted.then(Vec::new);
                     }
-                    batch.age = link.clock.saturating_sub(time);
-                    batch.counted = counted;
-                    records.for_each(|message| batch.messages.push(message))?;
+                    batch.add(records)?;
+                    if self.next + batch.len() > MAX_SEQUENCE {
+                        return Err(OUT_OF_RANGE);
+                    }
                     self.traffic.bytes += length as u64;
                 }
-                Frame::Marker { sequence, index } => {
-                    // It counts as delivered only after the wait, so that a new link waits too.
-                    if link.awaited_marker.replace(sequence) != Some(sequence) {
-                        wait = Some(sink.marker(index));
+                Frame::Marker {
+                    position, records, ..
+                } => {
+                    wait = self.pass_marker(link, position, records, sink)?;
+                    if self.next == next {
                         break;
                     }
-                    self.next += 1;
                 }
-                Frame::Control(Control::Heartbeat(heartbeat)) => {
-                    check_cluster(cluster, heartbeat.cluster)?;
-                    link.clock = heartbeat.now;
-                    self.forget_counts(heartbeat.acked);
-                    self.ack_due = true;
+                Frame::Control(Control::Heartbeat(latest)) => {
+                    check_cluster(cluster, latest.cluster)?;
+                    link.clock = latest.now;
+                    self.ack_due |= !latest.quiet;
+                    heartbeat = Some(latest);
                 }
                 Frame::Control(Control::Goodbye(_)) => {
-                    self.said_goodbye = true;
+                    self.debt.note_goodbye();
                     self.ack_due = true;
                 }
                 Frame::Control(_) => return Err(LinkError::Malformed("a frame is out of place")),
             }
             consumed += length;
         }
-        if !batch.messages.is_empty() {
+        if batch.len() > 0 {
             wait = self.deliver(&mut batch, sink);
+        }
+        if let Some(BusHeartbeat {
+            acked,
+            interests,
+            covered_until,
+            ..
+        }) = heartbeat
+        {
+            self.counts.forget(acked);
+            self.debt.renew(covered_until, self.lease);
+            link.table_version = interests;
         }
         if link.started {
             self.held = wait.is_some();
@@ -183,64 +227,114 @@ impl Receiver {
         Ok(Progress { consumed, wait })
     }
 
-    fn deliver(&mut self, batch: &mut Batch<'_>, sink: &dyn Sink) -> Option<Wait> {
-        let mut counts = batch.counted.then(Vec::new);
-        let age = least_age(batch.age);
-        let wait = sink.deliver(self.node, &batch.messages, age, counts.as_mut());
-        if let Some(counts) = counts {
-            let run = BusCounts {
-                first: self.next,
-                counts,
-            };
-            self.count_bytes += memory_of(&run);
-            self.counts.push_back(run);
-            self.forget_counts(0);
+    fn deliver(&mut self, batch: &mut Undelivered<'_>, sink: &dyn Sink) -> Option<Wait> {
+        let mut counts = batch.skips.is_some().then(Vec::new);
+        let wait = (!batch.messages.is_empty()).then(|| {
+            sink.deliver(
+                self.node,
+                &batch.messages,
+                least_age(batch.age),
+                counts.as_mut(),
+            )
+        });
+        if let Some((counts, skips)) = counts.zip(batch.skips.take()) {
+            let (mut first, mut taken) = (self.next, 0);
+            for (position, skipped) in skips.into_iter().chain([(batch.messages.len(), 0)]) {
+                let run = &counts[std::mem::replace(&mut taken, position)..position];
+                if !run.is_empty() {
+                    self.counts.add(first, run.to_vec());
+                }
+                first += run.len() as u64 + u64::from(skipped);
+            }
         }
-        self.next += batch.messages.len() as u64;
+        self.next += batch.len();
         self.traffic.messages += batch.messages.len() as u64;
         batch.messages.clear();
-        wait
+        batch.skipped = 0;
+        wait.flatten()
     }
 
-    fn forget_counts(&mut self, acked: u64) {
-        while let Some(run) = self
-            .counts
-            .pop_front_if(|run| run.first < acked || self.count_bytes > MAX_COUNT_BYTES)
-        {
-            self.count_bytes -= memory_of(&run);
+    /// Moves past a marker, unless it has to be waited for first.
+    fn pass_marker(
+        &mut self,
+        link: &mut InboundLink,
+        position: LogPosition,
+        records: Records<'_>,
+        sink: &dyn Sink,
+    ) -> Result<Option<Wait>, LinkError> {
+        let mut copies = Vec::new();
+        if link.has_leases {
+            if !self.logged.lacks(position) {
+                self.next += 1;
+                return Ok(None);
+            }
+            records.for_each_message(|message| copies.push(message))?;
         }
+        // It counts as delivered only after the wait, so that a new link waits too.
+        if link.awaited_marker.replace(self.next) != Some(self.next)
+            && let Some(wait) = sink.marker(position.index, &copies)
+        {
+            return Ok(Some(wait));
+        }
+        self.next += 1;
+        if copies.is_empty() {
+            return Ok(None);
+        }
+        self.logged.deliver(position);
+        Ok(sink.deliver(self.node, &copies, Duration::ZERO, None))
+    }
+
+    /// Whether the log should deliver the publishes at `position`, rather than the bus.
+    pub fn takes_from_log(&mut self, source: LogSource, position: LogPosition) -> bool {
+        let incarnation = Some(source.incarnation);
+        let delivered = if incarnation == self.incarnation {
+            self.next
+        } else {
+            0
+        };
+        let is_bus_behind = delivered < source.after && incarnation != self.previous_incarnation;
+        self.logged
+            .offer(position, source.incarnation, is_bus_behind)
     }
 
     fn resume(
         &mut self,
         link: &mut InboundLink,
         resume: BusResume,
+        now: Nanos,
         sink: &dyn Sink,
     ) -> Result<(), LinkError> {
         if resume.next > MAX_SEQUENCE {
-            return Err(LinkError::Malformed("a sequence number is out of range"));
+            return Err(OUT_OF_RANGE);
         }
         if !link.started {
-            self.start(link, sink);
+            self.start(link, now, sink);
         }
-        if resume.next > self.next {
-            self.next = resume.next;
-            if let Some(gap) = resume.gap {
-                self.report_gap(gap, sink);
-            }
+        let dropped = resume.gap.filter(|_| resume.next > self.next);
+        self.next = self.next.max(resume.next);
+        for gap in dropped.into_iter().chain(resume.omitted) {
+            self.report_gap(gap, sink);
         }
         self.ack_due = true;
         Ok(())
     }
 
-    fn start(&mut self, link: &mut InboundLink, sink: &dyn Sink) {
+    fn start(&mut self, link: &mut InboundLink, now: Nanos, sink: &dyn Sink) {
         self.traffic.reconnects += u64::from(self.incarnation.is_some());
-        if self.incarnation != Some(link.incarnation) {
+        let incarnation = link.hello.incarnation;
+        if self.incarnation != Some(incarnation) {
             self.report_lost(sink);
-            self.incarnation = Some(link.incarnation);
+            let owed = (self.debt).settle_on_return(
+                self.incarnation,
+                &link.hello,
+                link.has_leases,
+                link.accepted_at,
+            );
+            let has_lost_copies = self.logged.give_up(|sender| sender != incarnation);
+            self.report_debt(has_lost_copies.then_some(now).or(owed), now, sink);
+            self.previous_incarnation = self.incarnation.replace(incarnation);
             self.next = 0;
-            self.said_goodbye = false;
-            self.forget_counts(u64::MAX);
+            self.counts.forget(u64::MAX);
         }
         link.started = true;
         self.newest = link.rank;
@@ -265,15 +359,39 @@ impl Receiver {
         sink.gap(self.node, lost, least_age(gap.age));
     }
 
-    fn report_lost(&mut self, sink: &dyn Sink) {
-        if self.incarnation.is_some() && !self.said_goodbye && !self.reported_lost {
-            self.reported_lost = true;
-            warn!(
-                node = %NodeName(self.node),
-                "peer lost: it went silent or restarted without a goodbye"
+    /// Tells the subscribers of publishes that may have been answered `until` then and never came.
+    fn report_debt(&mut self, until: Option<Nanos>, now: Nanos, sink: &dyn Sink) {
+        if let Some(until) = until {
+            warn!(node = %NodeName(self.node), "gap: a peer is gone, and may have answered publishes that this node missed");
+            self.traffic.gaps += 1;
+            sink.gap(
+                self.node,
+                Gap::All,
+                Duration::from_nanos(now.saturating_sub(until)),
             );
+        }
+    }
+
+    fn report_lost(&mut self, sink: &dyn Sink) {
+        if self.incarnation.is_some() && !self.said_goodbye() && !self.reported_lost {
+            self.reported_lost = true;
+            warn!(node = %NodeName(self.node), "peer lost: it went silent or restarted without a goodbye");
             sink.peer_lost(self.node);
         }
+    }
+
+    /// Nothing listens any more where `incarnation` did.
+    pub fn note_end(&mut self, incarnation: u64, now: Nanos) {
+        if self.incarnation == Some(incarnation) {
+            self.debt.note_end(now);
+        }
+    }
+
+    /// Stops waiting for the peer to return, and tells those whom it may still owe.
+    pub fn settle(&mut self, now: Nanos, sink: &dyn Sink) {
+        let owed = self.debt.settle(now);
+        let has_lost_copies = self.logged.give_up(|_| true);
+        self.report_debt(has_lost_copies.then_some(now).or(owed), now, sink);
     }
 
     /// Fails if the link should end.
@@ -287,25 +405,44 @@ impl Receiver {
         }
     }
 
-    /// The ack that `link` should write now, if any.
-    pub fn ack(&mut self, link: &mut InboundLink) -> Option<Bytes> {
-        if !self.ack_due || link.rank != self.newest {
-            return None;
+    /// Appends what `link` should write now, if anything: new interests, and an ack.
+    pub fn fill(
+        &mut self,
+        link: &mut InboundLink,
+        announcer: &mut Announcer,
+        now: Nanos,
+        out: &mut VecDeque<Bytes>,
+    ) {
+        if link.rank != self.newest {
+            return;
         }
-        let reported = self.counts.partition_point(|run| run.first < link.reported);
-        let ack = BusAck {
-            next: self.next,
-            counts: self.counts.range(reported..).cloned().collect(),
-            held: self.held,
-            farewell: self.said_goodbye,
-        };
-        link.reported = self.next;
-        self.ack_due = false;
+        if link.has_leases {
+            let open = || announcer.open(self.node, link.hello.max_interests, now);
+            let table = *link.table.get_or_insert_with(open);
+            announcer.acknowledged(table, link.table_version, now);
+            announcer.fill(table, out);
+        }
+        if !std::mem::take(&mut self.ack_due) {
+            return;
+        }
         self.unanswered = false;
-        Some(frame::encode_control(Control::Ack(ack)))
+        out.push_back(frame::encode_control(Control::Ack(BusAck {
+            next: self.next,
+            counts: self
+                .counts
+                .since(std::mem::replace(&mut link.reported, self.next)),
+            held: self.held,
+            farewell: self.said_goodbye(),
+            now,
+            interests_until: (link.table)
+                .map_or(0, |table| announcer.grant_lease(table, link.clock, now)),
+        })));
     }
 
-    pub fn unlinked(&mut self, link: &InboundLink) {
+    pub fn unlinked(&mut self, link: &InboundLink, announcer: &mut Announcer) {
+        if let Some(table) = link.table {
+            announcer.close(table);
+        }
         if link.rank == self.newest {
             self.traffic.linked = false;
             self.held = false;
@@ -313,7 +450,7 @@ impl Receiver {
     }
 
     /// To be called once every heartbeat interval.
-    pub fn tick(&mut self, sink: &dyn Sink) {
+    pub fn tick(&mut self, now: Nanos, sink: &dyn Sink) {
         // With nothing heard nothing is said, so the sender sees a one-way stall as well.
         self.ack_due |= self.unanswered || self.held;
         if !self.held {
@@ -322,14 +459,18 @@ impl Receiver {
         if self.silent_ticks > self.silence {
             self.report_lost(sink);
         }
+        if self.silent_ticks == self.patience && !self.is_blank() {
+            self.settle(now, sink);
+        }
     }
 
-    pub fn has_ever_linked(&self) -> bool {
-        self.incarnation.is_some()
+    /// Whether it has nothing to remember.
+    pub fn is_blank(&self) -> bool {
+        self.incarnation.is_none() && self.logged.is_blank()
     }
 
     pub fn said_goodbye(&self) -> bool {
-        self.said_goodbye
+        self.debt.said_goodbye()
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -337,12 +478,30 @@ impl Receiver {
     }
 }
 
-impl Batch<'_> {
+impl<'a> Undelivered<'a> {
+    /// In sequence numbers.
+    fn len(&self) -> u64 {
+        self.messages.len() as u64 + self.skipped
+    }
+
+    #[inline]
+    fn add(&mut self, records: Records<'a>) -> Result<(), LinkError> {
+        records.for_each(|record| match record {
+            Record::Message(message) => self.messages.push(message),
+            Record::Skipped(count) => {
+                self.skipped += u64::from(count);
+                if let Some(skips) = &mut self.skips {
+                    skips.push((self.messages.len(), count));
+                }
+            }
+        })
+    }
+
     /// Whether `frame` can be taken before the batch is delivered.
     fn takes(&self, frame: &Frame<'_>, link: &InboundLink) -> bool {
         match *frame {
             Frame::Messages { time, counted, .. } => {
-                counted == self.counted && link.clock.saturating_sub(time) == self.age
+                counted == self.skips.is_some() && link.clock.saturating_sub(time) == self.age
             }
             Frame::Control(Control::Heartbeat(_)) => true,
             _ => false,
@@ -351,9 +510,5 @@ impl Batch<'_> {
 }
 
 fn least_age(by_the_senders_clock: Nanos) -> Duration {
-    Duration::from_nanos(by_the_senders_clock - by_the_senders_clock / CLOCK_TOLERANCE)
-}
-
-fn memory_of(run: &BusCounts) -> usize {
-    size_of::<BusCounts>() + size_of_val(run.counts.as_slice())
+    Duration::from_nanos(at_least(by_the_senders_clock))
 }

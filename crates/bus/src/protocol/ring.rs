@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Nanos, frame};
+use super::{LogPosition, Nanos, frame};
 use crate::Message;
 
 /// Frames are cut from blocks of this size, so that a small one costs no allocation.
@@ -15,6 +15,12 @@ const FRAME_SPAN: Nanos = 1_000_000;
 /// A frame's slot in a queue that may be half empty.
 const FRAME_OVERHEAD: u64 = 2 * size_of::<Stored>() as u64;
 
+/// A set of peers, each of which has a bit. All past the 63rd share the last.
+pub(super) type PeerSet = u64;
+
+/// A number of consecutive messages, and the peers that they are not for.
+type Exclusion = (u32, PeerSet);
+
 pub(super) struct Stored {
     pub bytes: Bytes,
     /// The sequence number after its last.
@@ -23,6 +29,24 @@ pub(super) struct Stored {
     pub messages: u32,
     /// The memory that all earlier frames took.
     offset: u64,
+    /// Covers all its messages, or is empty.
+    exclusions: Box<[Exclusion]>,
+}
+
+impl Stored {
+    /// The frame as `peer` gets it, and how many messages are in that.
+    pub fn for_peer(&self, peer: PeerSet) -> (Bytes, u32) {
+        let runs = (self.exclusions.iter()).map(|(count, excluded)| (*count, excluded & peer == 0));
+        match runs
+            .clone()
+            .filter(|(_, stays)| !stays)
+            .map(|(count, _)| count)
+            .sum()
+        {
+            0 => (self.bytes.clone(), self.messages),
+            skipped => (frame::filter(&self.bytes, runs), self.messages - skipped),
+        }
+    }
 }
 
 /// The frame that is still taking messages.
@@ -33,6 +57,21 @@ struct Open {
     shard: bool,
     /// Where in the frame the latest channel name is.
     channel: Range<usize>,
+    /// Covers its messages up to the last that excludes a peer.
+    exclusions: Vec<Exclusion>,
+    excluded_end: u64,
+}
+
+impl Open {
+    /// Notes whom the messages from the last such note up to `end` are not for.
+    fn exclude(&mut self, end: u64, peers: PeerSet) {
+        let count = (end - std::mem::replace(&mut self.excluded_end, end)) as u32;
+        match self.exclusions.last_mut() {
+            Some((length, excluded)) if *excluded == peers => *length += count,
+            _ if count > 0 => self.exclusions.push((count, peers)),
+            _ => {}
+        }
+    }
 }
 
 #[derive(Default)]
@@ -65,12 +104,7 @@ impl Ring {
         self.dropped_time
     }
 
-    pub fn push<'a>(
-        &mut self,
-        messages: impl Iterator<Item = Message<'a>>,
-        counted: bool,
-        now: Nanos,
-    ) {
+    pub fn push(&mut self, messages: &[Message<'_>], excluded: PeerSet, counted: bool, now: Nanos) {
         let now = now.max(self.time);
         if self
             .open
@@ -81,7 +115,7 @@ impl Ring {
         }
         self.time = now;
         for message in messages {
-            self.make_room(frame::MESSAGES_HEADER + frame::record_length(&message));
+            self.make_room(frame::MESSAGES_HEADER + frame::record_length(message));
             let repeated = self.open.as_ref().is_some_and(|open| {
                 open.shard == message.shard && self.block[open.channel.clone()] == *message.channel
             });
@@ -93,25 +127,31 @@ impl Ring {
                     counted,
                     shard: false,
                     channel: 0..0,
+                    exclusions: Vec::new(),
+                    excluded_end: self.next,
                 }
             });
-            frame::put_record(&mut self.block, &message, repeated);
+            frame::put_record(&mut self.block, message, repeated);
             if !repeated {
                 open.shard = message.shard;
                 open.channel = self.block.len() - message.channel.len()..self.block.len();
             }
             open.counted |= counted;
+            if excluded != 0 {
+                open.exclude(self.next, 0);
+                open.exclude(self.next + 1, excluded);
+            }
             self.next += 1;
         }
     }
 
-    pub fn push_marker(&mut self, index: u64, now: Nanos) {
+    pub fn push_marker(&mut self, position: LogPosition, messages: &[Message<'_>], now: Nanos) {
         self.seal();
-        self.make_room(frame::MARKER_LENGTH);
-        frame::put_marker(&mut self.block, self.next, index);
+        self.make_room(frame::marker_length(messages));
+        frame::put_marker(&mut self.block, self.next, position, messages);
         self.next += 1;
         self.time = now.max(self.time);
-        self.store(0);
+        self.store(messages.len() as u32, Box::default());
     }
 
     /// Notes that messages up to `now` were never stored. The ring must be empty.
@@ -140,22 +180,26 @@ impl Ring {
 
     /// Ends the open frame, so that it can be sent or dropped.
     pub fn seal(&mut self) {
-        if let Some(open) = self.open.take() {
+        if let Some(mut open) = self.open.take() {
+            if !open.exclusions.is_empty() {
+                open.exclude(self.next, 0);
+            }
             frame::finish_messages(&mut self.block, open.first, self.time, open.counted);
-            self.store((self.next - open.first) as u32);
+            self.store((self.next - open.first) as u32, open.exclusions.into());
         }
     }
 
-    fn store(&mut self, messages: u32) {
+    fn store(&mut self, messages: u32, exclusions: Box<[Exclusion]>) {
         let bytes = self.block.split().freeze();
         let offset = self.sealed;
-        self.sealed += bytes.len() as u64 + FRAME_OVERHEAD;
+        self.sealed += (bytes.len() + size_of_val(&*exclusions)) as u64 + FRAME_OVERHEAD;
         self.frames.push_back(Stored {
             bytes,
             end: self.next,
             time: self.time,
             messages,
             offset,
+            exclusions,
         });
     }
 

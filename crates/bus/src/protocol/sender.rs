@@ -1,19 +1,19 @@
 //! The sending half of a node: one ring, and a cursor into it for each peer.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use belfry_proto::peer::{BusAck, BusHello};
+use belfry_proto::peer::{BusAck, BusDebt, BusHello, BusInterest};
 use bytes::Bytes;
 
-use super::peer::{Peer, Turn, check_position};
-use super::ring::Ring;
-use super::waiters::{Counts, Waiters};
-use super::{Identity, LinkError, Nanos};
-use crate::{Config, Message, PeerStatus, Status};
+use super::acks::Waiters;
+use super::peer::{Peer, check_position};
+use super::ring::{PeerSet, Ring};
+use super::routes::Routes;
+use super::{Ack, Acks, Identity, LinkError, LogPosition, Nanos, PeerKey};
+use crate::{Config, Message, Status};
 
-/// Stands for one address for as long as it is in the set of peers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PeerKey(u64);
+const ALL_SEQUENCES: Range<u64> = 0..u64::MAX;
 
 /// What a dialled address turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,38 +24,51 @@ pub enum Answer {
     Alias,
 }
 
-struct Route {
-    key: PeerKey,
-    address: String,
-    /// `None` for an alias.
-    peer: Option<Peer>,
-    is_self: bool,
+/// What came of sending.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Sent {
+    /// What the publisher's answer must wait for, if anything.
+    pub acks: Option<Acks>,
+    /// The end of this node's stream so far.
+    pub position: u64,
+}
+
+/// A publish is answered without a peer only while the node's record says that it may be.
+#[derive(Default)]
+struct DebtRecord {
+    until: Nanos,
+    needs_extending: bool,
 }
 
 pub struct Sender {
     config: Config,
     identity: Identity,
     ring: Ring,
-    routes: Vec<Route>,
-    next_key: u64,
+    routes: Routes,
     waiters: Waiters,
+    debt: DebtRecord,
     skipping: bool,
     closing: bool,
 }
 
 impl Sender {
-    pub fn new(config: Config, incarnation: u64) -> Self {
+    /// `debt` is what earlier incarnations left on record.
+    pub fn new(config: Config, incarnation: u64, debt: Option<BusDebt>) -> Self {
         Self {
             identity: Identity {
                 cluster: None,
                 node: config.node,
                 incarnation,
+                newest_version: config.newest_version,
+                max_interests: config.max_interests(),
+                debt,
             },
             config,
             ring: Ring::default(),
-            routes: Vec::new(),
-            next_key: 0,
+            routes: Routes::default(),
             waiters: Waiters::default(),
+            debt: DebtRecord::default(),
             skipping: false,
             closing: false,
         }
@@ -72,65 +85,133 @@ impl Sender {
     /// Returns the addresses that are new, each of which needs dialling.
     pub fn set_peers(&mut self, addresses: &[String], now: Nanos) -> Vec<(PeerKey, String)> {
         self.end_skipping(now);
-        let before = self.routes.len();
-        self.routes
-            .retain(|route| addresses.contains(&route.address));
-        if self.routes.len() < before {
-            // An alias may now be the only name of its node.
-            for route in self.routes.iter_mut().filter(|route| !route.is_self) {
-                route.peer.get_or_insert_with(|| Peer::new(&self.ring));
-            }
-        }
-        let mut added = Vec::new();
-        for address in addresses {
-            if self.routes.iter().all(|route| route.address != *address) {
-                let key = PeerKey(self.next_key);
-                self.next_key += 1;
-                // A new peer holds the whole ring, so a node that changes its name loses nothing.
-                self.routes.push(Route {
-                    key,
-                    address: address.clone(),
-                    peer: Some(Peer::new(&self.ring)),
-                    is_self: false,
-                });
-                added.push((key, address.clone()));
-            }
-        }
-        self.settle(now);
+        let added = self.routes.set(addresses, &self.ring, now);
+        self.settle(ALL_SEQUENCES, now);
         added
     }
 
-    pub fn send<'a>(
-        &mut self,
-        messages: impl Iterator<Item = Message<'a>>,
-        want_counts: bool,
-        now: Nanos,
-    ) -> Option<Counts> {
-        if self.peers().next().is_none() {
+    /// Queues messages: for the peers that have a subscriber at once, and for the others lazily or,
+    /// on a shard channel, not at all.
+    pub fn send(&mut self, messages: &[Message<'_>], ack: Ack, now: Nanos) -> Sent {
+        if self.routes.peers().next().is_none() {
             self.skipping = true;
-            return want_counts.then(|| Counts::zero(messages.count()));
+            return Sent::default();
         }
-        let first = self.ring.next();
-        self.ring.push(messages, want_counts, now);
-        let counts = want_counts.then(|| self.waiters.add(first..self.ring.next()));
-        if want_counts || self.ring.bytes() > self.config.ring_bytes as u64 {
-            self.settle(now);
+        let (first, counted) = (self.ring.next(), ack == Ack::Counted);
+        let (mut interested, mut is_for_all, mut has_omitted) = (0, false, false);
+        let interests = self.routes.interests(now);
+        for run in messages.chunk_by(|a, b| (!a.shard && !b.shard) || a.has_channel_of(b)) {
+            let peers = interests.of(run);
+            interested |= peers;
+            if !run[0].shard {
+                is_for_all = true;
+                self.ring.push(run, 0, counted, now);
+            } else if peers != 0 || counted {
+                // Counts are told apart by sequence number, so each message needs one.
+                self.ring.push(run, !peers, counted, now);
+            } else {
+                has_omitted = true;
+            }
         }
-        counts
+        drop(interests);
+        if has_omitted {
+            self.routes.omitted = Some(now);
+        }
+        self.forward(interested, is_for_all, now);
+        let position = self.ring.next();
+        let acks = match ack {
+            Ack::None => None,
+            Ack::Queued => self.wait_for(position..position, interested, now),
+            Ack::Counted => self.wait_for(first..position, interested, now),
+        };
+        Sent { acks, position }
     }
 
-    pub fn send_marker(&mut self, index: u64, now: Nanos) {
-        if self.peers().next().is_some() {
-            self.ring.push_marker(index, now);
-            self.settle(now);
+    /// Queues a copy of this node's publishes that the log carries at `position`.
+    pub fn send_logged(&mut self, position: LogPosition, messages: &[Message<'_>], now: Nanos) {
+        if self.routes.peers().next().is_some() {
+            let interested = self.routes.interests(now).of(messages);
+            self.ring.push_marker(position, messages, now);
+            self.forward(interested, true, now);
         }
     }
 
-    /// Resolves when every live peer has delivered all that was sent so far.
-    pub fn flush(&mut self, now: Nanos) -> Counts {
-        let flushed = self.waiters.add(self.ring.next()..self.ring.next());
-        self.settle(now);
-        flushed
+    fn forward(&mut self, interested: PeerSet, is_for_all: bool, now: Nanos) {
+        for peer in self.routes.peers_mut() {
+            if peer.bit & interested != 0 {
+                peer.forward(self.ring.next());
+            } else if is_for_all {
+                peer.forward_lazily(now);
+            }
+        }
+        if self.ring.bytes() > self.config.ring_bytes as u64 {
+            self.trim(now);
+        }
+    }
+
+    /// Waits until each live peer has all that it had a subscriber for.
+    pub fn flush_interested(&mut self, now: Nanos) -> Option<Acks> {
+        self.flush_to(|peer| peer.lacks_wanted_messages(), now)
+    }
+
+    /// Waits until every live peer has the stream up to `position`.
+    pub fn flush(&mut self, position: u64, now: Nanos) -> Option<Acks> {
+        self.flush_to(|peer| peer.live && peer.acked < position, now)
+    }
+
+    fn flush_to(&mut self, is_behind: impl Fn(&Peer) -> bool, now: Nanos) -> Option<Acks> {
+        let behind = self.routes.peers().filter(|peer| is_behind(peer));
+        let peers = behind.fold(0, |bits, peer| bits | peer.bit);
+        self.wait_for(self.ring.next()..self.ring.next(), peers, now)
+    }
+
+    /// `counted` must end where the ring does.
+    fn wait_for(&mut self, counted: Range<u64>, peers: PeerSet, now: Nanos) -> Option<Acks> {
+        if peers == 0
+            || is_answerable(
+                &mut self.routes,
+                &mut self.debt,
+                &self.config,
+                counted.end,
+                peers,
+                now,
+            )
+        {
+            return None;
+        }
+        (self.routes.peers_mut())
+            .filter(|peer| peer.bit & peers != 0)
+            .for_each(|peer| peer.want_ack(counted.end));
+        Some(self.waiters.add(counted, peers, now))
+    }
+
+    /// When [`Self::end_lazy_waits`] is next due.
+    pub fn lazy_deadline(&self) -> Option<Nanos> {
+        let oldest = self.routes.peers().filter_map(Peer::lazy_since).min()?;
+        Some(oldest + self.config.lazy_delay.as_nanos() as Nanos)
+    }
+
+    pub fn end_lazy_waits(&mut self, now: Nanos) {
+        // Those that are nearly due go too, which saves a turn of the timer.
+        let old = now.saturating_sub(self.config.lazy_delay.as_nanos() as Nanos / 2);
+        (self.routes.peers_mut())
+            .filter(|peer| peer.lazy_since().is_some_and(|since| since <= old))
+            .for_each(|peer| peer.end_lazy_wait(&self.ring));
+    }
+
+    /// Until when the node should now record that it may answer publishes without a peer.
+    pub fn debt_to_record(&self, now: Nanos) -> Option<Nanos> {
+        self.debt
+            .needs_extending
+            .then(|| now + self.config.debt_margin())
+    }
+
+    pub fn debt_recorded(&mut self, until: Nanos, now: Nanos) {
+        self.debt = DebtRecord {
+            until,
+            needs_extending: false,
+        };
+        self.settle(ALL_SEQUENCES, now);
     }
 
     /// Forgets the peers. Publishers who still wait get no answer, which could only be a false one.
@@ -152,7 +233,8 @@ impl Sender {
 
     /// Whether publishers should wait for a live peer that lags.
     pub fn is_congested(&self) -> bool {
-        self.peers()
+        self.routes
+            .peers()
             .any(|peer| peer.holds_back(&self.ring, &self.config))
     }
 
@@ -167,25 +249,31 @@ impl Sender {
         self.identity.check(hello)?;
         check_position(hello.next.unwrap_or(0), &self.ring)?;
         self.end_skipping(now);
-        let identity = Some((hello.node, hello.incarnation));
-        let linked = self
-            .peers()
-            .any(|peer| peer.identity == identity && peer.has_link());
-        let route = find(&mut self.routes, key)?;
-        route.is_self = hello.node == self.identity.node;
-        if route.is_self || linked {
-            route.peer = None;
-            self.settle(now);
-            return Ok(Answer::Alias);
-        }
-        // Another node's cursor says nothing of what this one has.
-        route
-            .peer
-            .take_if(|peer| peer.identity.is_some_and(|(node, _)| node != hello.node));
         self.ring.seal();
-        let peer = route.peer.get_or_insert_with(|| Peer::new(&self.ring));
-        peer.link(hello, asked_at, &self.ring);
-        Ok(Answer::Peer)
+        let peer = self
+            .routes
+            .identify(key, hello, self.identity.node, &self.ring, now)?;
+        let linked = peer.map(|peer| peer.link(hello, asked_at, now, &self.ring));
+        self.settle(ALL_SEQUENCES, now);
+        Ok(linked.map_or(Answer::Alias, |()| Answer::Peer))
+    }
+
+    /// Notes that nothing listens at `key`. Returns the node and incarnation that last did.
+    pub fn refused(&mut self, key: PeerKey, now: Nanos) -> Option<(u64, u64)> {
+        let peer = self.routes.peer_mut(key).ok()?;
+        peer.refuse();
+        let identity = peer.identity;
+        self.settle(ALL_SEQUENCES, now);
+        identity
+    }
+
+    /// Whether [`Self::fill`] would write or fail.
+    pub fn has_work(&self, key: PeerKey) -> bool {
+        let peer = self.routes.get(key).ok().flatten();
+        peer.is_none_or(|peer| {
+            peer.has_work(&self.ring, &self.config, self.closing)
+                || peer.check_link(&self.config).is_err()
+        })
     }
 
     /// Fails if the link should end. Otherwise refills `out`, once all of it has been written.
@@ -195,18 +283,25 @@ impl Sender {
         now: Nanos,
         out: &mut VecDeque<Bytes>,
     ) -> Result<(), LinkError> {
-        let peer = find_peer(&mut self.routes, key)?;
+        let peer = self.routes.peer_mut(key)?;
         peer.check_link(&self.config)?;
-        if out.is_empty() {
-            let turn = Turn {
-                now,
-                cluster: self.identity.cluster,
-                wanted: self.waiters.wanted(),
-                closing: self.closing,
-            };
+        if out.is_empty() && peer.has_work(&self.ring, &self.config, self.closing) {
             self.ring.seal();
-            peer.fill(&self.ring, &self.config, &turn, out);
+            peer.fill(
+                &self.ring,
+                &self.config,
+                (self.identity.cluster, self.closing),
+                now,
+                out,
+            );
         }
+        Ok(())
+    }
+
+    pub fn take_interests(&mut self, key: PeerKey, frame: &BusInterest) -> Result<(), LinkError> {
+        self.routes
+            .peer_mut(key)?
+            .take_interests(frame, &self.config);
         Ok(())
     }
 
@@ -216,20 +311,26 @@ impl Sender {
         ack: &BusAck,
         now: Nanos,
     ) -> Result<(), LinkError> {
-        let peer = find_peer(&mut self.routes, key)?;
-        peer.acknowledge(ack, &self.ring)?;
+        let peer = self.routes.peer_mut(key)?;
+        let before = peer.acked;
+        peer.acknowledge(ack, &self.ring, now)?;
         if let Some((node, _)) = peer.identity {
             ack.counts
                 .iter()
                 .for_each(|run| self.waiters.count(node, run));
         }
-        self.settle(now);
+        let concerned = if peer.live {
+            before..peer.acked
+        } else {
+            ALL_SEQUENCES
+        };
+        self.settle(concerned, now);
         Ok(())
     }
 
     /// Notes that the link to `key` has ended. Returns whether a goodbye came before.
     pub fn unlinked(&mut self, key: PeerKey) -> bool {
-        find_peer(&mut self.routes, key).is_ok_and(|peer| {
+        self.routes.peer_mut(key).is_ok_and(|peer| {
             peer.unlink();
             peer.parted
         })
@@ -237,19 +338,22 @@ impl Sender {
 
     /// Stops waiting for a node that has said goodbye.
     pub fn departed(&mut self, node: u64, incarnation: u64, now: Nanos) {
-        peers_mut(&mut self.routes)
+        (self.routes.of_node(node))
             .filter(|peer| peer.identity == Some((node, incarnation)))
             .for_each(Peer::part);
-        self.settle(now);
+        self.settle(ALL_SEQUENCES, now);
     }
 
     /// To be called once every heartbeat interval.
     pub fn tick(&mut self, now: Nanos) {
         self.end_skipping(now);
-        peers_mut(&mut self.routes).for_each(|peer| peer.tick(&self.config));
+        self.routes
+            .peers_mut()
+            .for_each(|peer| peer.tick(&self.config, now));
         self.ring.seal();
-        self.settle(now);
+        self.settle(ALL_SEQUENCES, now);
         self.ring.shrink();
+        self.waiters.shrink();
     }
 
     /// Has each link say goodbye once it has written everything.
@@ -259,52 +363,56 @@ impl Sender {
 
     /// Whether each peer has heard the goodbye or is out of reach.
     pub fn is_closed(&self) -> bool {
-        self.peers()
-            .all(|peer| peer.is_settled(&self.ring, &self.config))
+        self.waiters.waits.waiting == 0
+            && self
+                .routes
+                .peers()
+                .all(|peer| peer.is_settled(&self.ring, &self.config))
     }
 
     /// Whether `key` is known to lead to no further node.
     pub fn is_alias(&self, key: PeerKey) -> Result<bool, LinkError> {
-        let route = self.routes.iter().find(|route| route.key == key);
-        route
-            .map(|route| route.peer.is_none())
-            .ok_or(LinkError::Removed)
+        self.routes.get(key).map(|peer| peer.is_none())
     }
 
     /// The sending side of the status.
-    pub fn status(&self) -> Status {
-        let peers = self.routes.iter().filter_map(|route| {
-            let peer = route.peer.as_ref()?;
-            Some(PeerStatus {
-                address: Some(route.address.clone()),
-                node: peer.identity.map(|(node, _)| node),
-                live: peer.live && peer.identity.is_some(),
-                lag_bytes: peer.lag(&self.ring),
-                sent: peer.traffic,
-                ..PeerStatus::default()
-            })
-        });
+    pub fn status(&self, now: Nanos) -> Status {
         Status {
             ring_bytes: self.ring.bytes(),
-            peers: peers.collect(),
+            peers: self.routes.status(&self.ring, now),
+            ack_waits: self.waiters.waits,
         }
     }
 
-    fn peers(&self) -> impl Iterator<Item = &Peer> {
-        self.routes.iter().filter_map(|route| route.peer.as_ref())
+    /// Answers the publishers of `sequences` whose wait is over, and trims the ring.
+    fn settle(&mut self, sequences: Range<u64>, now: Nanos) {
+        if std::mem::take(&mut self.routes.has_changed) && self.waiters.widen() {
+            self.routes
+                .peers_mut()
+                .for_each(|peer| peer.want_ack(self.ring.next()));
+        }
+        self.waiters.release(sequences, now, |end, peers| {
+            is_answerable(
+                &mut self.routes,
+                &mut self.debt,
+                &self.config,
+                end,
+                peers,
+                now,
+            )
+        });
+        self.trim(now);
     }
 
-    /// Answers the publishers whose wait is over, and drops the frames that need not or cannot stay.
-    fn settle(&mut self, now: Nanos) {
+    /// Drops the frames that need not or cannot stay.
+    fn trim(&mut self, now: Nanos) {
         let (mut by_all, mut by_live) = (u64::MAX, u64::MAX);
-        for peer in self.peers() {
+        for peer in self.routes.peers() {
             by_all = by_all.min(peer.acked);
             if peer.live {
                 by_live = by_live.min(peer.acked);
             }
         }
-        self.waiters.release(by_live);
-
         if by_all == u64::MAX {
             self.ring.seal();
         }
@@ -315,24 +423,40 @@ impl Sender {
                 || (frame.end <= by_live && (expired || bytes > config.ring_bytes as u64))
                 || bytes > config.ceiling()
         }) {
-            peers_mut(&mut self.routes)
+            (self.routes.peers_mut())
                 .filter(|peer| peer.acked < frame.end)
                 .for_each(|peer| peer.missed.add_frame(&frame.bytes));
         }
     }
 }
 
-fn peers_mut(routes: &mut [Route]) -> impl Iterator<Item = &mut Peer> {
-    routes.iter_mut().filter_map(|route| route.peer.as_mut())
-}
-
-fn find(routes: &mut [Route], key: PeerKey) -> Result<&mut Route, LinkError> {
-    routes
-        .iter_mut()
-        .find(|route| route.key == key)
-        .ok_or(LinkError::Removed)
-}
-
-fn find_peer(routes: &mut [Route], key: PeerKey) -> Result<&mut Peer, LinkError> {
-    find(routes, key)?.peer.as_mut().ok_or(LinkError::Removed)
+/// Whether the messages up to `end`, which `peers` want, may be answered. If so, those that lack
+/// them are not live, and are owed them from now on.
+fn is_answerable(
+    routes: &mut Routes,
+    debt: &mut DebtRecord,
+    config: &Config,
+    end: u64,
+    peers: PeerSet,
+    now: Nanos,
+) -> bool {
+    let lacks = |peer: &Peer| peer.bit & peers != 0 && peer.acked < end;
+    match routes
+        .peers()
+        .filter(|peer| lacks(peer))
+        .map(|peer| peer.live)
+        .max()
+    {
+        None => true,
+        Some(true) => false,
+        Some(false) => {
+            debt.needs_extending |= now + config.debt_margin() / 2 >= debt.until;
+            if now < debt.until {
+                (routes.peers_mut())
+                    .filter(|peer| lacks(peer))
+                    .for_each(|peer| peer.owed = peer.owed.max(end));
+            }
+            now < debt.until
+        }
+    }
 }

@@ -126,6 +126,7 @@ impl Connection {
                     }
                 }
                 Control::Ack(ack) => node.sender.acknowledged(self.key, &ack, now)?,
+                Control::Interest(changes) => node.sender.take_interests(self.key, &changes)?,
                 other => panic!("{other:?} is out of place"),
             }
         }
@@ -153,7 +154,7 @@ impl Connection {
             node.receivers
                 .get_mut(&(self.from.0 as u64))
                 .unwrap()
-                .unlinked(&link);
+                .unlinked(&link, &mut node.announcer);
         }
         self.acceptor_open = false;
     }
@@ -168,7 +169,7 @@ impl Connection {
         let Some(link) = &mut self.inbound else {
             self.forward.read(read);
             if let Some(Control::Hello(hello)) = self.forward.take_control() {
-                let (link, next) = receiver.accept(hello.incarnation);
+                let (link, next) = receiver.accept(&node.sender.identity(), hello, now);
                 self.inbound = Some(link);
                 self.back
                     .send(Control::Hello(node.sender.identity().hello(now, next)));
@@ -188,7 +189,7 @@ impl Connection {
             None => self.forward.read(read),
         };
         if due {
-            let progress = receiver.receive(link, &self.forward.arrived, None, observer)?;
+            let progress = receiver.receive(link, &self.forward.arrived, None, now, observer)?;
             self.forward.arrived.drain(..progress.consumed);
             self.wait = progress
                 .wait
@@ -199,11 +200,12 @@ impl Connection {
                 seen.trusted_incarnations.insert(incarnation);
                 if receiver.said_goodbye() {
                     node.sender.departed(peer, incarnation, now);
+                    node.announcer.forget(peer, now);
                 }
             }
         }
         if self.back.unwritten.is_empty() {
-            self.back.unwritten.extend(receiver.ack(link));
+            receiver.fill(link, &mut node.announcer, now, &mut self.back.unwritten);
         }
         self.back.write();
         receiver.check(link)

@@ -1,9 +1,12 @@
 //! Runs the protocol of three nodes through faults chosen by a seed, then heals the network and
-//! checks that every message arrived once and in order, or that its loss was reported.
+//! checks that every message arrived once and in order, and before its answer, or that its loss was
+//! reported.
 //!
 //! `SEEDS=17..18 cargo test -p belfry-bus --test simulation` repeats one run.
 
+mod checks;
 mod connection;
+mod history;
 mod node;
 mod observer;
 mod world;
@@ -11,7 +14,8 @@ mod world;
 use std::ops::Range;
 use std::{env, panic};
 
-use world::{Faults, Outcome, World};
+use checks::Outcome;
+use world::{Faults, World};
 
 fn seeds() -> Range<u64> {
     let Ok(text) = env::var("SEEDS") else {
@@ -24,16 +28,12 @@ fn seeds() -> Range<u64> {
 fn simulate(faults: Faults) -> Outcome {
     let mut total = Outcome::default();
     for seed in seeds() {
-        let run = panic::catch_unwind(|| World::new(seed, faults).run());
-        let outcome = run.unwrap_or_else(|_| panic!("repeat with SEEDS={seed}..{}", seed + 1));
-        total.delivered += outcome.delivered;
-        total.replays += outcome.replays;
-        total.aimed_gaps += outcome.aimed_gaps;
-        total.total_gaps += outcome.total_gaps;
-        total.lost_peers += outcome.lost_peers;
+        let run = panic::AssertUnwindSafe(|| World::new(seed, faults).run(&mut total));
+        panic::catch_unwind(run)
+            .unwrap_or_else(|_| panic!("repeat with SEEDS={seed}..{}", seed + 1));
     }
     println!("{total:?}");
-    assert!(total.delivered > 0 && total.replays > 0);
+    assert!(total.delivered > 0 && total.replays > 0 && total.spared > 0);
     total
 }
 
@@ -50,14 +50,37 @@ fn resets_and_new_names_lose_nothing_and_alarm_nobody() {
 }
 
 #[test]
-fn restarts_and_partitions_within_the_ring_leave_no_gap() {
+fn partitions_within_the_ring_and_full_tables_leave_no_gap() {
     let outcome = simulate(Faults {
         partitions: true,
-        restarts: true,
+        small_tables: true,
         ..Faults::default()
     });
     assert_eq!((outcome.aimed_gaps, outcome.total_gaps), (0, 0));
     assert!(outcome.lost_peers > 0);
+}
+
+#[test]
+fn a_crash_with_healthy_links_alarms_nobody() {
+    let outcome = simulate(Faults {
+        healthy_crashes: true,
+        ..Faults::default()
+    });
+    assert_eq!((outcome.aimed_gaps, outcome.total_gaps), (0, 0));
+    assert!(outcome.lost_peers > 0);
+}
+
+#[test]
+fn what_a_crashed_node_owed_is_reported() {
+    for mixed_versions in [false, true] {
+        let outcome = simulate(Faults {
+            partitions: true,
+            restarts: true,
+            mixed_versions,
+            ..Faults::default()
+        });
+        assert!(outcome.aimed_gaps == 0 && outcome.total_gaps > 0);
+    }
 }
 
 #[test]
@@ -78,7 +101,9 @@ fn everything_at_once_is_delivered_or_reported() {
         partitions: true,
         restarts: true,
         small_ring: true,
+        small_tables: true,
         removals: true,
+        ..Faults::default()
     });
     assert!(outcome.aimed_gaps > 0 && outcome.total_gaps > 0 && outcome.lost_peers > 0);
 }

@@ -9,44 +9,14 @@ use belfry_bus::{Gap, Message, Sink, Wait};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-pub const CHANNELS: [&[u8]; 4] = [b"", b"news", b"newt", b"a/much/longer/name"];
-
-pub struct Publish {
-    pub node: u64,
-    pub incarnation: u64,
-    pub time: Nanos,
-    pub shard: bool,
-    pub channel: &'static [u8],
-    /// Starts with the index of this publish in the history.
-    pub payload: Vec<u8>,
-    /// The latest marker before it.
-    pub marker: Option<u64>,
-}
-
-impl Publish {
-    pub fn message(&self) -> Message<'_> {
-        Message {
-            shard: self.shard,
-            channel: self.channel,
-            payload: &self.payload,
-        }
-    }
-}
-
-/// What really happened.
-#[derive(Default)]
-pub struct History {
-    pub now: Nanos,
-    pub publishes: Vec<Publish>,
-    /// The marker that a sink has just been asked about.
-    pub asked_marker: Option<u64>,
-    /// Whether sinks ask for a pause.
-    pub pausing: bool,
-}
+use crate::history::{History, Publish, Subscription};
 
 #[derive(Default)]
 pub struct Seen {
+    pub subscriptions: Vec<Subscription>,
     pub delivered: BTreeSet<usize>,
+    /// For each node, how much of the history has been searched for its silent holes.
+    pub searched: BTreeMap<u64, usize>,
     /// The latest publish delivered from each incarnation.
     latest: BTreeMap<u64, usize>,
     /// Peer, channels, and the time up to which subscribers were told.
@@ -78,16 +48,53 @@ impl Observer {
 }
 
 impl Seen {
-    pub fn has_gap_for(&self, publish: &Publish) -> bool {
+    /// Whether subscriptions from `since` or before were told of a gap that could be `publish`.
+    pub fn has_gap_for(&self, publish: &Publish, since: Nanos) -> bool {
         let channel = (publish.shard, Bytes::from_static(publish.channel));
         self.gaps.iter().any(|(peer, gap, until)| {
             *peer == publish.node
-                && *until >= publish.time
+                && *until >= since
                 && match gap {
                     Gap::All => true,
                     Gap::Channels(channels) => channels.contains(&channel),
                 }
         })
+    }
+
+    /// Whether a subscriber lacks a publish that it is owed, and has not been told.
+    pub fn has_silent_hole(&self, index: usize, publish: &Publish) -> bool {
+        let mut owed = self
+            .subscriptions
+            .iter()
+            .filter(|subscription| subscription.is_owed(index, publish));
+        !self.delivered.contains(&index)
+            && owed.any(|subscription| !self.has_gap_for(publish, subscription.since))
+    }
+}
+
+impl Observer {
+    /// Checks that no answered publish of `peer` before `end` is missing in silence.
+    pub fn check_answered(&self, peer: u64, end: usize, history: &History, seen: &mut Seen) {
+        let start = seen.searched.insert(peer, end).unwrap_or(0);
+        for (index, publish) in history.publishes.iter().enumerate().take(end).skip(start) {
+            let was_no_peer = history.removals.contains(&(publish.incarnation, self.node));
+            assert!(
+                publish.node != peer
+                    || !publish.is_answered
+                    || was_no_peer
+                    || !seen.has_silent_hole(index, publish),
+                "node {} lacks answered publish {index} of node {peer}, and was not told",
+                self.node,
+            );
+        }
+    }
+
+    /// Checks that it comes once and in order.
+    pub fn record(&self, index: usize, publish: &Publish, seen: &mut Seen) {
+        assert_ne!(publish.node, self.node, "a node heard itself");
+        let previous = seen.latest.insert(publish.incarnation, index);
+        assert!(previous < Some(index), "{index} came after {previous:?}");
+        seen.delivered.insert(index);
     }
 }
 
@@ -104,9 +111,8 @@ impl Sink for Observer {
             let index = usize::from_le_bytes(*message.payload.first_chunk().unwrap());
             let publish = &history.publishes[index];
             assert_eq!(*message, publish.message());
-            assert_ne!(publish.node, self.node, "a node heard itself");
-            let previous = seen.latest.insert(publish.incarnation, index);
-            assert!(previous < Some(index), "{index} came after {previous:?}");
+            self.check_answered(publish.node, index, &history, &mut seen);
+            self.record(index, publish, &mut seen);
             assert!(
                 age <= Duration::from_nanos(history.now - publish.time),
                 "too high an age"
@@ -121,7 +127,6 @@ impl Sink for Observer {
                     "{index} overtook its marker"
                 );
             }
-            seen.delivered.insert(index);
         }
         if let Some(counts) = counts {
             counts.resize(messages.len(), self.weight());
@@ -154,8 +159,8 @@ impl Sink for Observer {
         seen.lost_peers += 1;
     }
 
-    fn marker(&self, index: u64) -> Wait {
+    fn marker(&self, index: u64, _: &[Message<'_>]) -> Option<Wait> {
         self.history.lock().asked_marker = Some(index);
-        Box::pin(async {})
+        Some(Box::pin(async {}))
     }
 }

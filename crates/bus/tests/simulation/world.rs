@@ -1,40 +1,46 @@
-//! The schedule of one run, and the checks that span nodes.
+//! The schedule of one run.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_bus::Config;
 use belfry_bus::protocol::Nanos;
-use belfry_bus::{Config, Gap};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use crate::checks::{Outcome, check_answer, verdict};
 use crate::connection::Connection;
+use crate::history::History;
 use crate::node::{MAX_PAYLOAD, Node};
-use crate::observer::{History, Observer};
+use crate::observer::Observer;
 
 const NODES: usize = 3;
 const HEARTBEAT: Nanos = 20_000_000;
 const FAULTY_STEPS: usize = 300;
-const HEALING_STEPS: usize = 1000;
+const HEALING_STEPS: usize = 2000;
 
-/// What may happen besides delays and resets.
+/// What may happen besides delays, resets, and subscriptions that race publishes.
 #[derive(Clone, Copy, Default)]
 pub struct Faults {
     pub renames: bool,
+    /// Cuts, in one direction, and frozen nodes.
     pub partitions: bool,
+    /// Crashes and shutdowns, after which a node may stay down.
     pub restarts: bool,
+    /// Only one node crashes, and no peer is ever slow enough to be given up on.
+    pub healthy_crashes: bool,
     pub small_ring: bool,
+    pub small_tables: bool,
     pub removals: bool,
+    pub mixed_versions: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub delivered: usize,
-    pub replays: u64,
-    pub aimed_gaps: usize,
-    pub total_gaps: usize,
-    pub lost_peers: usize,
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Running,
+    FrozenUntil(Nanos),
+    DownUntil(Nanos),
 }
 
 pub struct World {
@@ -43,103 +49,165 @@ pub struct World {
     config: Config,
     history: Arc<Mutex<History>>,
     nodes: Vec<Node>,
+    states: [State; NODES],
     incarnations: u64,
     connections: Vec<Connection>,
     /// Bytes do not pass from the first node to the second.
     cut: BTreeSet<(usize, usize)>,
+    /// Dialling a node that is down is refused, rather than left unanswered.
+    refuses: bool,
 }
 
 impl World {
     pub fn new(seed: u64, faults: Faults) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let beats = |count| Duration::from_nanos(count * HEARTBEAT);
         let mut config = Config {
             max_message_bytes: MAX_PAYLOAD,
-            heartbeat: Duration::from_nanos(HEARTBEAT),
-            stall: Duration::from_nanos(3 * HEARTBEAT),
+            heartbeat: beats(1),
+            stall: beats(if faults.healthy_crashes { 20 } else { 3 }),
             // Without partitions, no run of bad luck should pass for silence.
-            silence: Duration::from_nanos(if faults.partitions { 8 } else { 100 } * HEARTBEAT),
+            silence: beats(if faults.partitions { 8 } else { 100 }),
             ..Config::new(0)
         };
         if faults.small_ring {
             config.ring_bytes = rng.usize(1_000..30_000);
+        }
+        // A peer that is silent for this long is taken to have ended.
+        if faults.small_ring && faults.restarts {
             config.ring_age = Duration::from_millis(rng.u64(100..1000));
         }
+        if faults.small_tables {
+            config.interest_bytes = 32 * rng.usize(..8);
+        }
         let mut world = Self {
+            refuses: rng.bool(),
             rng,
             faults,
             config,
             history: Arc::default(),
             nodes: Vec::new(),
+            states: [State::Running; NODES],
             incarnations: 0,
             connections: Vec::new(),
             cut: BTreeSet::new(),
         };
-        world.nodes = (0..NODES).map(|index| world.boot(index)).collect();
+        world.nodes = (0..NODES).map(|index| world.boot(index, None)).collect();
         world
     }
 
-    pub fn run(mut self) -> Outcome {
+    pub fn run(mut self, outcome: &mut Outcome) {
         for _ in 0..FAULTY_STEPS {
             self.misbehave();
             self.step();
         }
-        self.cut.clear();
-        self.history.lock().pausing = false;
-        if self.faults.removals {
-            self.nodes
-                .iter_mut()
-                .for_each(|node| node.set_peers(&everyone()));
-        }
+        self.heal();
         // A run of quiet steps, so that whoever is going to report a loss has done so.
         let mut quiet = 0;
         for _ in 0..HEALING_STEPS {
             self.step();
-            let drained = self
-                .nodes
-                .iter()
-                .all(|node| node.is_drained() && !node.closing);
-            quiet = if drained { quiet + 1 } else { 0 };
+            let is_quiet = |index: usize| match self.states[index] {
+                State::Running => self.nodes[index].is_drained() && !self.nodes[index].closing,
+                state => state == State::DownUntil(Nanos::MAX),
+            };
+            quiet = if (0..NODES).all(is_quiet) {
+                quiet + 1
+            } else {
+                0
+            };
             if quiet == 20 {
-                return self.verdict();
+                return verdict(&self.running(), &self.history.lock(), outcome);
             }
         }
         panic!("the bus did not drain");
     }
 
-    fn boot(&mut self, index: usize) -> Node {
+    /// Ends the faults. A node that is down may instead be taken out of the cluster.
+    fn heal(&mut self) {
+        self.cut.clear();
+        self.history.lock().pausing = false;
+        let is_down = |state: &State| matches!(state, State::DownUntil(_));
+        let may_leave = self.rng.bool() && (self.refuses || !self.faults.healthy_crashes);
+        let gone = self.states.iter().position(is_down).filter(|_| may_leave);
+        let mut peers = everyone();
+        if let Some(gone) = gone {
+            self.states[gone] = State::DownUntil(Nanos::MAX);
+            peers.remove(gone);
+            // Long enough for its links to end, and for the others to be up.
+            for _ in 0..HEALING_STEPS / 2 {
+                self.step();
+            }
+        }
+        for index in (0..NODES).filter(|index| Some(*index) != gone) {
+            self.nodes[index].set_peers(&peers);
+            gone.inspect(|gone| self.nodes[index].retire(*gone as u64));
+        }
+    }
+
+    fn running(&self) -> Vec<&Node> {
+        let is_up = |index: &usize| !matches!(self.states[*index], State::DownUntil(_));
+        (0..NODES)
+            .filter(is_up)
+            .map(|index| &self.nodes[index])
+            .collect()
+    }
+
+    fn boot(&mut self, index: usize, debt_file: Option<(u64, Nanos)>) -> Node {
         self.incarnations += 1;
-        let config = Config {
+        let mut config = Config {
             node: index as u64,
             ..self.config.clone()
         };
+        // As in a rolling upgrade, no node goes back.
+        let was_old = self
+            .nodes
+            .get(index)
+            .is_none_or(|node| node.config.newest_version == 1);
+        if self.faults.mixed_versions && was_old && self.rng.bool() {
+            config.newest_version = 1;
+        }
         let observer = Observer {
             node: index as u64,
             history: Arc::clone(&self.history),
             seen: Mutex::default(),
             expects_markers: !self.faults.small_ring && self.incarnations <= NODES as u64,
         };
-        let mut node = Node::boot(config, self.incarnations, observer);
+        let mut node = Node::boot(config, self.incarnations, debt_file, observer);
         node.set_peers(&everyone());
         node
     }
 
-    fn restart(&mut self, index: usize) {
+    fn stop(&mut self, index: usize) {
         for connection in &mut self.connections {
-            connection.dialer_open &= connection.from.0 != index;
+            if connection.from.0 == index && std::mem::take(&mut connection.dialer_open) {
+                connection.truncate(self.rng.usize(..40_000));
+            }
             connection.acceptor_open &= connection.to.0 != index;
         }
-        self.history.lock().now += self.rng.u64(1..HEARTBEAT);
-        self.nodes[index] = self.boot(index);
+        let longest = if self.rng.bool() {
+            HEARTBEAT
+        } else {
+            20 * HEARTBEAT
+        };
+        self.states[index] = State::DownUntil(self.history.lock().now + self.rng.u64(1..longest));
     }
 
     fn misbehave(&mut self) {
         let (rng, faults) = (&mut self.rng, self.faults);
         let (index, other) = (rng.usize(..NODES), rng.usize(..NODES));
-        let node = &mut self.nodes[index];
         self.history.lock().pausing = rng.u8(..10) == 0;
-        if !node.closing && !node.sender.is_congested() && rng.bool() {
-            node.publish(rng);
+        if self.states[index] != State::Running {
+            return;
         }
+        let node = &mut self.nodes[index];
+        if rng.u8(..6) == 0 {
+            node.toggle_subscription(rng);
+        }
+        if !node.closing && !node.sender.is_congested() && rng.bool() {
+            node.publish(!faults.mixed_versions, rng);
+        }
+        self.check_answers(index);
+        let (rng, node) = (&mut self.rng, &mut self.nodes[index]);
         match rng.u8(..200) {
             0..12 if !self.connections.is_empty() => {
                 let chosen = rng.usize(..self.connections.len());
@@ -159,11 +227,23 @@ impl World {
                 peers.push((other, rng.u8(..3)));
                 node.set_peers(&peers);
             }
-            24 if faults.removals => node.set_peers(&[(index, 0), (other, 0)]),
-            25 if faults.restarts => self.restart(index),
-            26 if faults.restarts => {
+            24 if faults.removals => {
+                node.set_peers(&[(index, 0), (other, 0)]);
+                let removed = (0..NODES).filter(|peer| *peer != other);
+                (self.history.lock().removals)
+                    .extend(removed.map(|peer| (node.incarnation, peer as u64)));
+            }
+            25 | 26 if faults.restarts => self.stop(index),
+            27 if faults.restarts => {
                 node.closing = true;
                 node.sender.close();
+            }
+            28 if faults.partitions => {
+                self.states[index] =
+                    State::FrozenUntil(self.history.lock().now + rng.u64(..10 * HEARTBEAT));
+            }
+            29..35 if faults.healthy_crashes && index == 0 && node.now() > 5 * HEARTBEAT => {
+                self.stop(index)
             }
             _ => {}
         }
@@ -173,17 +253,18 @@ impl World {
         let mut history = self.history.lock();
         let beats = history.now / HEARTBEAT;
         history.now += self.rng.u64(1..HEARTBEAT / 4);
-        let ticks = history.now / HEARTBEAT > beats;
+        let (now, ticks) = (history.now, history.now / HEARTBEAT > beats);
         drop(history);
         for index in 0..NODES {
-            if ticks {
-                self.nodes[index].tick();
+            match self.states[index] {
+                State::FrozenUntil(end) | State::DownUntil(end) if now < end => continue,
+                State::DownUntil(_) => {
+                    self.nodes[index] = self.boot(index, self.nodes[index].debt_file)
+                }
+                _ => {}
             }
-            self.check_node(index);
-            if self.nodes[index].closing && self.nodes[index].sender.is_closed() {
-                self.restart(index);
-            }
-            self.dial(index);
+            self.states[index] = State::Running;
+            self.run_node(index, ticks);
         }
         self.rng.shuffle(&mut self.connections);
         for position in 0..self.connections.len() {
@@ -195,104 +276,65 @@ impl World {
                 usize::MAX
             };
             let passing = |route| if self.cut.contains(&route) { 0 } else { read };
-            if self.rng.u8(..4) > 0 {
+            if self.rng.u8(..4) > 0 && self.states[from] == State::Running {
                 connection.run_dialer(&mut self.nodes[from], passing((to, from)));
             }
             // An abandoned connection is read late.
-            if self.rng.u8(..8) < if connection.dialer_open { 6 } else { 1 } {
+            let often = if connection.dialer_open { 6 } else { 1 };
+            if self.rng.u8(..8) < often && self.states[to] == State::Running {
                 connection.run_acceptor(&mut self.nodes[to], passing((from, to)));
             }
-            self.check_acks(from);
-            self.check_acks(to);
+            self.check_answers(from);
+            self.check_answers(to);
         }
         self.connections
             .retain(|connection| connection.dialer_open || connection.acceptor_open);
     }
 
-    fn dial(&mut self, index: usize) {
-        let node = &self.nodes[index];
-        for &(key, to) in &node.routes {
-            let is_open = |c: &Connection| c.dialer_open && c.from.0 == index && c.key == key;
-            let rarity = if matches!(node.sender.is_alias(key), Ok(true)) {
-                50
-            } else {
-                2
-            };
-            if self.rng.u8(..rarity) == 0 && !self.connections.iter().any(is_open) {
-                self.connections
-                    .push(Connection::dial(key, node, &self.nodes[to]));
-            }
+    fn run_node(&mut self, index: usize, ticks: bool) {
+        let node = &mut self.nodes[index];
+        if ticks {
+            node.tick();
         }
-    }
-
-    fn check_node(&mut self, index: usize) {
-        self.check_acks(index);
-        let status = self.nodes[index].sender.status();
+        if self.rng.bool() {
+            node.run_timers();
+        }
+        if self.rng.u8(..12) == 0 {
+            (0..self.rng.u8(..5)).for_each(|_| node.apply_log_entry());
+        }
         let ceiling = 4 * (self.config.ring_bytes + MAX_PAYLOAD) as u64;
         // The open frame, at most a block, is dropped only at the next tick.
-        assert!(status.ring_bytes <= ceiling + (64 << 10), "{status:?}");
-    }
-
-    /// A cluster ack counts each live peer that delivered the message, and no node twice.
-    fn check_acks(&mut self, index: usize) {
-        for (publish, count) in self.nodes[index].take_acks() {
-            assert_eq!(count & !0x01_01_01, 0, "a delivery was counted twice");
-            let peers = self.nodes[index].sender.status().peers;
-            for peer in peers.iter().filter(|peer| peer.live && peer.sent.linked) {
-                let receiver = &self.nodes[peer.node.unwrap() as usize];
-                let seen = receiver.observer.seen.lock();
-                let history = self.history.lock();
-                let counted = count & receiver.observer.weight() > 0;
-                let excused = history.publishes[publish].time < receiver.booted
-                    || seen.has_gap_for(&history.publishes[publish]);
-                assert!(counted || excused, "the ack of {publish} left out {peer:?}");
-                assert!(
-                    seen.delivered.contains(&publish) || excused,
-                    "{publish} was acked early"
-                );
+        assert!(node.status().ring_bytes <= ceiling + (64 << 10));
+        self.check_answers(index);
+        if self.nodes[index].closing && self.nodes[index].sender.is_closed() {
+            return self.stop(index);
+        }
+        for (key, to) in self.nodes[index].routes.clone() {
+            let is_open = |c: &Connection| c.dialer_open && c.from.0 == index && c.key == key;
+            let is_alias = matches!(self.nodes[index].sender.is_alias(key), Ok(true));
+            if self.rng.u8(..if is_alias { 50 } else { 2 }) > 0
+                || self.connections.iter().any(is_open)
+            {
+                continue;
+            }
+            if !matches!(self.states[to], State::DownUntil(_)) {
+                (self.connections).push(Connection::dial(key, &self.nodes[index], &self.nodes[to]));
+            } else if self.refuses
+                && !self.cut.contains(&(index, to))
+                && !self.cut.contains(&(to, index))
+            {
+                self.nodes[index].note_refusal(key);
+                self.check_answers(index);
             }
         }
     }
 
-    fn verdict(&self) -> Outcome {
-        let mut outcome = Outcome::default();
-        let history = self.history.lock();
-        for node in &self.nodes {
-            let seen = node.observer.seen.lock();
-            for (index, publish) in history.publishes.iter().enumerate() {
-                let owed = publish.node != node.config.node && publish.time >= node.booted;
-                let sender_gone =
-                    self.nodes[publish.node as usize].incarnation != publish.incarnation;
-                let went_with_sender =
-                    sender_gone && !seen.trusted_incarnations.contains(&publish.incarnation);
-                assert!(
-                    !owed
-                        || seen.delivered.contains(&index)
-                        || seen.has_gap_for(publish)
-                        || went_with_sender,
-                    "node {} never heard of publish {index} from node {}",
-                    node.config.node,
-                    publish.node,
-                );
+    fn check_answers(&mut self, index: usize) {
+        if self.states[index] == State::Running {
+            for (publish, count) in self.nodes[index].take_answers() {
+                check_answer(&self.nodes[index], &self.running(), publish, count);
             }
-            let total_gaps = seen
-                .gaps
-                .iter()
-                .filter(|(_, gap, _)| *gap == Gap::All)
-                .count();
-            outcome.delivered += seen.delivered.len();
-            outcome.total_gaps += total_gaps;
-            outcome.aimed_gaps += seen.gaps.len() - total_gaps;
-            outcome.lost_peers += seen.lost_peers;
-            outcome.replays += node
-                .sender
-                .status()
-                .peers
-                .iter()
-                .map(|peer| peer.sent.replays)
-                .sum::<u64>();
         }
-        outcome
     }
 }
 

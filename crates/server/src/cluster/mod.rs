@@ -4,11 +4,13 @@ pub(crate) mod readiness;
 mod service;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use belfry_bus::Bus;
 use belfry_config::Settings;
 use belfry_net::PeerDialer;
 use belfry_raft::{DirectoryError, Options, Proposer, Raft, Role, StateMachine, Status};
+use foldhash::HashMap;
 use tokio::sync::watch;
 
 pub(crate) use service::service;
@@ -30,12 +32,17 @@ pub(crate) fn start<M: StateMachine>(
     Raft::start(options, Arc::new(move |peer| dialer.channel(peer)), machine)
 }
 
+/// A node that catches up on the log sees past members come and go within this time.
+const PAST_MEMBER_TIME: Duration = Duration::from_secs(2);
+
 /// Tells the bus its cluster and its peers.
 pub(crate) struct PeerFeed {
     bus: Bus,
     status: watch::Receiver<Status>,
     /// The `--peers` not yet seen as members. They may be about to join, and have subscribers.
     expected: Vec<String>,
+    /// The other members, and since when this node has known each.
+    known: HashMap<u64, Instant>,
 }
 
 impl PeerFeed {
@@ -45,6 +52,7 @@ impl PeerFeed {
             bus: bus.clone(),
             status: raft.status(),
             expected: seeds.to_vec(),
+            known: HashMap::default(),
         };
         feed.update();
         feed
@@ -71,6 +79,15 @@ impl PeerFeed {
             .members
             .iter()
             .filter(|member| member.id != status.node_id);
+        let ids = Vec::from_iter(others.clone().map(|member| member.id.0));
+        for (id, since) in self.known.extract_if(|id, _| !ids.contains(id)) {
+            if since.elapsed() > PAST_MEMBER_TIME {
+                self.bus.retire(id);
+            }
+        }
+        for id in ids {
+            self.known.entry(id).or_insert_with(Instant::now);
+        }
         self.bus
             .set_peers(others.map(|member| &member.address).chain(&self.expected));
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use belfry_broker::{Message, Namespace};
+use belfry_bus::Acks;
 use belfry_config::{PublishAck, User};
 use belfry_proto::encoded::pub_sub_server::PubSub;
 use belfry_proto::encoded::{Bounded, Undecoded};
@@ -18,9 +19,9 @@ use super::responses::Responses;
 use super::{Caller, refusal, subscription, too_many_elements};
 use crate::access;
 use crate::node::{BUSY_BYTES, Node, Phase};
-use crate::publish::{Receivers, ShuttingDown};
+use crate::publish::{ShuttingDown, total_deliveries};
 
-/// How many requests of one stream may await their cluster acks at once.
+/// How many requests of one stream may await their acks at once.
 const UNANSWERED_REQUESTS: usize = 64;
 
 pub(super) struct Service(pub Arc<Node>);
@@ -46,12 +47,14 @@ impl PubSub for Service {
             payload,
         };
         check(&self.0, &user, &message)?;
-        let mut receivers = 0;
-        self.0
-            .publish_and_wait(&[message], Some(payload), when(&self.0, *ack)?, |count| {
-                receivers = count
-            })
-            .await?;
+        let (node, mut receivers) = (&self.0, 0);
+        let accepted = node.publish(&[message], Some(payload), when(node, *ack)?, |count| {
+            receivers = count
+        })?;
+        node.relieve(accepted.backpressure).await;
+        if let Some(acks) = accepted.acks {
+            receivers += acks.await.first().unwrap_or(&0);
+        }
         Ok(Response::new(PublishResponse { receivers }))
     }
 
@@ -137,11 +140,15 @@ impl PubSub for Service {
     }
 }
 
-async fn publish_batch(
-    node: &Node,
-    user: &User,
-    request: &Undecoded,
-) -> Result<(Receivers, Vec<Refusal>), Status> {
+/// A request whose messages have been queued.
+struct Published {
+    /// The deliveries of each on this node.
+    here: Vec<u64>,
+    acks: Option<Acks>,
+    refusals: Vec<Refusal>,
+}
+
+async fn publish_batch(node: &Node, user: &User, request: &Undecoded) -> Result<Published, Status> {
     let mut batch = Batch::read(request)?;
     let (mut index, mut refusals) = (0, Vec::new());
     batch.messages.retain(|message| {
@@ -162,18 +169,24 @@ async fn publish_batch(
         when(node, batch.ack)?,
         Vec::with_capacity(batch.messages.len()),
     );
-    let sent = node.send(&batch.messages, Some(&request.rest), ack, |count| {
+    let accepted = node.publish(&batch.messages, Some(&request.rest), ack, |count| {
         here.push(count)
-    });
-    let elsewhere = sent.await?;
-    Ok((Receivers { here, elsewhere }, refusals))
+    })?;
+    node.relieve(accepted.backpressure).await;
+    Ok(Published {
+        here,
+        acks: accepted.acks,
+        refusals,
+    })
 }
 
-async fn respond(
-    outcome: Result<(Receivers, Vec<Refusal>), Status>,
-) -> Result<PublishStreamResponse, Status> {
-    let (receivers, refusals) = outcome?;
-    let mut receivers = receivers.total().await;
+async fn respond(outcome: Result<Published, Status>) -> Result<PublishStreamResponse, Status> {
+    let Published {
+        here,
+        acks,
+        refusals,
+    } = outcome?;
+    let mut receivers = total_deliveries(here, acks).await;
     if !refusals.is_empty() {
         let mut published = std::mem::take(&mut receivers).into_iter();
         for refusal in &refusals {
@@ -204,6 +217,7 @@ fn check(node: &Node, user: &User, message: &Message<'_>) -> Result<(), Status> 
 fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {
     match Ack::try_from(ack) {
         Ok(Ack::Unspecified) => Ok(node.settings.publish_ack),
+        Ok(Ack::Peers) => Ok(PublishAck::Peers),
         Ok(Ack::Local) => Ok(PublishAck::Local),
         Ok(Ack::Cluster) => Ok(PublishAck::Cluster),
         Err(_) => Err(Status::invalid_argument(format!("unknown ack {ack}"))),

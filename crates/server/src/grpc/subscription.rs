@@ -17,6 +17,9 @@ use crate::access;
 use crate::node::Node;
 use crate::publish::ShuttingDown;
 
+/// Requests that arrive together share the wait for the peers to hear of their subscriptions.
+const CHANGES_PER_ANNOUNCEMENT: usize = 256;
+
 /// Starts a stream that applies `changes` as they come.
 ///
 /// A task of its own holds the subscriptions, since nothing polls a stream that its client does
@@ -35,25 +38,21 @@ pub(crate) fn open(
     outbox.set_key_filter(access::key_filter(&caller.user));
     let control = Arc::new(Control::default());
     let responses = Responses::new(Arc::clone(&outbox), Arc::clone(&control));
-    let max_backlog = node.settings.max_backlog;
+    let node = Arc::clone(node);
     tokio::spawn(async move {
-        let mut changes = changes.enumerate().chain(futures_util::stream::pending());
+        let changes = changes.enumerate().ready_chunks(CHANGES_PER_ANNOUNCEMENT);
+        let mut changes = changes.chain(futures_util::stream::pending());
         loop {
-            let (number, change) = tokio::select! {
+            let arrived = tokio::select! {
                 biased;
                 _ = poll_fn(|context| outbox.poll_closed(context)) => break,
                 Some(next) = changes.next() => next,
             };
-            let applied = change.and_then(|change| {
-                if number == 0 {
-                    set_response_limit(&control, change.max_response_bytes)?;
-                }
-                apply(&mut subscriber, &caller.user, &change)
-            });
-            if let Err(status) = applied {
+            let applied = apply_all(&node, &mut subscriber, &caller.user, &control, arrived);
+            if let Err(status) = Box::pin(applied).await {
                 control.failure.get_or_init(|| status);
                 outbox.close(CloseReason::Ended);
-            } else if outbox.backlog() > max_backlog {
+            } else if outbox.backlog() > node.settings.max_backlog {
                 outbox.close(CloseReason::Backlog);
             }
         }
@@ -62,6 +61,41 @@ pub(crate) fn open(
         control.pieces.lock().clear();
     });
     Ok(responses)
+}
+
+async fn apply_all(
+    node: &Node,
+    subscriber: &mut Subscriber,
+    user: &User,
+    control: &Control,
+    changes: Vec<(usize, Result<ListenRequest, Status>)>,
+) -> Result<(), Status> {
+    let mut confirmations = Vec::with_capacity(changes.len());
+    let outcome = changes.into_iter().try_for_each(|(number, change)| {
+        let change = change?;
+        if number == 0 {
+            set_response_limit(control, change.max_response_bytes)?;
+        }
+        let applied = apply(subscriber, user, &change);
+        let confirmation = applied.is_ok().then_some(Confirmation {
+            subscriptions: subscriber.count() as u64,
+        });
+        confirmations.push(
+            SubscribeResponse {
+                confirmation,
+                ..Default::default()
+            }
+            .encode_to_vec(),
+        );
+        applied
+    });
+    if let Some(acks) = node.announce_subscriptions() {
+        acks.await;
+    }
+    for confirmation in confirmations {
+        subscriber.outbox().reply(confirmation);
+    }
+    outcome
 }
 
 fn set_response_limit(control: &Control, bytes: u32) -> Result<(), Status> {
@@ -77,6 +111,7 @@ fn set_response_limit(control: &Control, bytes: u32) -> Result<(), Status> {
     Ok(())
 }
 
+/// Keeps a place in the outbox for the confirmation.
 fn apply(subscriber: &mut Subscriber, user: &User, change: &ListenRequest) -> Result<(), Status> {
     let removed = [
         (Namespace::Channel, &change.unsubscribe_channels),
@@ -107,16 +142,6 @@ fn apply(subscriber: &mut Subscriber, user: &User, change: &ListenRequest) -> Re
                 .iter()
                 .try_for_each(|name| subscriber.subscribe(namespace, name))
         });
-        let confirmation = subscribed.is_ok().then_some(Confirmation {
-            subscriptions: subscriber.count() as u64,
-        });
-        subscriber.outbox().reply(
-            SubscribeResponse {
-                confirmation,
-                ..Default::default()
-            }
-            .encode_to_vec(),
-        );
         subscribed.map_err(refusal)
     })
 }

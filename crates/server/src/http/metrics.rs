@@ -220,6 +220,36 @@ fn bus(out: &mut Scrape, node: &Node) {
         ),
         |peer| peer.received.gaps,
     );
+    per_peer(
+        out.gauge(
+            "belfry_peer_interests",
+            "The channels and patterns that the peer is known to have subscribers for.",
+        ),
+        |peer| peer.interests.unwrap_or(0),
+    );
+    per_peer(
+        out.gauge(
+            "belfry_peer_interest_bytes",
+            "The memory that their table takes.",
+        ),
+        |peer| peer.interest_bytes,
+    );
+    per_peer(
+        out.gauge(
+            "belfry_peer_wants_everything",
+            "Whether there is no such table to go by.",
+        ),
+        |peer| peer.interests.is_none().into(),
+    );
+    out.counter(
+        "belfry_ack_waits",
+        "Batches of publishes that waited for a peer's ack.",
+    )
+    .is(bus.ack_waits.finished as f64);
+    out.counter("belfry_ack_wait_seconds", "How long they waited.")
+        .is(bus.ack_waits.time.as_secs_f64());
+    out.gauge("belfry_ack_waits_pending", "Batches that are waiting now.")
+        .is(bus.ack_waits.waiting as f64);
     out.gauge("belfry_replay_ring_bytes", "The memory kept for resending.")
         .is(bus.ring_bytes as f64);
 }

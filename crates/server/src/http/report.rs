@@ -15,7 +15,7 @@ const CHANNELS: usize = 50;
 const SLOW_SUBSCRIBERS: usize = 5;
 
 pub(crate) fn of(node: &Node) -> ReportResponse {
-    let broker = node.broker.stats();
+    let (broker, bus) = (node.broker.stats(), node.bus.status());
     let backlogs = node.broker.backlogs();
     let behind = backlogs.iter().take_while(|backlog| backlog.bytes > 0);
     let figures = json!({
@@ -28,7 +28,9 @@ pub(crate) fn of(node: &Node) -> ReportResponse {
         "max_backlog": node.settings.max_backlog,
         "keys": node.keys.store.key_count(),
         "storage_error": node.raft.status().borrow().storage_error,
-        "links": Vec::from_iter(node.bus.status().peers.iter().filter_map(link)),
+        "links": Vec::from_iter(bus.peers.iter().filter_map(link)),
+        "ack_waits": bus.ack_waits.finished,
+        "ack_wait_us": bus.ack_waits.time.as_micros(),
         "slowest": Vec::from_iter(behind.take(SLOW_SUBSCRIBERS).map(slow_subscriber)),
     });
     let channels = node.broker.top_channels(CHANNELS, |_| true).into_iter();
@@ -43,6 +45,7 @@ fn link(peer: &PeerStatus) -> Option<Value> {
         "peer": peer.address.as_ref()?,
         "up": peer.is_linked(),
         "lag_bytes": peer.lag_bytes,
+        "interests": peer.interests,
     }))
 }
 

@@ -9,9 +9,13 @@ use belfry_proto::v1::NoticeKind;
 use belfry_store::Store;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use crate::grpc::notice;
+
+/// How long a link waits for the log to deliver publishes in order with their key events.
+const LOG_PATIENCE: Duration = Duration::from_millis(250);
+/// The same when the link has no copy of them, so that its later messages would overtake them.
+const LOG_PATIENCE_WITHOUT_COPY: Duration = Duration::from_secs(2);
 
 pub(super) struct Inbox {
     broker: Arc<Broker>,
@@ -33,29 +37,15 @@ impl Sink for Inbox {
     fn deliver(
         &self,
         peer: u64,
-        messages: &[belfry_bus::Message<'_>],
+        messages: &[Message<'_>],
         age: Duration,
         mut counts: Option<&mut Vec<u64>>,
     ) -> Option<Wait> {
-        let messages: SmallVec<[_; 8]> = messages
-            .iter()
-            .map(
-                |&belfry_bus::Message {
-                     shard,
-                     channel,
-                     payload,
-                 }| Message {
-                    shard,
-                    channel,
-                    payload,
-                },
-            )
-            .collect();
         let origin = Origin {
             published_at: self.times.next(peer, age, Instant::now()),
             ..Origin::default()
         };
-        let pressure = self.broker.publish(&messages, origin, |count| {
+        let pressure = self.broker.publish(messages, origin, |count| {
             counts.iter_mut().for_each(|counts| counts.push(count))
         });
         (!pressure.is_none()).then(|| Box::pin(pressure.relieve()) as Wait)
@@ -88,9 +78,18 @@ impl Sink for Inbox {
         ));
     }
 
-    fn marker(&self, index: u64) -> Wait {
-        let store = Arc::clone(&self.store);
-        Box::pin(async move { store.reach(index).await })
+    fn marker(&self, index: u64, messages: &[Message<'_>]) -> Option<Wait> {
+        let channels = Vec::from_iter(
+            messages
+                .iter()
+                .map(|message| (message.shard, message.channel)),
+        );
+        let patience = match messages {
+            [] => LOG_PATIENCE_WITHOUT_COPY,
+            _ if self.broker.has_subscribers(&channels) => LOG_PATIENCE,
+            _ => return None,
+        };
+        Some(Box::pin(self.store.reach(index, patience)?))
     }
 }
 

@@ -42,9 +42,14 @@ pub(crate) fn start_bus(
         ring_bytes: settings.replay_bytes,
         ring_age: settings.replay_age,
         max_message_bytes: settings.max_payload,
+        interest_bytes: settings.max_interest,
+        debt_file: Some(settings.data_dir.join("bus-debt")),
         ..Config::new(node_id)
     };
-    Bus::start(config, BusDialer(dialer), inbox::Inbox::new(broker, store))
+    let inbox = inbox::Inbox::new(Arc::clone(&broker), store);
+    let bus = Bus::start(config, BusDialer(dialer), inbox);
+    broker.observe(bus.registry_observer());
+    bus
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {

@@ -20,7 +20,7 @@ function recordRates(nodes) {
     const seconds = (report?.uptime_ms - before?.uptime_ms) / 1000;
     if (!(seconds > 0)) continue;
     const rate = (name) => [name, Math.max(0, report[name] - before[name]) / seconds];
-    rates.set(address, Object.fromEntries(Object.keys(GRAPHS).map(rate)));
+    rates.set(address, Object.fromEntries([...Object.keys(GRAPHS), "ack_waits", "ack_wait_us"].map(rate)));
   }
   earlierReports = new Map(nodes.map((node) => [node.address, node.report]));
   const time = performance.now();
@@ -48,12 +48,15 @@ function swatch({ colour }) {
 function nodeRow(node, rates) {
   const { address, label, id, role, report } = node;
   const name = html("td", { title: `${address}\n${id ?? ""}` }, swatch(node), label);
-  if (!report) return html("tr", {}, name, html("td", { class: "bad", colspan: 8 }, "unreachable"));
+  if (!report) return html("tr", {}, name, html("td", { class: "bad", colspan: 10 }, "unreachable"));
   const linked = report.links.filter((link) => link.up).length;
   const lags = report.links.map((link) => `${link.peer}: ${bytes(link.lag_bytes)} not yet acknowledged`);
+  const wanted = ({ interests }) => (Number.isInteger(interests) ? count(interests) : "all");
+  const tables = report.links.map((link) => `${link.peer} wants ${wanted(link)} channels and patterns`);
   const figures = [
     rates ? count(rates.published) : "–",
     rates ? count(rates.deliveries) : "–",
+    rates?.ack_waits ? `${(rates.ack_wait_us / rates.ack_waits / 1000).toFixed(2)} ms` : "–",
     count(report.subscribers),
     bytes(report.backlog_bytes),
     count(report.keys),
@@ -63,6 +66,7 @@ function nodeRow(node, rates) {
     html("td", { class: role }, role),
     html("td", { class: linked < report.links.length ? "bad" : "good", title: lags.join("\n") },
       `${linked}/${report.links.length}`),
+    html("td", { title: tables.join("\n") }, report.links.map(wanted).join(" · ") || "–"),
     ...figures.map((figure) => html("td", {}, figure)));
 }
 

@@ -16,6 +16,7 @@ const NOTIFY: &str = "notify-keyspace-events";
 fn parameters(node: &Node) -> Vec<(&'static str, String)> {
     let settings = &node.settings;
     let publish_ack = match settings.publish_ack {
+        PublishAck::Peers => "peers",
         PublishAck::Local => "local",
         PublishAck::Cluster => "cluster",
     };

@@ -1,0 +1,82 @@
+//! Whether a peer that has ended may have answered publishes that this node lacks.
+//!
+//! Each heartbeat renews the peer's lease: a time up to which it answers nothing without this node.
+//! It owes nothing if it ended within the lease, or if its next incarnation finds no later debt on
+//! record.
+
+use belfry_proto::peer::BusHello;
+
+use super::Nanos;
+use super::clock::at_least;
+
+/// Times are this node's.
+#[derive(Default)]
+pub(super) struct Debt {
+    /// Every publish answered up to then has been delivered here, or its loss reported.
+    covered_until: Nanos,
+    /// The incarnation that last linked is known to have ended by then.
+    ended_by: Option<Nanos>,
+    said_goodbye: bool,
+    /// That incarnation spoke version 1, which keeps no record.
+    is_unrecorded: bool,
+}
+
+impl Debt {
+    pub fn renew(&mut self, covered_until: Nanos, lease: Nanos) {
+        self.covered_until = self.covered_until.max(covered_until);
+        // It has heard from this node since, so it had not ended.
+        self.ended_by
+            .take_if(|ended| covered_until.saturating_sub(lease) > *ended);
+    }
+
+    pub fn note_end(&mut self, now: Nanos) {
+        self.ended_by.get_or_insert(now);
+    }
+
+    pub fn note_goodbye(&mut self) {
+        self.said_goodbye = true;
+    }
+
+    pub fn said_goodbye(&self) -> bool {
+        self.said_goodbye
+    }
+
+    /// For a peer that will not be heard again, or not soon: up to when it may have answered
+    /// publishes that this node lacks. They count as reported.
+    pub fn settle(&mut self, now: Nanos) -> Option<Nanos> {
+        let end = self.ended_by.map_or(now, |ended| ended.min(now));
+        self.uncovered(end).filter(|_| !self.said_goodbye)
+    }
+
+    /// The same for all earlier incarnations, when a new one says `hello`, which was read at `now`.
+    pub fn settle_on_return(
+        &mut self,
+        previous: Option<u64>,
+        hello: &BusHello,
+        has_leases: bool,
+        now: Nanos,
+    ) -> Option<Nanos> {
+        let booted = now.saturating_sub(at_least(hello.now));
+        let is_cleared = self.said_goodbye
+            || self
+                .ended_by
+                .is_some_and(|ended| ended <= self.covered_until);
+        let unrecorded = (previous.is_some() && (self.is_unrecorded || !has_leases))
+            .then(|| self.settle(booted));
+        let recorded = (hello.debt)
+            .filter(|debt| !(is_cleared && Some(debt.incarnation) == previous))
+            .and_then(|debt| self.uncovered(booted.saturating_sub(at_least(debt.age))));
+        *self = Self {
+            covered_until: self.covered_until,
+            is_unrecorded: !has_leases,
+            ..Self::default()
+        };
+        recorded.max(unrecorded.flatten())
+    }
+
+    fn uncovered(&mut self, until: Nanos) -> Option<Nanos> {
+        let is_uncovered = until > self.covered_until;
+        self.covered_until = self.covered_until.max(until);
+        is_uncovered.then_some(until)
+    }
+}

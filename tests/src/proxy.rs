@@ -27,6 +27,9 @@ pub enum Links {
     FromTo(usize, usize),
     /// From or to this node.
     Of(usize),
+    /// The same, but only the bus or only Raft and the other calls.
+    Bus(usize),
+    Raft(usize),
 }
 
 /// `from` is unknown for a dialer that speaks TLS or is no node of this cluster.
@@ -34,6 +37,7 @@ pub enum Links {
 struct Route {
     from: Option<usize>,
     to: usize,
+    is_bus: bool,
 }
 
 impl Links {
@@ -45,6 +49,8 @@ impl Links {
             Self::To(node) => route.to == node,
             Self::FromTo(source, destination) => from(source) && route.to == destination,
             Self::Of(node) => from(node) || route.to == node,
+            Self::Bus(node) => route.is_bus && Self::Of(node).include(route),
+            Self::Raft(node) => !route.is_bus && Self::Of(node).include(route),
         }
     }
 }
@@ -182,7 +188,9 @@ async fn relay(
     let mut rules = shared.rules.subscribe();
     let earlier_resets = rules.borrow().resets.len();
     let (opening, from) = read_opening(&shared, &mut dialer).await?;
-    let route = Route { from, to };
+    let is_bus =
+        matches!(Preamble::parse(&opening), Ok(Some(preamble)) if preamble.purpose == Purpose::Bus);
+    let route = Route { from, to, is_bus };
     let passable = |rules: &Rules| {
         matches!(
             rules.fault(route),

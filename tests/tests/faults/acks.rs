@@ -1,4 +1,4 @@
-//! `publish-ack = cluster`.
+//! When a publish is answered, and what it counts.
 
 use std::time::Duration;
 
@@ -36,7 +36,12 @@ async fn pipelined_publishes_count_the_whole_cluster() {
 async fn a_request_chooses_its_own_ack() {
     let cluster = Cluster::of(2).start().await;
     let _subscribers = subscribers_on(cluster.iter(), "news").await;
-    for (ack, receivers) in [(Ack::Unspecified, 2), (Ack::Local, 2), (Ack::Cluster, 4)] {
+    for (ack, receivers) in [
+        (Ack::Unspecified, 2),
+        (Ack::Peers, 2),
+        (Ack::Local, 2),
+        (Ack::Cluster, 4),
+    ] {
         let request = PublishRequest {
             channel: "news".into(),
             payload: "x".into(),
@@ -88,4 +93,78 @@ async fn a_silent_peer_is_left_out_and_catches_up_later() {
     }
     cluster[2].thaw();
     assert_all_complete(&subscribers, &publishers).await;
+}
+
+#[tokio::test]
+async fn a_sender_that_alternates_between_nodes_is_heard_in_order_beside_a_flood() {
+    let cluster = cluster_of(3, &[]).start().await;
+    let mut listener = idle_subscriber(&cluster[2], "turns").await;
+    let _flooded = Subscriber::channel(&cluster[2], Api::Resp, "flood").await;
+    let flood = bulk_publisher(&cluster[0], "flood")
+        .await
+        .flood(sized(500, 5000), Duration::ZERO);
+    flood.advanced(1).await;
+    let mut senders = [cluster[0].resp().await, cluster[1].resp().await];
+    let turns = sized(300, 2000);
+    for turn in 0..turns {
+        let reply = senders[turn % 2]
+            .call(&["PUBLISH", "turns", &turn.to_string()])
+            .await;
+        assert_eq!(reply, Value::Integer(0));
+    }
+    flood.stop().await;
+    for turn in 0..turns {
+        assert_eq!(
+            listener.read().await,
+            array(&["message", "turns", &turn.to_string()])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_writing_transactions_publishes_keep_their_place_when_the_log_or_the_link_is_behind() {
+    let cluster = Cluster::of(3).proxied().start_with_quorum().await;
+    let mut listener = idle_subscriber(&cluster[2], "news").await;
+    let mut sender = cluster[0].resp().await;
+    for behind in [Links::Raft(2), Links::Bus(2)] {
+        cluster.proxy().inject(behind, Fault::Stall);
+        // A write that was sent to a leader which is now cut off has an unknown outcome.
+        eventually("a leader in reach", async || {
+            sender.call(&["SET", "key", "0"]).await == ok()
+        })
+        .await;
+        let commands: [&[&str]; 6] = [
+            &["PUBLISH", "news", "before"],
+            &["MULTI"],
+            &["SET", "key", "1"],
+            &["PUBLISH", "news", "within"],
+            &["EXEC"],
+            &["PUBLISH", "news", "after"],
+        ];
+        let replies = sender.pipeline(&commands).await;
+        assert_eq!(replies[4], Value::Array(vec![ok(), Value::Integer(0)]));
+        if let Links::Bus(_) = behind {
+            // The log has been applied, and the bus is still held up.
+            assert_eq!(
+                cluster[2].resp().await.call(&["GET", "key"]).await,
+                bulk("1")
+            );
+            cluster.proxy().heal();
+        }
+        for payload in ["before", "within", "after"] {
+            assert_eq!(
+                listener.read().await,
+                array(&["message", "news", payload]),
+                "{behind:?}"
+            );
+        }
+        cluster.proxy().heal();
+        let mut reader = cluster[2].resp().await;
+        eventually("the log to arrive", async || {
+            reader.call(&["GET", "key"]).await == bulk("1")
+        })
+        .await;
+    }
+    sender.call(&["PUBLISH", "news", "last"]).await;
+    assert_eq!(listener.read().await, array(&["message", "news", "last"]));
 }

@@ -6,7 +6,9 @@
 
 mod acks;
 mod bad_input;
+mod crashes;
 mod grpc_streams;
+mod interests;
 mod links;
 mod load;
 mod nodes;

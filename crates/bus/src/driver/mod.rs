@@ -107,8 +107,7 @@ impl Bus {
 
     /// `node` has left the cluster for good. Subscribers whom it may still owe messages are told.
     pub fn retire(&self, node: u64) {
-        let shared = self.shared();
-        (shared.inbound_from(node).receiver.lock()).settle(shared.now(), &*shared.sink);
+        self.shared().retire(node);
     }
 
     /// What the registry must tell of its subscriptions.

@@ -85,7 +85,7 @@ impl Dialer {
             shared.update(|sender, now| sender.refused(self.key, now))
         {
             shared.announcer.lock().forget(node, now);
-            (shared.inbound_from(node).receiver.lock()).note_end(incarnation, now);
+            (shared.inbound_from(node).receiver.lock()).note_refusal(incarnation, now);
         }
         shared.check_inherited_lease();
     }
@@ -100,9 +100,16 @@ impl Dialer {
         let ours = self.shared.identity.read().hello(asked_at, None);
         wire.write_hello(ours).await?;
         let theirs = wire.read_hello().await?;
-        let answer = self
-            .shared
-            .update(|sender, now| sender.answered(self.key, &theirs, asked_at, now))?;
+        let (before, answer) = self.shared.update(|sender, now| {
+            (
+                sender.node_at(self.key),
+                sender.answered(self.key, &theirs, asked_at, now),
+            )
+        });
+        let answer = answer?;
+        if let Some(replaced) = before.filter(|node| *node != theirs.node) {
+            self.shared.retire(replaced);
+        }
         Ok((answer == Answer::Peer).then_some((wire, theirs.node)))
     }
 

@@ -176,6 +176,10 @@ impl Shared {
         self.inbound.lock().clone().into_iter().collect()
     }
 
+    pub fn retire(&self, node: u64) {
+        (self.inbound_from(node).receiver.lock()).retire(self.now(), &*self.sink);
+    }
+
     pub fn inbound_from(&self, node: u64) -> Arc<Inbound> {
         Arc::clone(self.inbound.lock().entry(node).or_insert_with(|| {
             Arc::new(Inbound {

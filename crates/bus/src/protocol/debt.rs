@@ -2,7 +2,7 @@
 //!
 //! Each heartbeat renews the peer's lease: a time up to which it answers nothing without this node.
 //! It owes nothing if it ended within the lease, or if its next incarnation finds no later debt on
-//! record.
+//! record. While its address refuses connections, no incarnation runs that this node has not heard.
 
 use belfry_proto::peer::BusHello;
 
@@ -17,6 +17,7 @@ pub(super) struct Debt {
     /// The incarnation that last linked is known to have ended by then.
     ended_by: Option<Nanos>,
     said_goodbye: bool,
+    is_retired: bool,
     /// That incarnation spoke version 1, which keeps no record.
     is_unrecorded: bool,
 }
@@ -24,13 +25,19 @@ pub(super) struct Debt {
 impl Debt {
     pub fn renew(&mut self, covered_until: Nanos, lease: Nanos) {
         self.covered_until = self.covered_until.max(covered_until);
+        self.is_retired = false;
         // It has heard from this node since, so it had not ended.
         self.ended_by
             .take_if(|ended| covered_until.saturating_sub(lease) > *ended);
     }
 
-    pub fn note_end(&mut self, now: Nanos) {
-        self.ended_by.get_or_insert(now);
+    /// `has_ended` if the refusal is at the address of the incarnation that last linked.
+    pub fn note_refusal(&mut self, has_ended: bool, lease: Nanos, now: Nanos) {
+        self.ended_by = self.ended_by.or(has_ended.then_some(now));
+        if now <= self.covered_until {
+            // A node that boots waits a lease for its peers before it answers without them.
+            self.covered_until = self.covered_until.max(now + at_least(lease));
+        }
     }
 
     pub fn note_goodbye(&mut self) {
@@ -41,11 +48,16 @@ impl Debt {
         self.said_goodbye
     }
 
-    /// For a peer that will not be heard again, or not soon: up to when it may have answered
-    /// publishes that this node lacks. They count as reported.
+    /// For a peer that has long been silent: up to when the incarnation that last linked may have
+    /// answered publishes that this node lacks. They count as reported.
     pub fn settle(&mut self, now: Nanos) -> Option<Nanos> {
         let end = self.ended_by.map_or(now, |ended| ended.min(now));
         self.uncovered(end).filter(|_| !self.said_goodbye)
+    }
+
+    /// The same for any incarnation, heard or not, of a peer that will never return.
+    pub fn retire(&mut self, now: Nanos) -> Option<Nanos> {
+        (!std::mem::replace(&mut self.is_retired, true)).then(|| self.uncovered(now))?
     }
 
     /// The same for all earlier incarnations, when a new one says `hello`, which was read at `now`.

@@ -59,7 +59,7 @@ impl Logged {
     }
 
     pub fn deliver(&mut self, position: LogPosition) {
-        self.delivered = Some(position);
+        self.delivered = self.delivered.max(Some(position));
         self.awaited.take_if(|(awaited, _)| *awaited <= position);
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use belfry_proto::peer::{BusAck, BusGap, BusHeartbeat, BusHello, BusInterest, BusResume};
+use belfry_proto::peer::{
+    BusAck, BusGap, BusHeartbeat, BusHello, BusInterest, BusLogPosition, BusResume,
+};
 use bytes::Bytes;
 
 use super::clock::{at_least, at_most};
@@ -11,7 +13,7 @@ use super::interest::InterestTable;
 use super::link::{Link, Turn};
 use super::missed::Missed;
 use super::ring::{PeerSet, Ring};
-use super::{LinkError, Nanos};
+use super::{LinkError, LogPosition, Nanos};
 use crate::{Config, PeerStatus, Traffic};
 
 pub(super) struct Peer {
@@ -282,6 +284,8 @@ impl Peer {
                 next: link.next,
                 gap,
                 omitted,
+                dropped_marker: (ring.dropped_marker)
+                    .map(|LogPosition { index, ordinal }| BusLogPosition { index, ordinal }),
             })));
         }
         let covered = |their_time: Nanos| their_time.saturating_add(at_least(config.lease()));

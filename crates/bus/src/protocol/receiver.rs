@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use belfry_proto::peer::{BusAck, BusGap, BusHeartbeat, BusHello, BusResume};
+use belfry_proto::peer::{BusAck, BusGap, BusHeartbeat, BusHello, BusLogPosition, BusResume};
 use bytes::Bytes;
 use tracing::warn;
 
@@ -310,6 +310,9 @@ impl Receiver {
         if !link.started {
             self.start(link, now, sink);
         }
+        if let Some(BusLogPosition { index, ordinal }) = resume.dropped_marker {
+            self.logged.deliver(LogPosition { index, ordinal });
+        }
         let dropped = resume.gap.filter(|_| resume.next > self.next);
         self.next = self.next.max(resume.next);
         for gap in dropped.into_iter().chain(resume.omitted) {
@@ -381,15 +384,18 @@ impl Receiver {
     }
 
     /// Nothing listens any more where `incarnation` did.
-    pub fn note_end(&mut self, incarnation: u64, now: Nanos) {
-        if self.incarnation == Some(incarnation) {
-            self.debt.note_end(now);
-        }
+    pub fn note_refusal(&mut self, incarnation: u64, now: Nanos) {
+        let has_ended = self.incarnation == Some(incarnation);
+        self.debt.note_refusal(has_ended, self.lease, now);
     }
 
-    /// Stops waiting for the peer to return, and tells those whom it may still owe.
-    pub fn settle(&mut self, now: Nanos, sink: &dyn Sink) {
-        let owed = self.debt.settle(now);
+    /// The peer has left the cluster, or another node has its address.
+    pub fn retire(&mut self, now: Nanos, sink: &dyn Sink) {
+        let owed = self.debt.retire(now);
+        self.give_up(owed, now, sink);
+    }
+
+    fn give_up(&mut self, owed: Option<Nanos>, now: Nanos, sink: &dyn Sink) {
         let has_lost_copies = self.logged.give_up(|_| true);
         self.report_debt(has_lost_copies.then_some(now).or(owed), now, sink);
     }
@@ -460,7 +466,8 @@ impl Receiver {
             self.report_lost(sink);
         }
         if self.silent_ticks == self.patience && !self.is_blank() {
-            self.settle(now, sink);
+            let owed = self.debt.settle(now);
+            self.give_up(owed, now, sink);
         }
     }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use super::{LogPosition, Nanos, frame};
+use super::frame::{self, Frame};
+use super::{LogPosition, Nanos};
 use crate::Message;
 
 /// Frames are cut from blocks of this size, so that a small one costs no allocation.
@@ -88,6 +89,7 @@ pub(super) struct Ring {
     time: Nanos,
     /// No dropped message was published later than this.
     dropped_time: Nanos,
+    pub dropped_marker: Option<LogPosition>,
 }
 
 impl Ring {
@@ -247,6 +249,11 @@ impl Ring {
         let frame = self.frames.pop_front_if(|frame| unwanted(frame, bytes))?;
         self.first = frame.end;
         self.dropped_time = frame.time;
+        if let Ok(Some((Frame::Marker { position, .. }, _))) =
+            frame::decode(&frame.bytes, usize::MAX)
+        {
+            self.dropped_marker = Some(position);
+        }
         Some(frame)
     }
 

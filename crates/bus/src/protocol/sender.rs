@@ -129,11 +129,14 @@ impl Sender {
 
     /// Queues a copy of this node's publishes that the log carries at `position`.
     pub fn send_logged(&mut self, position: LogPosition, messages: &[Message<'_>], now: Nanos) {
-        if self.routes.peers().next().is_some() {
-            let interested = self.routes.interests(now).of(messages);
-            self.ring.push_marker(position, messages, now);
-            self.forward(interested, true, now);
+        if self.routes.peers().next().is_none() {
+            self.skipping = true;
+            self.ring.dropped_marker = Some(position);
+            return;
         }
+        let interested = self.routes.interests(now).of(messages);
+        self.ring.push_marker(position, messages, now);
+        self.forward(interested, true, now);
     }
 
     fn forward(&mut self, interested: PeerSet, is_for_all: bool, now: Nanos) {
@@ -256,6 +259,11 @@ impl Sender {
         let linked = peer.map(|peer| peer.link(hello, asked_at, now, &self.ring));
         self.settle(ALL_SEQUENCES, now);
         Ok(linked.map_or(Answer::Alias, |()| Answer::Peer))
+    }
+
+    /// The node that last answered at `key`.
+    pub fn node_at(&self, key: PeerKey) -> Option<u64> {
+        self.routes.get(key).ok()??.identity.map(|(node, _)| node)
     }
 
     /// Notes that nothing listens at `key`. Returns the node and incarnation that last did.

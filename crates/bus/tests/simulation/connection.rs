@@ -197,6 +197,7 @@ impl Connection {
             if link.is_started() {
                 let mut seen = observer.seen.lock();
                 seen.linked.insert(peer, incarnation);
+                seen.heard_incarnations.insert(incarnation);
                 seen.trusted_incarnations.insert(incarnation);
                 if receiver.said_goodbye() {
                     node.sender.departed(peer, incarnation, now);

@@ -66,6 +66,8 @@ pub struct History {
     pub log: Vec<(LogSource, LogPosition)>,
     /// Each incarnation that for a while did not count a node among its peers, and that node.
     pub removals: Vec<(u64, u64)>,
+    /// The incarnations that speak version 1, and so leave no record of their debts.
+    pub unrecorded: Vec<u64>,
     /// The marker that a sink has just been asked about.
     pub asked_marker: Option<u64>,
     /// Whether sinks ask for a pause.

@@ -106,12 +106,12 @@ impl Node {
             index: first as u64,
             ordinal: 0,
         };
-        let is_special = rng.u8(..8) == 0;
+        let is_special = rng.u8(..if may_log { 3 } else { 12 }) == 0;
         if is_special && !may_log {
             self.marker = Some(position.index);
             self.sender.send_logged(position, &[], now);
         }
-        let is_logged = is_special && may_log;
+        let is_logged = is_special && may_log && self.sender.flush(self.position, now).is_none();
         let indexes = first..first + if is_logged { 1 } else { rng.usize(1..5) };
         for index in indexes.clone() {
             let mut payload = index.to_le_bytes().to_vec();
@@ -236,14 +236,14 @@ impl Node {
         if let Some((node, incarnation)) = self.sender.refused(key, now) {
             self.announcer.forget(node, now);
             if let Some(receiver) = self.receivers.get_mut(&node) {
-                receiver.note_end(incarnation, now);
+                receiver.note_refusal(incarnation, now);
             }
         }
     }
 
     pub fn retire(&mut self, node: u64) {
         let (now, new) = (self.now(), || Receiver::new(node, &self.config));
-        (self.receivers.entry(node).or_insert_with(new)).settle(now, &self.observer);
+        (self.receivers.entry(node).or_insert_with(new)).retire(now, &self.observer);
     }
 
     /// Confirms the subscriptions that may be. Returns each publish that is now answered, with its

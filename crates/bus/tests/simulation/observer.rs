@@ -26,6 +26,7 @@ pub struct Seen {
     pub linked: BTreeMap<u64, u64>,
     /// Those that have linked, and have not been reported lost since.
     pub trusted_incarnations: BTreeSet<u64>,
+    pub heard_incarnations: BTreeSet<u64>,
     pub passed_markers: BTreeSet<u64>,
     /// No publish before this may arrive: the boot, less the time that hellos took to come.
     pub backlog_before: Nanos,
@@ -78,10 +79,13 @@ impl Observer {
         let start = seen.searched.insert(peer, end).unwrap_or(0);
         for (index, publish) in history.publishes.iter().enumerate().take(end).skip(start) {
             let was_no_peer = history.removals.contains(&(publish.incarnation, self.node));
+            let is_unknowable = history.unrecorded.contains(&publish.incarnation)
+                && !seen.heard_incarnations.contains(&publish.incarnation);
             assert!(
                 publish.node != peer
                     || !publish.is_answered
                     || was_no_peer
+                    || is_unknowable
                     || !seen.has_silent_hole(index, publish),
                 "node {} lacks answered publish {index} of node {peer}, and was not told",
                 self.node,

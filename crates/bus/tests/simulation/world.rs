@@ -165,6 +165,7 @@ impl World {
             .is_none_or(|node| node.config.newest_version == 1);
         if self.faults.mixed_versions && was_old && self.rng.bool() {
             config.newest_version = 1;
+            self.history.lock().unrecorded.push(self.incarnations);
         }
         let observer = Observer {
             node: index as u64,

@@ -79,6 +79,7 @@ impl Routes {
     fn peer_at(&mut self, position: usize, ring: &Ring, now: Nanos) -> &mut Peer {
         let taken = self.peers().fold(0, |bits, peer| bits | peer.bit);
         let bit = 1 << taken.trailing_ones().min(PeerSet::BITS - 1);
+        self.has_changed |= self.routes[position].peer.is_none();
         (self.routes[position].peer).get_or_insert_with(|| Peer::new(bit, ring, self.omitted, now))
     }
 

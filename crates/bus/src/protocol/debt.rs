@@ -52,7 +52,7 @@ impl Debt {
     /// answered publishes that this node lacks. They count as reported.
     pub fn settle(&mut self, now: Nanos) -> Option<Nanos> {
         let end = self.ended_by.map_or(now, |ended| ended.min(now));
-        self.uncovered(end).filter(|_| !self.said_goodbye)
+        (!self.said_goodbye).then(|| self.uncovered(end))?
     }
 
     /// The same for any incarnation, heard or not, of a peer that will never return.

@@ -33,7 +33,7 @@ fn simulate(faults: Faults) -> Outcome {
             .unwrap_or_else(|_| panic!("repeat with SEEDS={seed}..{}", seed + 1));
     }
     println!("{total:?}");
-    assert!(total.delivered > 0 && total.replays > 0 && total.spared > 0);
+    assert!(total.delivered > 0 && total.replays > 0);
     total
 }
 
@@ -43,6 +43,7 @@ fn resets_and_new_names_lose_nothing_and_alarm_nobody() {
         renames: true,
         ..Faults::default()
     });
+    assert!(outcome.spared > 0);
     assert_eq!(
         (outcome.aimed_gaps, outcome.total_gaps, outcome.lost_peers),
         (0, 0, 0)

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::entry::EntryList;
-use crate::{Changes, Notifications};
+use crate::{Block, Changes, Notifications};
 
 #[derive(Default)]
 pub struct Effects {
@@ -16,6 +16,18 @@ pub struct Effects {
     /// The buffer that the commands' arguments are slices of, if the caller can share it. A value
     /// that fills most of it is then stored without a copy.
     pub source: Bytes,
+    /// New blocks, for the node to put on disk.
+    pub sealed: Vec<Block>,
     /// The fields that the running command has changed.
     pub(crate) fields: EntryList,
+}
+
+impl Effects {
+    /// Makes a block of `bytes`, at the keyspace's present `revision`.
+    pub fn seal(&mut self, revision: u64, bytes: Vec<u8>) -> Block {
+        // Spare capacity would escape the bounds of the write queue and the cache.
+        let block = Block::seal(revision, bytes.into_boxed_slice().into());
+        self.sealed.push(block.clone());
+        block
+    }
 }

@@ -21,6 +21,10 @@ pub enum Error {
     ValueTooLong(u32),
     #[error("the command ran, but its reply would pass the limit of {0} bytes")]
     ReplyTooLarge(usize),
+    #[error("a node's disk is nearly full (min-free-disk): trim or delete streams, or add space")]
+    DiskLow,
+    #[error("this node cannot read the stream's entries from its disk or a peer: {0}")]
+    Unreadable(String),
     #[error("{0}")]
     TooCostly(#[from] belfry_glob::TooCostly),
     #[error("{0}")]

@@ -17,6 +17,8 @@ pub struct Limits {
     pub keyspace_bytes: u64,
     pub value_bytes: u32,
     pub name_bytes: u32,
+    /// Some node is short of disk space, so streams must not grow.
+    pub disk_low: bool,
 }
 
 /// The circumstances of a command.
@@ -248,6 +250,7 @@ impl Call {
             keyspace_bytes: u64::MAX,
             value_bytes: u32::MAX,
             name_bytes: u32::MAX,
+            disk_low: false,
         };
         let level = crate::FIRST_LEVEL;
         Self {

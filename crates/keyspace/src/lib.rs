@@ -22,6 +22,7 @@ mod watch;
 mod writer;
 
 pub use answer::{Answer, Cursor, Reply};
+pub use belfry_blocks::{Block, BlockId};
 pub use changes::{Change, Changed, Changes, FieldsChanged};
 pub use commands::{COMMANDS, Command, KeyHandler, parse_database};
 pub use descriptor::{
@@ -42,6 +43,9 @@ pub use watch::Watched;
 
 /// Shared bytes.
 pub type Blob = std::sync::Arc<[u8]>;
+
+/// A stream seals its newest entries once they reach this size. Each block is a file.
+pub const BLOCK_BYTES: usize = 256 << 10;
 
 pub const DATABASES: usize = 16;
 

@@ -6,7 +6,9 @@ use crate::commands::{Args, Handler};
 use crate::error::Result;
 use crate::keyspace::Header;
 use crate::table::keyed_hash;
-use crate::{Answer, Blob, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, TextRef};
+use crate::{
+    Answer, Blob, Block, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, TextRef,
+};
 
 /// The keyspace at one revision. It shares its data with the keyspace.
 #[derive(Debug)]
@@ -23,6 +25,13 @@ impl View {
     /// A database's keys, with any that have expired but are yet to be removed.
     pub fn entries(&self, db: u8) -> &Table {
         &self.databases[usize::from(db)]
+    }
+
+    /// The sealed blocks of all values. One that is shared comes more than once.
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let entries = self.databases.iter().flat_map(Table::iter);
+        let values = entries.filter_map(|entry| entry.value.shared());
+        values.flat_map(|value| value.blocks())
     }
 
     pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {

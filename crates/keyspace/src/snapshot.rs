@@ -43,6 +43,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
         let (header, creations, format) = (self.view.header, &self.creations, self.format);
         let mut out = Output { output, format };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::error::Result;
-use crate::{Error, Hash, Text, TextRef};
+use crate::{Block, Error, Hash, Text, TextRef};
 
 /// A string up to this long is packed beside its name.
 const INLINE_BYTES: usize = 128;
@@ -15,6 +15,13 @@ const INLINE_BYTES: usize = 128;
 pub enum Value {
     Text(Text),
     Hash(Arc<Hash>),
+}
+
+impl Value {
+    /// The sealed blocks that it holds.
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        std::iter::empty()
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -25,6 +25,7 @@ impl Node {
             keyspace_bytes: 1 << 30,
             value_bytes: 1 << 20,
             name_bytes: 64,
+            disk_low: false,
         };
         let (db, now) = (0, 1000);
         Self {

@@ -161,5 +161,6 @@ fn key_limits(settings: &Settings) -> belfry_keyspace::Limits {
         keyspace_bytes: settings.max_keyspace as u64,
         value_bytes: narrow(settings.max_payload),
         name_bytes: narrow(settings.max_name),
+        disk_low: false,
     }
 }

@@ -46,6 +46,8 @@ pub(crate) struct Request {
     /// See [`PublishSink`](crate::PublishSink). It changes nothing that is stored.
     #[prost(bytes = "bytes", tag = 13)]
     pub publish_token: Bytes,
+    #[prost(bool, tag = 15)]
+    pub disk_low: bool,
 }
 
 #[derive(Message)]
@@ -88,6 +90,7 @@ impl Request {
             keyspace_bytes: self.keyspace_bytes,
             value_bytes: self.value_bytes,
             name_bytes: self.name_bytes,
+            disk_low: self.disk_low,
         };
         let db = database(self.db);
         let level = self.level.max(FIRST_LEVEL);

@@ -73,13 +73,22 @@ fn a_crash_with_healthy_links_alarms_nobody() {
 
 #[test]
 fn what_a_crashed_node_owed_is_reported() {
-    let outcome = simulate(Faults { partitions: true, restarts: true, ..Faults::default() });
+    let outcome = simulate(Faults {
+        partitions: true,
+        restarts: true,
+        ..Faults::default()
+    });
     assert!(outcome.aimed_gaps == 0 && outcome.total_gaps > 0);
 }
 
 #[test]
 fn the_same_holds_among_mixed_versions() {
-    let outcome = simulate(Faults { partitions: true, restarts: true, mixed_versions: true, ..Faults::default() });
+    let outcome = simulate(Faults {
+        partitions: true,
+        restarts: true,
+        mixed_versions: true,
+        ..Faults::default()
+    });
     assert!(outcome.aimed_gaps == 0 && outcome.total_gaps > 0);
 }
 

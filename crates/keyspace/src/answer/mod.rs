@@ -1,5 +1,8 @@
 //! Typed replies of bounded size. Handlers write them, and each front-end renders them its own way.
 
+mod deferred;
+
+use self::deferred::Deferred;
 use crate::{Error, TextRef};
 
 /// What a value costs besides its bytes. Nodes of all releases must count alike.
@@ -44,6 +47,7 @@ enum Item {
 pub struct Answer {
     items: Vec<Item>,
     data: Vec<u8>,
+    deferred: Vec<Deferred>,
     /// How much data this node can afford to copy for reads. A write is exempt, since what it
     /// returns may be the last copy.
     pub room: usize,
@@ -65,6 +69,7 @@ impl Default for Answer {
         Self {
             items: Vec::new(),
             data: Vec::new(),
+            deferred: Vec::new(),
             room: Self::MAX,
             is_writing: false,
             unheard: false,
@@ -188,13 +193,20 @@ impl Answer {
     /// Runs one command, and replaces its reply with an error if it fails or returns too much.
     pub(crate) fn of(&mut self, command: impl FnOnce(&mut Self) -> Result<(), Error>) {
         let (items, data, returned) = (self.items.len(), self.data.len(), self.returned);
+        let deferred = self.deferred.len();
         let error = match command(self) {
             Err(error) => error,
             Ok(()) if self.returned > returned.max(self.most()) => {
                 Error::ReplyTooLarge(self.most())
             }
-            Ok(()) => return,
+            Ok(()) => {
+                for part in &mut self.deferred[deferred..] {
+                    part.reply = items..self.items.len();
+                }
+                return;
+            }
         };
+        self.deferred.truncate(deferred);
         self.items.truncate(items);
         self.data.truncate(data);
         self.error(error);

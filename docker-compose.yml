@@ -41,7 +41,7 @@ services:
   secrets:
     <<: *belfry
     build: {context: ., dockerfile: deploy/Dockerfile, args: [BUILDER]}
-    command: [secret, /secrets/cluster, /secrets/password, /secrets/metrics/password]
+    command: [secret, /secrets/cluster, /secrets/password, /secrets/metrics/password, /secrets/metrics/grafana]
     network_mode: none
     volumes: ["secrets:/secrets", "metrics-secret:/secrets/metrics"]
 
@@ -70,33 +70,35 @@ services:
     ports: ["127.0.0.1:${RESP0:-6378}:6379", "127.0.0.1:${GRPC0:-7378}:7379"]
     volumes: ["./deploy/compose/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
 
+  # It has no login, so its port is not published.
   prometheus:
     <<: *service
     profiles: [monitoring]
     image: prom/prometheus:v3.5.0
     depends_on:
       secrets: {condition: service_completed_successfully}
-    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
       - ./deploy/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/monitoring/alerts.yml:/etc/prometheus/alerts.yml:ro
       - metrics-secret:/secrets/metrics:ro
       - prometheus:/prometheus
 
-  # Anyone who can reach it may look. There is no account that could change anything.
   grafana:
     <<: *service
     profiles: [monitoring]
     image: grafana/grafana:12.1.0
+    # The owner of the secrets, in the group that owns Grafana's folders.
+    user: "65534:0"
+    depends_on:
+      secrets: {condition: service_completed_successfully}
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_AUTH_DISABLE_LOGIN_FORM: "true"
-      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/metrics/grafana
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/belfry.json
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./deploy/compose/grafana-datasource.yml:/etc/grafana/provisioning/datasources/prometheus.yml:ro
       - ./deploy/monitoring/dashboard.json:/etc/grafana/dashboards/belfry.json:ro
+      - metrics-secret:/secrets/metrics:ro
 
 volumes:
   secrets:

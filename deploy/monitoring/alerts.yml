@@ -74,3 +74,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Keys on {{ $labels.instance }} expire more than a second late."
+
+      - alert: BelfryAcksSlow
+        expr: rate(belfry_ack_wait_seconds_total[5m]) / rate(belfry_ack_waits_total[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Publishes on {{ $labels.instance }} wait over 100 ms for peers, on average."
+
+      - alert: BelfryFailedLogins
+        expr: sum by (job) (increase(belfry_failed_logins_total[5m])) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 20 logins have failed in five minutes."
+
+      - alert: BelfryUsersNotReloaded
+        expr: belfry_access_reload_failed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its changed users or passwords, and keeps the old ones."
+
+      - alert: BelfryCertificateExpiring
+        expr: belfry_tls_certificate_expiry_seconds - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.setting }} of {{ $labels.instance }} expires within a week."

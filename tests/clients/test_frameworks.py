@@ -34,9 +34,8 @@ async def test_django_channels(nodes, channel, subscribed):
     await sender.flush()
 
 
-async def test_django_channels_sync_senders_behind_a_balancer(start_cluster, channel, subscribed):
-    """Each send opens a connection, here to the next node. Cluster acks keep their order."""
-    nodes = start_cluster(flags=["--publish-ack", "cluster"], probe="/readyz")
+async def test_django_channels_sync_senders_behind_a_balancer(nodes, channel, subscribed):
+    """Each send opens a connection, here to the next node. The default acks keep their order."""
     senders = [RedisPubSubChannelLayer(hosts=[node.redis_url]) for node in nodes]
     messages = [{"number": number} for number in range(30)]
 

@@ -20,8 +20,14 @@ tests:
       - {series: 'belfry_expiry_delay_seconds_bucket{job="belfry", instance="a", le="0.1"}', values: 0+1x10 10+0x10}
       - {series: 'belfry_expiry_delay_seconds_bucket{job="belfry", instance="a", le="10"}', values: 0+1x21}
       - {series: 'belfry_expiry_delay_seconds_bucket{job="belfry", instance="a", le="+Inf"}', values: 0+1x21}
+      - {series: 'belfry_ack_waits_total{job="belfry", instance="a"}', values: 0+100x21}
+      - {series: 'belfry_ack_wait_seconds_total{job="belfry", instance="a"}', values: 0+1x10 60+50x10}
+      - {series: 'belfry_failed_logins_total{job="belfry", instance="a", listener="resp"}', values: 0+1x10 20+10x10}
+      - {series: 'belfry_access_reload_failed{job="belfry", instance="a"}', values: 0+0x10 1+0x10}
+      # A week and 15 minutes.
+      - {series: 'belfry_tls_certificate_expiry_seconds{job="belfry", instance="a", setting="tls-cert"}', values: 605700+0x21}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 20m
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 15}]

@@ -44,7 +44,8 @@ def test_each_metric_and_label_value_in_use_exists(scrape):
     queries = " ".join(dashboard_queries() + [alert["expr"] for alert in alerts()])
     used = set(re.findall(METRIC, queries))
     assert used
-    assert used <= set(re.findall(f"^{METRIC}", scrape, re.MULTILINE))
+    # A family without series, such as that of certificates, has only its TYPE line.
+    assert used <= set(re.findall(f"^(?:# TYPE )?({METRIC})", scrape, re.MULTILINE))
     selected = re.findall(r'(setting|reason)=~?"(.*?)"', queries)
     assert selected
     for label, values in selected:

@@ -17,7 +17,8 @@ settings:
 # the cluster, so `helm template` and Argo CD must name one.
 existingSecret: ""
 
-# Further users, as in the config file. They are stored in a Secret.
+# Further users, as in the config file. They are stored in a Secret, and a change reaches the
+# running nodes once Kubernetes has refreshed its files.
 #   shop: {password: "...", publish: ["orders.*"], subscribe: ["orders.*"]}
 users: {}
 
@@ -44,7 +45,7 @@ resources:
     cpu: 500m
     memory: 1Gi
   limits:
-    # At least twice max-keyspace, for the install of a snapshot, plus the buffers: 2688Mi with the
+    # At least twice max-keyspace, for the install of a snapshot, plus the buffers: 2944Mi with the
     # default settings. The chart refuses less. The rest is for connections and subscriptions.
     memory: 4Gi
 

@@ -60,8 +60,8 @@ def test_the_memory_limit_must_allow_for_two_keyspaces_at_the_nodes_defaults(run
         count, unit = re.search(rf"--{setting} <.*?default: (\d+)([MG])iB", usage).groups()
         return int(count) << {"M": 20, "G": 30}[unit]
 
-    buffers = ["max-total-input", "max-total-backlog", "replay-bytes", "watch-history"]
-    needed = 2 * default("max-keyspace") + sum(map(default, buffers))
+    buffers = ["max-total-input", "replay-bytes", "watch-history"]
+    needed = sum(map(default, 2 * ["max-keyspace", "max-total-backlog"] + buffers))
     render(resources={"limits": {"memory": needed}})
     with pytest.raises(Refused, match=f"come to {needed >> 20}Mi"):
         render(resources={"limits": {"memory": needed - 1}})

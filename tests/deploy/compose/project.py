@@ -164,6 +164,8 @@ def running_project(folder, others=()):
         for service, each in services.items():
             build_other_image(each["image"], folder / service, *COMMANDS[service])
             stack.callback(run, "docker", "rmi", each["image"])
+        if "prometheus" in services:
+            services["prometheus"]["ports"] = ["127.0.0.1:${PROMETHEUS_PORT}:9090"]
         overrides = folder / "overrides.json"
         overrides.write_text(json.dumps({"version": "3.9", "services": services}))
         compose = Compose(project, image, claim_ports(stack) + claim_ports(stack), overrides)

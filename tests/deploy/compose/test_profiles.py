@@ -44,6 +44,9 @@ def test_each_query_of_the_dashboard_has_figures_and_no_alert_fires(compose):
 
     with compose.resp_subscriber(2):
         for query in dashboard_queries():
+            if "certificate" in query:
+                assert values(compose, query) == [], "these nodes have none"
+                continue
             wait_until(query, lambda query=query: has_figures(query))
     [group] = prometheus(compose, "rules")["groups"]
     states = {rule["name"]: (rule["health"], rule["state"] == "firing") for rule in group["rules"]}

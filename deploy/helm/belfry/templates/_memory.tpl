@@ -8,13 +8,14 @@
 {{- mulf (regexFind "[0-9.]+" $text) (get $units (regexFind "[kmgt]i?" $text)) | int64 -}}
 {{- end -}}
 
-{{/* What a node may hold. While it installs a snapshot it has the old keys and the new. */}}
+{{/* What a node may hold. While it installs a snapshot it has the old keys and the new, and gRPC
+responses may take max-total-backlog once more. */}}
 {{- define "belfry.memory" -}}
 {{- $bytes := 0 -}}
 {{- $defaults := dict "max-keyspace" "1GiB" "max-total-input" "256MiB" "max-total-backlog" "256MiB" "replay-bytes" "64MiB" "watch-history" "64MiB" -}}
 {{- range $setting, $default := $defaults -}}
 {{- $size := include "belfry.bytes" (get $.Values.settings $setting | default $default) -}}
-{{- $bytes = add $bytes (mul $size (ternary 2 1 (eq $setting "max-keyspace"))) -}}
+{{- $bytes = add $bytes (mul $size (ternary 2 1 (has $setting (list "max-keyspace" "max-total-backlog")))) -}}
 {{- end -}}
 {{- $bytes -}}
 {{- end -}}

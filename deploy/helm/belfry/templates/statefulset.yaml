@@ -38,7 +38,7 @@ spec:
   template:
     metadata:
       labels: {{- include "belfry.labels" . | nindent 8 }}
-      annotations: {{- merge (dict "checksum/users" (include "belfry.users" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false

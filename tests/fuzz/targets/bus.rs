@@ -8,11 +8,14 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use belfry_bus::protocol::frame::{self, Control, Frame, MAX_BODY};
-use belfry_bus::protocol::{Answer, Receiver, Sender};
-use belfry_bus::{Config, Gap, Message, Sink, Wait};
+use belfry_bus::protocol::{Announcer, Answer, Receiver, Sender};
+use belfry_bus::{Ack, Config, Gap, LogPosition, Message, Sink, Wait};
+
+/// Whether it is on a shard channel, its channel and its payload.
+type Delivery = (bool, Vec<u8>, Vec<u8>);
 
 #[derive(Default)]
-struct Recorder(Mutex<Vec<(bool, Vec<u8>, Vec<u8>)>>);
+struct Recorder(Mutex<Vec<Delivery>>);
 
 impl Sink for Recorder {
     fn deliver(
@@ -34,57 +37,79 @@ impl Sink for Recorder {
 
     fn peer_lost(&self, _: u64) {}
 
-    fn marker(&self, _: u64) -> Wait {
-        Box::pin(async {})
+    fn marker(&self, index: u64, _: &[Message<'_>]) -> Option<Wait> {
+        index.is_multiple_of(2).then(|| Box::pin(async {}) as Wait)
+    }
+}
+
+fn config(node: u64, newest_version: u32) -> Config {
+    Config {
+        newest_version,
+        ring_bytes: 300,
+        max_message_bytes: 10,
+        interest_bytes: 128,
+        ..Config::new(node)
     }
 }
 
 /// What a receiver delivers, or `None` if it ends the link.
-fn receive(input: &[u8], read: usize) -> Option<Recorder> {
-    let (mut receiver, sink) = (Receiver::new(1, &Config::new(0)), Recorder::default());
-    let (mut link, _) = receiver.accept(1);
+fn receive(input: &[u8], read: usize, version: u32) -> Option<Recorder> {
+    let identity = |node| Sender::new(config(node, version), 1, None).identity();
+    let (config, sink) = (config(0, version), Recorder::default());
+    let (mut receiver, mut announcer) = (Receiver::new(1, &config), Announcer::new(&config));
+    let (hello, input) = match frame::decode(input, MAX_BODY) {
+        Ok(Some((Frame::Control(Control::Hello(hello)), length))) => (hello, &input[length..]),
+        _ => (identity(1).hello(0, None), input),
+    };
+    let (mut link, _) = receiver.accept(&identity(0), hello, 0);
     let mut start = 0;
     for arrived in (0..input.len()).step_by(read).chain([input.len()]) {
         loop {
             let progress = receiver
-                .receive(&mut link, &input[start..arrived], Some(1), &sink)
+                .receive(&mut link, &input[start..arrived], Some(1), 0, &sink)
                 .ok()?;
             start += progress.consumed;
-            receiver.ack(&mut link);
+            receiver.fill(&mut link, &mut announcer, 0, &mut VecDeque::new());
             if progress.wait.is_none() {
                 break;
             }
         }
     }
+    receiver.unlinked(&link, &mut announcer);
+    receiver.retire(0, &sink);
     Some(sink)
 }
 
 /// Gives a busy sender the input as its peer's answers.
-fn answer(mut input: &[u8]) {
-    let config = Config {
-        ring_bytes: 300,
-        max_message_bytes: 10,
-        ..Config::new(0)
-    };
-    let mut sender = Sender::new(config, 1);
+fn answer(mut input: &[u8], version: u32) {
+    let mut sender = Sender::new(config(0, version), 1, None);
     let (key, _) = sender.set_peers(&["peer".to_owned()], 0).remove(0);
-    let message = Message {
-        shard: false,
+    let messages = [false, true].map(|shard| Message {
+        shard,
         channel: b"channel",
         payload: b"payload",
-    };
-    let mut now = 0;
+    });
+    let (mut now, mut waits) = (0, Vec::new());
     while let Ok(Some((Frame::Control(control), length))) = frame::decode(input, MAX_BODY) {
         input = &input[length..];
         now += 1_000_000;
-        sender.send([message; 2].into_iter(), true, now);
+        let ack = [Ack::Counted, Ack::Queued, Ack::None][waits.len() % 3];
+        waits.push(sender.send(&messages, ack, now));
         let sound = match control {
             Control::Hello(hello) => {
                 sender.unlinked(key);
                 matches!(sender.answered(key, &hello, now, now), Ok(Answer::Peer))
             }
             Control::Ack(ack) => sender.acknowledged(key, &ack, now).is_ok(),
+            Control::Interest(interests) => sender.take_interests(key, &interests).is_ok(),
             _ => {
+                let position = LogPosition {
+                    index: now,
+                    ordinal: 0,
+                };
+                sender.send_logged(position, &messages, now);
+                now += 100_000_000;
+                sender.end_lazy_waits(now);
                 sender.tick(now);
                 true
             }
@@ -92,7 +117,7 @@ fn answer(mut input: &[u8]) {
         if !sound || sender.fill(key, now, &mut VecDeque::new()).is_err() {
             sender.unlinked(key);
         }
-        sender.status();
+        sender.status(now);
     }
 }
 
@@ -110,12 +135,13 @@ fn widen(mut data: &[u8]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Some((&read, data)) = data.split_first() else {
+    let &[read, version, ref data @ ..] = data else {
         return;
     };
+    let version = 1 + u32::from(version) % Config::VERSIONS.end();
     for input in [data, &widen(data)] {
-        let delivered = |read| receive(input, read).map(|sink| sink.0.into_inner().unwrap());
+        let delivered = |read| Some(receive(input, read, version)?.0.into_inner().unwrap());
         assert_eq!(delivered(usize::MAX), delivered(usize::from(read) + 1));
-        answer(input);
+        answer(input, version);
     }
 });

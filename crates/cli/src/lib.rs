@@ -1,6 +1,7 @@
 //! The belfry command: a clustered pub/sub broker and its tools.
 
 mod bench;
+mod allocator;
 mod cluster;
 mod completions;
 mod connect;
@@ -19,9 +20,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A clustered pub/sub broker for Redis and gRPC clients
 #[derive(Parser)]

@@ -91,6 +91,7 @@ pub fn host(settings: &Settings, nodes: impl Future<Output = Result<()>>) -> Res
     for variable in misspelt() {
         tracing::warn!("{variable}");
     }
+    crate::allocator::return_free_memory()?;
     let threads = settings
         .threads
         .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));

@@ -1,0 +1,21 @@
+//! The process's allocator.
+
+use std::time::Duration;
+use std::{io, thread};
+
+// Without huge pages (`no_thp`): with them, each thread's first use of a size pins 2 MiB.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// mimalloc returns memory that has been free for a few seconds, but looks for it only while it is
+/// busy. This has it look in a quiet process too.
+pub fn return_free_memory() -> io::Result<()> {
+    let collect = || {
+        loop {
+            thread::sleep(Duration::from_secs(1));
+            mimalloc::collect(false);
+        }
+    };
+    let thread = thread::Builder::new().name("belfry-collect".to_owned());
+    thread.spawn(collect).map(drop)
+}

@@ -1,7 +1,7 @@
 //! The belfry command: a clustered pub/sub broker and its tools.
 
-mod bench;
 mod allocator;
+mod bench;
 mod cluster;
 mod completions;
 mod connect;

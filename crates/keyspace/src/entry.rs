@@ -5,7 +5,7 @@
 //! varints. A shared value is in a list beside the bytes.
 
 use bytes::{Buf, BufMut};
-use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
+use prost::encoding::{encode_varint, encoded_len_varint};
 
 use crate::{Hash, NEVER, Value, ValueRef};
 
@@ -74,7 +74,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Takes an entry off the front of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unpack(bytes: &mut &'a [u8], shared: impl FnOnce() -> &'a Value) -> Self {
         let (length, is_shared) = take_flagged(bytes);
         let key = take(bytes, length);
@@ -126,12 +126,21 @@ impl Stamp {
     }
 }
 
-#[inline]
+/// prost's decoder, which must allow for bad input, took a sixth of a write's time.
+#[inline(always)]
 pub(crate) fn take_number(bytes: &mut &[u8]) -> u64 {
-    decode_varint(bytes).expect("packed by this process")
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let byte = take(bytes, 1)[0];
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return number;
+        }
+        shift += 7;
+    }
 }
 
-#[inline]
+#[inline(always)]
 fn take_flagged(bytes: &mut &[u8]) -> (u64, bool) {
     let number = take_number(bytes);
     (number >> 1, number & 1 == 1)

@@ -2,9 +2,9 @@
 //! follow their length. docs/storage.md describes it.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
 use bytes::Bytes;
+use triomphe::Arc;
 
 use crate::database::Database;
 use crate::keyspace::Header;

@@ -59,9 +59,19 @@ impl Text {
         }
     }
 
+    /// How many clones of it there are.
+    #[inline]
+    pub(crate) fn holders(&self) -> usize {
+        match &self.0 {
+            Form::Whole(bytes) => Arc::strong_count(bytes),
+            Form::Sliced(bytes) => Arc::strong_count(bytes),
+            Form::Chunked(chunks) => Arc::strong_count(chunks),
+        }
+    }
+
     /// Whether it is chunked, and something else holds this version too.
     pub(crate) fn shares_chunks(&self) -> bool {
-        matches!(&self.0, Form::Chunked(chunks) if Arc::strong_count(chunks) > 1)
+        matches!(self.0, Form::Chunked(_)) && self.holders() > 1
     }
 }
 

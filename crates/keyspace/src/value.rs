@@ -1,8 +1,7 @@
 //! What a key can hold.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
+use triomphe::Arc;
 
 use crate::error::Result;
 use crate::{Block, Error, Hash, Text, TextRef};
@@ -82,6 +81,15 @@ impl<'a> ValueRef<'a> {
             Self::Inline(_) => None,
             Self::Shared(value) => Some(value),
         }
+    }
+
+    /// See [`Keyspace::warm`](crate::Keyspace::warm).
+    #[inline]
+    pub(crate) fn warm(self) {
+        std::hint::black_box(match self {
+            Self::Shared(Value::Text(text)) => text.holders(),
+            other => other.size(),
+        });
     }
 
     pub(crate) fn to_value(self) -> Value {

@@ -1,7 +1,8 @@
 //! The few ways in which a command can change the keyspace. Each records its [`Change`].
 
 use std::mem;
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 use crate::database::Database;
 use crate::entry::{Entries, EntryList, Stamp};

@@ -1,6 +1,8 @@
 //! Commands, key events and watches, as clients see them.
 
 mod keys;
+mod memory;
+mod migration;
 mod pipelines;
 mod transcript;
 mod watch;

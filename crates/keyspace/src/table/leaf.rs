@@ -85,12 +85,18 @@ impl Leaf {
         (self.slots.iter().step_by(8)).fold(0, |all, slot| all ^ slot.0)
     }
 
+    /// Reads from the first few cache lines of the entries.
+    #[inline]
+    pub fn warm_bytes(&self) -> u8 {
+        (self.bytes.iter().step_by(64).take(4)).fold(0, |all, byte| all ^ byte)
+    }
+
     #[inline]
     pub fn first_byte(&self, at: usize) -> u8 {
         self.bytes[self.slots[at].start()]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, at: usize) -> Entry<'_> {
         let bytes = &mut &self.bytes[self.slots[at].start()..];
         Entry::unpack(bytes, || &self.shared[self.shared_index(at)])

@@ -9,11 +9,11 @@ mod leaf;
 mod tests;
 
 use std::hint::black_box;
-use std::sync::Arc;
 
 use leaf::{HASH_BITS, Leaf};
 use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
+use triomphe::Arc;
 
 use crate::entry::Stamp;
 use crate::{Entry, Value, WARM_GROUP};
@@ -47,6 +47,24 @@ struct Branch {
 
 pub(crate) fn keyed_hash(seed: u64, name: &[u8]) -> u64 {
     SipHasher13::new_with_keys(seed, !seed).hash(name)
+}
+
+/// Cuts a hash to [`HASH_BITS`], in order, but twice as dense at one end as at the other. Leaves of
+/// even width would all outgrow each of the allocator's sizes together, and strand its pages.
+#[inline]
+fn skew(hash: u64) -> u32 {
+    let x = hash >> u32::BITS;
+    ((2 * x + ((x * x) >> u32::BITS)) / (3 << (u32::BITS - HASH_BITS))) as u32
+}
+
+/// The cursor of the first hash that [`skew`] takes to `skewed`.
+fn cursor_at(skewed: u32) -> u64 {
+    let bits = (u32::BITS..u64::BITS).rev().map(|bit| 1 << bit);
+    let last_before = bits.fold(0, |hash, bit| match skew(hash | bit) < skewed {
+        true => hash | bit,
+        false => hash,
+    });
+    (last_before + (1 << u32::BITS)).reverse_bits()
 }
 
 /// Which of `children` takes `hash`, when the levels above have left it `bits` bits.
@@ -90,7 +108,17 @@ impl Table {
             black_box(leaf.first_byte(at));
         }
         for &(leaf, at) in &found {
-            black_box(leaf.get(at).value.size());
+            leaf.get(at).value.warm();
+        }
+        let small_hash =
+            |&(leaf, at): &(_, _)| match &Leaf::get(leaf, at).value.hash().ok()?.fields().root {
+                Node::Leaf(fields) => Some(&**fields),
+                Node::Branch(_) => None,
+            };
+        let hashes: SmallVec<[&Leaf; WARM_GROUP]> = found.iter().filter_map(small_hash).collect();
+        hashes.iter().for_each(|leaf| _ = black_box(leaf.len()));
+        for leaf in hashes {
+            black_box((leaf.warm(), leaf.warm_bytes()));
         }
     }
 
@@ -118,12 +146,11 @@ impl Table {
             return (self.iter().collect(), 0);
         }
         // Cursors are hashes in reverse, which keeps them small enough for a JavaScript number.
-        const UNUSED_BITS: u32 = u64::BITS - HASH_BITS;
-        let first = (cursor.reverse_bits() >> UNUSED_BITS) as u32;
+        let first = skew(cursor.reverse_bits());
         let (mut page, mut last) = (Vec::new(), first);
         for (hash, entry) in self.iter_from(first).filter(|(hash, _)| *hash >= first) {
             if page.len() >= count && hash != last {
-                return (page, (u64::from(hash) << UNUSED_BITS).reverse_bits());
+                return (page, cursor_at(hash));
             }
             page.push(entry);
             last = hash;
@@ -143,7 +170,7 @@ impl Table {
 
     #[inline]
     fn hash(&self, name: &[u8]) -> u32 {
-        (keyed_hash(self.seed, name) >> (u64::BITS - HASH_BITS)) as u32
+        skew(keyed_hash(self.seed, name))
     }
 
     /// The leaf that takes `hash`, and the first hash of the next leaf.
@@ -265,7 +292,7 @@ pub(crate) struct Place<'t> {
 }
 
 impl Place<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self) -> Option<Entry<'_>> {
         Some(self.leaf.get(self.at?))
     }

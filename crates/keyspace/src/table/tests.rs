@@ -93,6 +93,6 @@ fn names_with_one_hash_are_in_one_order_and_on_one_page() {
         .iter()
         .for_each(|name| add(&mut other, name));
     assert_eq!(pages(&table), pages(&other));
-    let cursor = (u64::from(table.hash(&first)) << (u64::BITS - HASH_BITS)).reverse_bits();
+    let cursor = cursor_at(table.hash(&first));
     assert_eq!(table.page(cursor, 1).0.len(), 2);
 }

@@ -25,6 +25,8 @@ const COPY_BACKLOG: usize = 128 * 1024;
 pub(crate) struct Delivery<'a> {
     common: &'a Common,
     origin: Origin<'a>,
+    /// Those of the current run. `origin` has those of the later ones.
+    keys: &'a [&'a [u8]],
     /// The current run in each format, made when first needed.
     encodings: [Encoding; 3],
     /// The current message's payload, if it is large.
@@ -41,6 +43,7 @@ impl<'a> Delivery<'a> {
         Self {
             common,
             origin,
+            keys: &[],
             encodings: Default::default(),
             payload: None,
             burst: 0,
@@ -67,6 +70,7 @@ impl<'a> Delivery<'a> {
         candidates: &[Arc<Pattern>],
     ) -> u64 {
         let Message { shard, channel, .. } = messages[0];
+        self.keys = (self.origin.keys.split_off(..messages.len())).unwrap_or_default();
         let mut patterns = SmallVec::<[&Pattern; 4]>::new();
         candidates
             .iter()
@@ -133,8 +137,9 @@ impl<'a> Delivery<'a> {
                 .iter()
                 .any(|message| message.payload.len() >= APART_FROM)
                 || overlap(sets.iter().map(|(subscribers, _)| *subscribers)));
-        let mut deliveries = 0;
+        let (mut deliveries, mut keys) = (0, self.keys);
         for messages in messages.chunks(if one_by_one { 1 } else { messages.len() }) {
+            self.keys = keys.split_off(..messages.len()).unwrap_or_default();
             deliveries = 0;
             for &(subscribers, pattern) in &sets {
                 deliveries += self.serve(subscribers, Run { messages, pattern });
@@ -156,7 +161,7 @@ impl<'a> Delivery<'a> {
             let (mut payload, buffer) = (self.payload.take(), self.origin.buffer);
             let set_apart = || Arc::new(Chunk::of_payload(message.payload, buffer, memory));
             for member in subscribers.members() {
-                served += self.give(member, |state, encodings| match state.format {
+                served += self.give(member, run, |state, encodings| match state.format {
                     Format::Grpc => {
                         encodings[Format::Grpc as usize].share(run, size, state, memory)
                     }
@@ -165,7 +170,7 @@ impl<'a> Delivery<'a> {
             }
             self.payload = payload;
         } else if let SubscriberSet::One(member) = subscribers {
-            served += self.give(member, |state, _| {
+            served += self.give(member, run, |state, _| {
                 let format = state.format;
                 state
                     .queue
@@ -175,7 +180,7 @@ impl<'a> Delivery<'a> {
             let may_copy =
                 size < SHARE_FROM && memory.used() < self.common.limits.total_backlog / 4;
             for member in subscribers.members() {
-                served += self.give(member, |state, encodings| {
+                served += self.give(member, run, |state, encodings| {
                     let encoding = &mut encodings[state.format as usize];
                     if may_copy && state.backlog < COPY_BACKLOG {
                         let bytes = encoding.bytes(run, state.format, size);
@@ -199,6 +204,7 @@ impl<'a> Delivery<'a> {
     fn give(
         &mut self,
         member: &Member,
+        run: Run<'_>,
         enqueue: impl FnOnce(&mut State, &mut [Encoding; 3]) -> usize,
     ) -> u64 {
         if !member.was_there(self.origin.published_at) {
@@ -206,20 +212,37 @@ impl<'a> Delivery<'a> {
         }
         let mut given = 0;
         member.outbox.push(self.burst, |state| {
-            if let (Some(key), Some(may_read)) = (self.origin.key, &state.key_filter)
-                && !may_read(key)
-            {
-                return;
-            }
-            let bytes = enqueue(state, &mut self.encodings);
+            let bytes = match &state.key_filter {
+                Some(may_read) if !self.keys.iter().all(|key| may_read(key)) => {
+                    self.copy_readable(run, state)
+                }
+                _ => {
+                    given = 1;
+                    enqueue(state, &mut self.encodings)
+                }
+            };
             state.backlog += bytes;
             self.bytes += bytes as u64;
             if state.need(self.common) != Need::None {
                 self.pressure.add(&member.outbox);
             }
-            given = 1;
         });
         given
+    }
+
+    /// Queues the events of `run` whose keys the subscriber may read, and returns their length.
+    #[cold]
+    fn copy_readable(&mut self, run: Run<'_>, state: &mut State) -> usize {
+        let (format, memory, mut bytes) = (state.format, &self.common.memory, 0);
+        for (messages, key) in run.messages.chunks(1).zip(self.keys) {
+            if state.key_filter.as_ref().is_none_or(|passes| passes(key)) {
+                let run = Run { messages, ..run };
+                bytes += (state.queue)
+                    .write(run.estimated_size(), memory, |out| run.encode(format, out));
+                self.messages += 1;
+            }
+        }
+        bytes
     }
 }
 

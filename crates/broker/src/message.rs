@@ -17,8 +17,8 @@ pub struct Message<'a> {
 pub struct Origin<'a> {
     /// For a replay: subscriptions made since are skipped.
     pub published_at: Option<Instant>,
-    /// For a key's events: subscribers whose key filter refuses it are skipped.
-    pub key: Option<&'a [u8]>,
+    /// For key events, each one's key: a subscriber gets only those that its key filter passes.
+    pub keys: &'a [&'a [u8]],
     /// What every payload is a slice of. A large one is then sent from there, without a copy.
     pub buffer: Option<&'a Bytes>,
 }

@@ -194,19 +194,37 @@ fn replays_skip_newer_subscriptions_and_key_events_obey_the_filter() {
     );
     assert_eq!(
         count(Origin {
-            key: Some(b"secret"),
+            keys: &[b"secret"],
             ..Origin::default()
         }),
         0
     );
     assert_eq!(
         count(Origin {
-            key: Some(b"open"),
+            keys: &[b"open"],
             ..Origin::default()
         }),
         1
     );
     assert_eq!(read(&subscriber).len(), 2);
+
+    let both = connect(
+        &broker,
+        &[(Namespace::Channel, "b"), (Namespace::Pattern, "b*")],
+    );
+    (both.outbox()).set_key_filter(Some(Arc::new(|key| key == b"secret")));
+    let origin = Origin {
+        keys: &[b"open", b"secret", b"open", b"open", b"secret"],
+        ..Origin::default()
+    };
+    let batch = [("a", "1"), ("a", "2"), ("a", "3"), ("b", "4"), ("b", "5")];
+    publish_from(
+        &broker,
+        origin,
+        &batch.map(|(channel, payload)| message(channel, payload)),
+    );
+    assert_eq!(read(&subscriber), ["message a 1", "message a 3"]);
+    assert_eq!(read(&both), ["message b 5", "pmessage b* b 5"]);
 }
 
 #[test]

@@ -29,6 +29,17 @@ pub enum ValueRef<'a> {
     Shared(&'a Value),
 }
 
+impl Value {
+    /// See [`Keyspace::warm`](crate::Keyspace::warm).
+    #[inline]
+    pub(crate) fn warm(&self) {
+        std::hint::black_box(match self {
+            Self::Text(text) => text.holders(),
+            Self::Hash(hash) => hash.size(),
+        });
+    }
+}
+
 impl<'a> From<&'a Value> for ValueRef<'a> {
     fn from(value: &'a Value) -> Self {
         match Self::Shared(value).text() {
@@ -81,15 +92,6 @@ impl<'a> ValueRef<'a> {
             Self::Inline(_) => None,
             Self::Shared(value) => Some(value),
         }
-    }
-
-    /// See [`Keyspace::warm`](crate::Keyspace::warm).
-    #[inline]
-    pub(crate) fn warm(self) {
-        std::hint::black_box(match self {
-            Self::Shared(Value::Text(text)) => text.holders(),
-            other => other.size(),
-        });
     }
 
     pub(crate) fn to_value(self) -> Value {

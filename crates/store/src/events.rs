@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
+use belfry_broker::{Broker, Message, Missed, Pressure};
 use belfry_keyspace::Effects;
 use belfry_raft::unix_time_ms;
 
+use crate::event_batch::EventBatch;
 use crate::store::Store;
 
 /// Delivers the publishes that are in the log to this node's subscribers.
@@ -70,25 +71,17 @@ impl EventPublisher {
             return pressure;
         }
         self.counts.notifications += notifications.len() as u64;
-        let is_heard = !self.is_replay && self.broker.subscriptions() > 0;
-        let mut channel = Vec::new();
-        for notification in notifications.iter().take_while(|_| is_heard) {
-            let origin = Origin {
-                key: Some(notification.key),
-                ..Origin::default()
-            };
-            notification.messages(|parts, payload| {
-                channel.clear();
-                parts
-                    .iter()
-                    .for_each(|part| channel.extend_from_slice(part));
-                let message = Message {
-                    shard: false,
-                    channel: &channel,
-                    payload,
-                };
-                pressure.merge(self.broker.publish(&[message], origin, |_| ()));
-            });
+        if !self.is_replay && self.broker.subscriptions() > 0 {
+            let mut batch = EventBatch::default();
+            for notification in notifications.iter() {
+                notification.messages(|channel, payload| {
+                    batch.push(notification.key, channel, payload);
+                    if batch.is_full() {
+                        pressure.merge(batch.publish(&self.broker));
+                    }
+                });
+            }
+            pressure.merge(batch.publish(&self.broker));
         }
         notifications.clear();
         pressure

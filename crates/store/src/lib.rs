@@ -7,6 +7,7 @@
 
 mod apply;
 mod batch;
+mod event_batch;
 mod events;
 mod expiry;
 mod history;

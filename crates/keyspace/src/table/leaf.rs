@@ -1,5 +1,6 @@
 //! A few dozen entries, packed into one buffer.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use crate::entry::Stamp;
@@ -58,42 +59,61 @@ impl Leaf {
         self.slots.len()
     }
 
-    /// The index of the first entry with this hash.
+    /// About where `hash` is, in a leaf that is ordered by its last `bits` bits.
     #[inline]
-    pub fn guess(&self, hash: u32) -> Option<usize> {
-        self.slots.iter().position(|slot| slot.hash() == hash)
+    fn estimate(&self, hash: u32, bits: u32) -> usize {
+        ((u64::from(hash & ((1 << bits) - 1)) * self.len() as u64) >> bits) as usize
     }
 
+    /// The index of the first entry with this hash, or where one would go. A leaf that is left all
+    /// of the hash's `bits` is a whole table, which is in the order of insertion.
     #[inline]
-    pub fn find(&self, hash: u32, name: &[u8]) -> Option<(usize, Entry<'_>)> {
-        (self.guess(hash)?..self.len())
-            .filter(|&at| self.slots[at].hash() == hash)
-            .map(|at| (at, self.get(at)))
-            .find(|(_, entry)| entry.key == name)
+    pub fn seek(&self, hash: u32, bits: u32) -> usize {
+        if bits == HASH_BITS {
+            let found = self.slots.iter().position(|slot| slot.hash() == hash);
+            return found.unwrap_or(self.len());
+        }
+        let (before, after) = self.slots.split_at(self.estimate(hash, bits));
+        let too_far = before.iter().rev().take_while(|slot| slot.hash() >= hash);
+        let too_short = after.iter().take_while(|slot| slot.hash() < hash);
+        before.len() - too_far.count() + too_short.count()
     }
 
-    /// Where an entry belongs if the leaf is ordered by hash, and then by name.
-    pub fn sorted_index(&self, hash: u32, name: &[u8]) -> usize {
-        let first = self.slots.partition_point(|slot| slot.hash() < hash);
-        let is_before = |&at: &usize| self.slots[at].hash() == hash && self.get(at).key < name;
-        first + (first..self.len()).take_while(is_before).count()
+    /// The entry with its index, or else the index that it would get.
+    #[inline(always)]
+    pub fn find(&self, hash: u32, bits: u32, name: &[u8]) -> Result<(usize, Entry<'_>), usize> {
+        let is_sorted = bits < HASH_BITS;
+        for at in self.seek(hash, bits)..self.len() {
+            let order = (self.slots[at].hash().cmp(&hash)).then_with(|| self.get(at).key.cmp(name));
+            match order {
+                Ordering::Equal => return Ok((at, self.get(at))),
+                Ordering::Greater if is_sorted => return Err(at),
+                _ => {}
+            }
+        }
+        Err(self.len())
     }
 
-    /// Reads from each cache line of the slots.
+    /// Reads the slots that [`seek`](Self::seek) will probably need.
     #[inline]
-    pub fn warm(&self) -> u64 {
-        (self.slots.iter().step_by(8)).fold(0, |all, slot| all ^ slot.0)
+    pub fn warm_slots(&self, hash: u32, bits: u32) -> [Option<u64>; 2] {
+        let at = self.estimate(hash, bits);
+        [at.saturating_sub(3), at + 3].map(|at| self.slots.get(at).map(|slot| slot.0))
     }
 
-    /// Reads from the first few cache lines of the entries.
+    /// Reads from the entry at `at`.
     #[inline]
-    pub fn warm_bytes(&self) -> u8 {
-        (self.bytes.iter().step_by(64).take(4)).fold(0, |all, byte| all ^ byte)
+    pub fn warm_entry(&self, at: usize) -> ([Option<u8>; 2], bool) {
+        let start = self.slots[at].start();
+        let bytes = [start, start + 40].map(|at| self.bytes.get(at).copied());
+        (bytes, matches!(self.shared(at), Some(Value::Hash(_))))
     }
 
+    /// Reads from the first slots and the first few entries.
     #[inline]
-    pub fn first_byte(&self, at: usize) -> u8 {
-        self.bytes[self.slots[at].start()]
+    pub fn warm_start(&self) -> (Option<u64>, u8) {
+        let bytes = (self.bytes.iter().step_by(64).take(4)).fold(0, |all, byte| all ^ byte);
+        (self.slots.first().map(|slot| slot.0), bytes)
     }
 
     #[inline(always)]
@@ -110,6 +130,11 @@ impl Leaf {
             let bytes = &mut &self.bytes[slot.start()..];
             (slot.hash(), Entry::unpack(bytes, next_shared))
         })
+    }
+
+    #[inline]
+    pub fn shared(&self, at: usize) -> Option<&Value> {
+        (self.slots[at].is_shared()).then(|| &self.shared[self.shared_index(at)])
     }
 
     pub fn shared_mut(&mut self, at: usize) -> Option<&mut Value> {
@@ -154,28 +179,35 @@ impl Leaf {
         start..start + self.get(at).packed_len()
     }
 
+    #[inline]
     fn shared_index(&self, at: usize) -> usize {
+        // All the slots, or all but this one, are shared.
+        if self.shared.len() + usize::from(!self.slots[at].is_shared()) == self.len() {
+            return at;
+        }
         self.slots[..at].iter().filter(|s| s.is_shared()).count()
     }
 
     #[inline]
     fn set_shared(&mut self, at: usize, new: Option<&Value>) -> Option<Value> {
         let was_shared = self.slots[at].is_shared();
+        if !was_shared && new.is_none() {
+            return None;
+        }
+        let index = self.shared_index(at);
         self.slots[at].0 ^= u64::from(was_shared != new.is_some());
-        match (was_shared, new.cloned()) {
-            (false, None) => None,
-            (false, Some(new)) => {
-                let index = self.shared_index(at);
+        match new.cloned() {
+            Some(new) if was_shared => Some(std::mem::replace(&mut self.shared[index], new)),
+            Some(new) => {
                 reserve(&mut self.shared, 1);
                 self.shared.insert(index, new);
                 None
             }
-            (true, None) => {
-                let old = self.shared.remove(self.shared_index(at));
+            None => {
+                let old = self.shared.remove(index);
                 trim(&mut self.shared);
                 Some(old)
             }
-            (true, Some(new)) => Some(std::mem::replace(self.shared_mut(at)?, new)),
         }
     }
 

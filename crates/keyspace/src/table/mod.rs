@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use triomphe::Arc;
 
 use crate::entry::Stamp;
-use crate::{Entry, Value, WARM_GROUP};
+use crate::{Entry, Value, ValueRef, WARM_GROUP};
 
 /// Each level of the trie takes this many bits of the hash.
 const LEVEL_BITS: u32 = 4;
@@ -90,7 +90,8 @@ impl Table {
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<Entry<'_>> {
         let hash = self.hash(name);
-        Some(self.leaf_of(hash).0.find(hash, name)?.1)
+        let (leaf, bits) = self.leaf_of(hash);
+        Some(leaf.find(hash, bits, name).ok()?.1)
     }
 
     /// Brings these entries into the processor's cache. Each step is taken for all the names before
@@ -98,27 +99,31 @@ impl Table {
     pub(crate) fn warm(&self, names: &[&[u8]]) {
         let hashes: SmallVec<[_; WARM_GROUP]> = names.iter().map(|name| self.hash(name)).collect();
         let leaves: SmallVec<[_; WARM_GROUP]> =
-            hashes.iter().map(|&hash| self.leaf_of(hash).0).collect();
-        leaves.iter().for_each(|leaf| _ = black_box(leaf.len()));
-        leaves.iter().for_each(|leaf| _ = black_box(leaf.warm()));
+            hashes.iter().map(|&hash| self.leaf_of(hash)).collect();
+        leaves
+            .iter()
+            .for_each(|(leaf, _)| _ = black_box(leaf.len()));
+        for (&(leaf, bits), &hash) in leaves.iter().zip(&hashes) {
+            black_box(leaf.warm_slots(hash, bits));
+        }
         let found: SmallVec<[_; WARM_GROUP]> = (leaves.into_iter().zip(hashes))
-            .filter_map(|(leaf, hash)| Some((leaf, leaf.guess(hash)?)))
+            .map(|((leaf, bits), hash)| (leaf, leaf.seek(hash, bits)))
+            .filter(|&(leaf, at)| at < leaf.len())
             .collect();
         for &(leaf, at) in &found {
-            black_box(leaf.first_byte(at));
+            black_box(leaf.warm_entry(at));
         }
-        for &(leaf, at) in &found {
-            leaf.get(at).value.warm();
-        }
-        let small_hash =
-            |&(leaf, at): &(_, _)| match &Leaf::get(leaf, at).value.hash().ok()?.fields().root {
-                Node::Leaf(fields) => Some(&**fields),
-                Node::Branch(_) => None,
-            };
-        let hashes: SmallVec<[&Leaf; WARM_GROUP]> = found.iter().filter_map(small_hash).collect();
+        let shared: SmallVec<[_; WARM_GROUP]> =
+            (found.iter().filter_map(|&(leaf, at)| leaf.shared(at))).collect();
+        shared.iter().for_each(|value| value.warm());
+        let small_hash = |value| match &ValueRef::Shared(value).hash().ok()?.fields().root {
+            Node::Leaf(fields) => Some(&**fields),
+            Node::Branch(_) => None,
+        };
+        let hashes: SmallVec<[_; WARM_GROUP]> = shared.into_iter().filter_map(small_hash).collect();
         hashes.iter().for_each(|leaf| _ = black_box(leaf.len()));
         for leaf in hashes {
-            black_box((leaf.warm(), leaf.warm_bytes()));
+            black_box(leaf.warm_start());
         }
     }
 
@@ -126,11 +131,14 @@ impl Table {
     #[inline]
     pub(crate) fn update<R>(&mut self, name: &[u8], edit: impl FnOnce(&mut Place) -> R) -> R {
         let hash = self.hash(name);
-        let (result, growth) = self.root.update(hash, HASH_BITS, name, edit);
+        // Handing the result up through each level would cost more than the edit.
+        let mut result = None;
+        let edit = |place: &mut Place| result = Some(edit(place));
+        let growth = self.root.update(hash, HASH_BITS, name, edit);
         if growth != 0 && matches!(self.root, Node::Leaf(_)) != (self.len() <= MAX_LEAF) {
             self.root.rebuild(HASH_BITS);
         }
-        result
+        result.expect("every path ends in a leaf")
     }
 
     /// The entry at `index`, which is below [`len`](Self::len).
@@ -164,8 +172,13 @@ impl Table {
 
     /// From the start of the leaf that takes `hash`.
     fn iter_from(&self, hash: u32) -> impl Iterator<Item = (u32, Entry<'_>)> {
-        let next = |&(_, end): &(&Leaf, u32)| (end < 1 << HASH_BITS).then(|| self.leaf_of(end));
-        std::iter::successors(Some(self.leaf_of(hash)), next).flat_map(|(leaf, _)| leaf.iter())
+        let mut next = hash;
+        let leaves = std::iter::from_fn(move || {
+            let (leaf, bits) = (next < 1 << HASH_BITS).then(|| self.leaf_of(next))?;
+            next = ((next >> bits) + 1) << bits;
+            Some(leaf)
+        });
+        leaves.flat_map(Leaf::iter)
     }
 
     #[inline]
@@ -173,7 +186,7 @@ impl Table {
         skew(keyed_hash(self.seed, name))
     }
 
-    /// The leaf that takes `hash`, and the first hash of the next leaf.
+    /// The leaf that takes `hash`, and how many of its bits the levels above have left.
     #[inline]
     fn leaf_of(&self, hash: u32) -> (&Leaf, u32) {
         let (mut node, mut bits) = (&self.root, HASH_BITS);
@@ -184,7 +197,7 @@ impl Table {
                     node = &children[child_index(hash, bits, children.len())];
                     bits -= children.len().trailing_zeros();
                 }
-                Node::Leaf(leaf) => return (leaf, ((hash >> bits) + 1) << bits),
+                Node::Leaf(leaf) => return (leaf, bits),
             }
         }
     }
@@ -247,31 +260,28 @@ impl Node {
         children[0].nth(index)
     }
 
-    /// Also returns how many entries it gained.
-    fn update<R>(
+    /// Returns how many entries it gained.
+    fn update(
         &mut self,
         hash: u32,
         bits: u32,
         name: &[u8],
-        edit: impl FnOnce(&mut Place) -> R,
-    ) -> (R, isize) {
+        edit: impl FnOnce(&mut Place),
+    ) -> isize {
         let branch = match self {
             Self::Branch(branch) => Arc::make_mut(branch),
             Self::Leaf(leaf) => {
                 let leaf = Arc::make_mut(leaf);
                 let before = leaf.len();
-                let mut place = Place {
-                    at: leaf.find(hash, name).map(|(at, _)| at),
-                    is_sorted: bits < HASH_BITS,
-                    leaf,
-                    hash,
-                };
-                return (edit(&mut place), leaf.len() as isize - before as isize);
+                let at = leaf.find(hash, bits, name).map(|(at, _)| at);
+                edit(&mut Place { leaf, hash, at });
+                return leaf.len() as isize - before as isize;
             }
         };
-        let (count, bits_below) = (branch.children.len(), bits - LEVEL_BITS);
+        let count = branch.children.len();
+        let bits_below = bits - count.trailing_zeros();
         let child = &mut branch.children[child_index(hash, bits, count)];
-        let (result, growth) = child.update(hash, bits_below, name, edit);
+        let growth = child.update(hash, bits_below, name, edit);
         branch.len = branch.len.wrapping_add_signed(growth);
         let overflows = growth > 0 && matches!(child, Self::Leaf(leaf) if leaf.len() > MAX_LEAF);
         if overflows && count == MAX_CHILDREN {
@@ -279,7 +289,7 @@ impl Node {
         } else if overflows || growth < 0 && branch.len <= count * SPARSE {
             self.rebuild(bits);
         }
-        (result, growth)
+        growth
     }
 }
 
@@ -287,41 +297,42 @@ impl Node {
 pub(crate) struct Place<'t> {
     leaf: &'t mut Leaf,
     hash: u32,
-    at: Option<usize>,
-    is_sorted: bool,
+    /// The index that it has, or else would get.
+    at: Result<usize, usize>,
 }
 
 impl Place<'_> {
     #[inline(always)]
     pub fn get(&self) -> Option<Entry<'_>> {
-        Some(self.leaf.get(self.at?))
+        Some(self.leaf.get(self.at.ok()?))
     }
 
     pub fn shared_mut(&mut self) -> Option<&mut Value> {
-        self.leaf.shared_mut(self.at?)
+        self.leaf.shared_mut(self.at.ok()?)
     }
 
     /// `entry` must have this place's name.
     #[inline]
     pub fn set(&mut self, entry: Entry) -> Option<Value> {
-        if let Some(at) = self.at {
-            return self.leaf.replace(at, entry);
+        match self.at {
+            Ok(at) => self.leaf.replace(at, entry),
+            Err(at) => {
+                self.leaf.insert(at, self.hash, entry);
+                self.at = Ok(at);
+                None
+            }
         }
-        let at = match self.is_sorted {
-            true => self.leaf.sorted_index(self.hash, entry.key),
-            false => self.leaf.len(),
-        };
-        self.leaf.insert(*self.at.insert(at), self.hash, entry);
-        None
     }
 
     pub fn set_stamp(&mut self, stamp: Stamp) {
-        if let Some(at) = self.at {
+        if let Ok(at) = self.at {
             self.leaf.set_stamp(at, stamp);
         }
     }
 
     pub fn remove(&mut self) -> Option<Value> {
-        self.leaf.remove(self.at.take()?)
+        let at = self.at.ok()?;
+        self.at = Err(at);
+        self.leaf.remove(at)
     }
 }

@@ -1,5 +1,8 @@
 //! What needs a clock, a snapshot or a lot of keys. Replies are covered by the transcripts.
 
+mod replicas;
+mod storage;
+
 use std::collections::BTreeSet;
 
 use belfry_keyspace::{
@@ -40,13 +43,14 @@ impl Node {
         }
     }
 
-    fn restored(&self) -> Self {
+    fn snapshot(&self, format: Format) -> Vec<u8> {
         let mut bytes = Vec::new();
-        self.keyspace
-            .snapshot(Format::Tagged)
-            .write(&mut bytes)
-            .unwrap();
-        Self::with(Keyspace::restore(&mut &bytes[..]).unwrap())
+        self.keyspace.snapshot(format).write(&mut bytes).unwrap();
+        bytes
+    }
+
+    fn restored(&self) -> Self {
+        Self::with(Keyspace::restore(&mut &self.snapshot(Format::Tagged)[..]).unwrap())
     }
 
     fn run(&mut self, line: &str) -> Value {

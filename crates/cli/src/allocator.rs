@@ -3,7 +3,6 @@
 use std::time::Duration;
 use std::{io, thread};
 
-// Without huge pages (`no_thp`): with them, each thread's first use of a size pins 2 MiB.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -10,12 +10,12 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::client::Link;
-use crate::membership::raise_level_if_due;
+use crate::membership::{raise_level_if_due, stamp};
 use crate::node::Node;
 use crate::proposals::WINDOW;
 use crate::status::NodeId;
 use crate::store::Core;
-use crate::types::{Command, RETRY, unix_time_ms};
+use crate::types::{Command, RETRY};
 use crate::wire::Wire;
 
 /// Keeps a stream of this node's commands going to whoever leads.
@@ -83,7 +83,7 @@ pub async fn append_all(node: &Node, core: &Core, commands: impl Stream<Item = C
                 if raise_level_if_due(node, core).await.is_err() {
                     return;
                 }
-                (command.time_ms, command.level) = (unix_time_ms(), 0);
+                (command.time_ms, command.level) = (stamp(node).await, 0);
                 let (responder, outcome) = ProgressResponder::complete_only();
                 if core.client_write_ff(command, Some(responder)).await.is_err() {
                     return;

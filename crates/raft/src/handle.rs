@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::clock::Clock;
 use crate::error::{DirectoryError, Error, RemoveError};
 use crate::files::blocking;
 use crate::log::Log;
@@ -93,6 +94,7 @@ impl Raft {
         };
         let node = Arc::new(Node {
             id: identity.node,
+            clock: Clock::new(options.clock),
             options,
             connect,
             directory: store.directory,
@@ -146,6 +148,11 @@ impl Raft {
 
     pub fn status(&self) -> watch::Receiver<Status> {
         self.node.status.subscribe()
+    }
+
+    /// Unix time in milliseconds. On the leader it is the time that it would put in the log.
+    pub fn now_ms(&self) -> u64 {
+        self.node.clock.now()
     }
 
     pub fn progress(&self) -> Progress {

@@ -4,6 +4,7 @@
 //! node. Raft runs on a thread of its own, and no openraft type leaves this crate.
 
 mod client;
+mod clock;
 mod compaction;
 mod error;
 mod files;

@@ -22,7 +22,8 @@ pub struct Proposal<L> {
 pub struct CommittedEntry<'a, L> {
     /// The entry's place in the log, the same on every node. It grows, with gaps.
     pub index: u64,
-    /// Unix time in milliseconds, stamped by the leader. It never runs backwards.
+    /// Unix time in milliseconds, stamped by the leader. From level 2 it goes back if the
+    /// cluster's clocks do.
     pub time_ms: u64,
     /// The cluster's feature level. The entry that raises it has no proposals.
     pub level: u32,

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 
+use crate::clock::Clock;
 use crate::error::Error;
 use crate::log::Log;
 use crate::machine::FIRST_LEVEL;
@@ -22,7 +23,6 @@ use crate::proposals::ProposalQueue;
 use crate::read_queue::ReadQueue;
 use crate::status::{Progress, Role, Status};
 use crate::store::{Core, Directory, Replica};
-use crate::types::unix_time_ms;
 
 /// The metadata that carries a call's `RaftEnvelope`.
 pub const ENVELOPE: &str = "belfry-raft-bin";
@@ -38,6 +38,7 @@ pub struct Node {
     pub id: u64,
     pub options: Options,
     pub connect: Connect,
+    pub clock: Clock,
     pub directory: Arc<Directory>,
     pub replica: Arc<Replica>,
     pub proposals: Arc<dyn ProposalQueue>,
@@ -200,7 +201,7 @@ impl Node {
             leveled_recipient: recipient.filter(|_| required_level > FIRST_LEVEL),
             max_level: self.options.max_level,
             required_level,
-            time_ms: unix_time_ms(),
+            time_ms: self.clock.now(),
             last_index: self.progress().last_index,
         };
         let mut request = tonic::Request::new(message);

@@ -22,6 +22,8 @@ pub struct Options {
     pub snapshot_after: u64,
     /// The highest feature level that the state machine supports, up to [`crate::MAX_LEVEL`].
     pub max_level: u32,
+    /// Usually [`crate::unix_time_ms`].
+    pub clock: fn() -> u64,
 }
 
 impl Options {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belfry_raft::{Role, unix_time_ms};
+use belfry_raft::Role;
 use tokio::time::sleep;
 
 use crate::Keys;
@@ -29,7 +29,7 @@ impl Keys {
             .await
             .is_ok()
         {
-            let (deadline, now) = (*first_deadline.borrow_and_update(), unix_time_ms());
+            let (deadline, now) = (*first_deadline.borrow_and_update(), self.raft.now_ms());
             if deadline >= now {
                 let wait = Duration::from_millis((deadline - now).min(LONGEST_SLEEP_MS) + 1);
                 let _ = tokio::time::timeout(wait, first_deadline.changed()).await;

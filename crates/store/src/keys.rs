@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belfry_keyspace::{Call, Limits, NotifyFlags, View};
-use belfry_raft::{Error, Pending, Proposer, Raft, unix_time_ms};
+use belfry_raft::{Error, Pending, Proposer, Raft};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
@@ -56,7 +56,7 @@ impl Keys {
 
     /// A command's circumstances, by this node's clock.
     pub fn call(&self, db: u8) -> Call {
-        let (now, limits) = (unix_time_ms(), self.limits);
+        let (now, limits) = (self.raft.now_ms(), self.limits);
         let level = self.raft.level();
         Call {
             db,

@@ -19,9 +19,7 @@ pub fn cluster_of(nodes: usize, limits: &[&str]) -> ClusterBuilder {
     if full_size() {
         Cluster::of(nodes).alone()
     } else {
-        // Huge pages make the resident size jump by more than these limits.
-        let cluster = Cluster::of(nodes).env("MIMALLOC_ALLOW_THP", 0);
-        cluster.args(limits)
+        Cluster::of(nodes).args(limits)
     }
 }
 

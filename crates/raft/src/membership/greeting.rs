@@ -52,6 +52,7 @@ pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         storage_error: status.storage_error,
         max_level: node.options.max_level,
+        time_ms: Some((node.clock.wall)()),
     }
 }
 

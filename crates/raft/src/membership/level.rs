@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::greeting::greet;
 use super::leader::begin_change;
+use super::time::stamp;
 use crate::client::unavailable;
 use crate::error::Error;
 use crate::node::Node;
@@ -36,6 +37,7 @@ pub async fn raise_level_if_due(node: &Node, core: &Core) -> tonic::Result<()> {
     if is_due(node) {
         let command = Command {
             level: node.options.max_level,
+            time_ms: stamp(node).await,
             ..Command::single(Vec::new())
         };
         core.client_write(command).await.map_err(unavailable)?;

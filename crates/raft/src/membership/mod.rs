@@ -6,6 +6,7 @@ mod greeting;
 mod leader;
 mod level;
 mod maintenance;
+mod time;
 
 pub use self::admin::{remove, survey};
 pub use self::discovery::discover;
@@ -13,3 +14,4 @@ pub use self::greeting::{answer_greeting, peers_have_leader};
 pub use self::leader::{admit, expel, hand_over};
 pub use self::level::{ask_levels, raise_level_if_due, require_level};
 pub use self::maintenance::{has_its_place, maintain};
+pub use self::time::stamp;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belfry_proto::peer::RaftSnapshotHeader;
 use belfry_proto::peer::raft_snapshot_header::Session;
 
+use crate::clock::TOLERANCE_MS;
 use crate::machine::FIRST_LEVEL;
 use crate::types::{Command, LogId, Membership, SnapshotMeta, StoredMembership};
 use crate::wire::Wire;
@@ -52,7 +53,11 @@ impl AppliedState {
             self.sessions
                 .retain(|_, session| Some(session.index) != stalest);
         }
-        self.time_ms = self.time_ms.max(command.time_ms);
+        // Otherwise nothing would expire until the clocks reached a time that they once jumped to.
+        let is_set_back = command.time_ms.saturating_add(TOLERANCE_MS) < self.time_ms;
+        if command.time_ms > self.time_ms || is_set_back && self.level > FIRST_LEVEL {
+            self.time_ms = command.time_ms;
+        }
         self.level = self.level.max(command.level);
         true
     }
@@ -132,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn time_never_runs_backwards() {
+    fn time_does_not_follow_a_stamp_that_is_a_little_behind() {
         let mut applied = AppliedState::default();
         applied.admit(1, &command(7, 1, true, 500));
         applied.admit(2, &command(8, 1, true, 400));

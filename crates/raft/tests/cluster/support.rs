@@ -16,15 +16,16 @@ use tonic::transport::{Endpoint, Server};
 /// A proposal that the state machine does not know.
 pub const UNKNOWN: &str = "from a newer version";
 
-/// Each proposal that was applied, as `TEXT@LEVEL`.
+/// Each proposal that was applied, as `TEXT@LEVEL`, and the time of the last entry.
 #[derive(Clone, Default)]
-pub struct List(Arc<Mutex<Vec<String>>>);
+pub struct List(Arc<Mutex<Vec<String>>>, Arc<Mutex<u64>>);
 
 impl StateMachine for List {
     /// The level at which the proposal was applied.
     type Local = u32;
 
     fn apply(&mut self, entry: CommittedEntry<'_, u32>) -> io::Result<()> {
+        *self.1.lock() = entry.time_ms;
         for proposal in entry.proposals {
             let text = String::from_utf8_lossy(&proposal.data);
             if text == UNKNOWN {
@@ -77,6 +78,7 @@ impl Node {
             leader_timeout: Duration::from_secs(30),
             snapshot_after: 64 << 20,
             max_level,
+            clock: unix_time_ms,
         };
         Self {
             options,
@@ -139,6 +141,10 @@ impl Node {
             .1
             .propose(text.into(), 0)
             .await
+    }
+
+    pub fn log_time_ms(&self) -> u64 {
+        *self.list.1.lock()
     }
 
     pub fn applied(&self) -> Vec<String> {

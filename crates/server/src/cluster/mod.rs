@@ -28,6 +28,7 @@ pub(crate) fn start<M: StateMachine>(
         leader_timeout: settings.leader_timeout,
         snapshot_after: settings.snapshot_after as u64,
         max_level: belfry_raft::MAX_LEVEL,
+        clock: belfry_raft::unix_time_ms,
     };
     Raft::start(options, Arc::new(move |peer| dialer.channel(peer)), machine)
 }

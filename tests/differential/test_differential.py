@@ -3,18 +3,16 @@
 import contextlib
 import os
 import random
-import re
 
 import pytest
-from differential.commands import CHOICES, HASHES, KEYS, Commands
+from differential.commands import Commands
+from differential.compare import compare
+from differential.forms import CHOICES, FORMS, HASHES, KEYS
 from differential.wire import Connection
 
 SEEDS = range(int(os.environ.get("BELFRY_SEEDS", "8")))
 ROUNDS = 150
 END = b"end of round"
-# How far apart the two servers may be in a reply that depends on the clock.
-TOLERANCE_SECONDS = 120
-TIMES = {"TTL": 1, "EXPIRETIME": 1, "PTTL": 1000, "PEXPIRETIME": 1000}
 
 
 @pytest.fixture
@@ -37,47 +35,10 @@ def connect(cluster, spawn, eventually, tmp_path_factory):
         yield both
 
 
-def comparable(command, reply):
-    """The reply, with whatever Redis leaves unordered put in order."""
-    kind, content = reply
-    if kind == "-":
-        # Errors that quote the client differ in how they show bytes that are not text.
-        return kind, re.match(rb"[ -~]*", content)[0]
-    if not isinstance(content, list):
-        return reply
-    if command[0] in ("SCAN", "HSCAN"):
-        paired = command[0] == "HSCAN" and "NOVALUES" not in command
-        return kind, [content[0], comparable(["HGETALL" if paired else "KEYS"], content[1])]
-    if command[0] == "HGETALL" or ("WITHVALUES" in command and content and content[0][0] == "$"):
-        return kind, sorted(zip(content[::2], content[1::2], strict=True))
-    if command[0] in ("KEYS", "HKEYS", "HVALS", "HRANDFIELD"):
-        return kind, sorted(content)
-    return reply
-
-
-def agree(command, ours, theirs):
-    unit = TIMES.get(command[0].removeprefix("H"))
-    if unit and ours[0] == theirs[0] == "*":
-        return len(ours[1]) == len(theirs[1]) and all(
-            agree(command, *pair) for pair in zip(ours[1], theirs[1], strict=True)
-        )
-    if unit and ours[0] == theirs[0] == ":" and min(ours[1], theirs[1]) > 0:
-        is_exact = "TIME" in command[0] and theirs[1] >= 4102444800 * unit
-        return abs(ours[1] - theirs[1]) <= (0 if is_exact else TOLERANCE_SECONDS * unit)
-    return comparable(command, ours) == comparable(command, theirs)
-
-
-def compare(pair, commands):
-    ours, theirs = (connection.pipeline(commands) for connection in pair)
-    queued = []
-    for command, our, their in zip(commands, ours, theirs, strict=True):
-        cases = [(command, our, their)]
-        if their == ("+", b"QUEUED"):
-            queued.append(command)
-        elif command == ["EXEC"] and isinstance(our[1], list) and isinstance(their[1], list):
-            cases = zip(queued, our[1], their[1], strict=True)
-        for case in cases:
-            assert agree(*case), "{!r:.200}: belfry {!r:.300}, Redis {!r:.300}".format(*case)
+def subscribe(pair):
+    for connection in pair:
+        connection.send([["PSUBSCRIBE", "__*"]])
+    assert pair[0].read() == pair[1].read()
 
 
 def messages_until_end(subscriber):
@@ -92,10 +53,10 @@ def test_replies_and_events(connect, seed):
     chance = random.Random(seed)
     commands = Commands(chance)
     clients = [connect(node, protocol) for node, protocol in enumerate([2, 3, 2])]
-    flags = ["KEASTIVnocm", "KEASTIVnoc", "Kg$hm", "ESVhn"][seed % 4]
+    flags = CHOICES["flags"][seed % 4]
     compare(clients[0], [["FLUSHALL"], ["CONFIG", "SET", "notify-keyspace-events", flags]])
     subscribers = connect(seed % 3)
-    compare(subscribers, [["PSUBSCRIBE", "__*"]])
+    subscribe(subscribers)
 
     for _ in range(ROUNDS):
         client = chance.choice(clients)
@@ -114,6 +75,38 @@ def test_replies_and_events(connect, seed):
             connection.pipeline([["MULTI"], ["DEL", END], ["PUBLISH", "__", END], ["EXEC"]])
         ours, theirs = map(messages_until_end, subscribers)
         assert ours == theirs, f"after {batch!r:.3000}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", FORMS)
+def test_wrong_and_repeated_arguments(connect, name, seed):
+    """On a RESP3 connection that hears its own events, each of which has its place."""
+    chance = random.Random(seed)
+    commands, neighbours = Commands(chance, [name], spoiled=0.5), Commands(chance, spoiled=0)
+    client = connect(seed % 3, 3)
+    compare(client, [["FLUSHALL"], ["CONFIG", "SET", "notify-keyspace-events", "KEASTIVnocm"]])
+    subscribe(client)
+    for _ in range(ROUNDS // 5):
+        batch = [chance.choice([commands, commands, neighbours]).command() for _ in range(50)]
+        compare(client, [*batch, ["PING"]])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_any_mix_in_a_pipeline(connect, protocol, seed):
+    """Transactions that are well-formed or not, publishes and settings among key commands."""
+    chance = random.Random(seed)
+    commands = Commands(chance)
+    client = connect(seed % 3, protocol)
+    compare(client, [["FLUSHALL"], ["CONFIG", "SET", "notify-keyspace-events", "KEASTIVnocm"]])
+    if protocol == 3:
+        subscribe(client)
+    for _ in range(ROUNDS):
+        batch = [
+            commands.session_command() if chance.random() < 0.4 else commands.command(False)
+            for _ in range(chance.choice([1, 5, 30]))
+        ]
+        compare(client, [*batch, ["PING"]], inline=chance.random() < 0.2)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

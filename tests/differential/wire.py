@@ -18,10 +18,13 @@ class Connection:
         self.input.close()
         self.socket.close()
 
-    def send(self, commands):
+    def send(self, commands, inline=False):
         parts = []
         for command in commands:
             words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
+            if inline and all(word.isalnum() for word in words):
+                parts.append(b" ".join(words) + b"\r\n")
+                continue
             parts.append(b"*%d\r\n" % len(words))
             parts += [b"$%d\r\n%s\r\n" % (len(word), word) for word in words]
         self.socket.sendall(b"".join(parts))
@@ -38,6 +41,13 @@ class Connection:
         if kind in "$=":
             return kind, self.input.read(int(text) + 2)[:-2]
         return kind, [self.read() for _ in range(int(text) * (2 if kind == "%" else 1))]
+
+    def reply(self):
+        """The pushes that come before the next reply, and that reply."""
+        pushes = []
+        while (frame := self.read())[0] == ">":
+            pushes.append(frame)
+        return pushes, frame
 
     def pipeline(self, commands):
         self.send(commands)

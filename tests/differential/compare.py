@@ -1,0 +1,63 @@
+"""Whether belfry's reply and Redis's are the same, as far as Redis defines its own."""
+
+import re
+
+# How far apart the two servers may be in a reply that depends on the clock.
+TOLERANCE_SECONDS = 120
+# The commands that reply with times, and how many of their units make a second.
+TIMES = {
+    **dict.fromkeys(["TTL", "EXPIRETIME", "HTTL", "HEXPIRETIME"], 1),
+    **dict.fromkeys(["PTTL", "PEXPIRETIME", "HPTTL", "HPEXPIRETIME"], 1000),
+}
+UNORDERED = {"KEYS", "HKEYS", "HVALS", "HRANDFIELD"}
+
+
+def comparable(command, reply):
+    """The reply, with whatever Redis leaves unordered put in order."""
+    kind, content = reply
+    if kind == "-":
+        # Errors that quote the client differ in how they show bytes that are not text.
+        return kind, re.match(rb"[ -~]*", content)[0]
+    if not isinstance(content, list):
+        return reply
+    if command[0] in ("SCAN", "HSCAN"):
+        paired = command[0] == "HSCAN" and "NOVALUES" not in command
+        return kind, [content[0], comparable(["HGETALL" if paired else "KEYS"], content[1])]
+    if command[0] == "HGETALL" or ("WITHVALUES" in command and content and content[0][0] == "$"):
+        return kind, sorted(zip(content[::2], content[1::2], strict=True))
+    if command[0] in UNORDERED:
+        return kind, sorted(content)
+    return reply
+
+
+def agree(command, ours, theirs):
+    unit = TIMES.get(command[0])
+    if unit and ours[0] == theirs[0] == "*":
+        return len(ours[1]) == len(theirs[1]) and all(
+            agree(command, *pair) for pair in zip(ours[1], theirs[1], strict=True)
+        )
+    if unit and ours[0] == theirs[0] == ":" and min(ours[1], theirs[1]) > 0:
+        is_exact = "TIME" in command[0] and theirs[1] >= 4102444800 * unit
+        return abs(ours[1] - theirs[1]) <= (0 if is_exact else TOLERANCE_SECONDS * unit)
+    return comparable(command, ours) == comparable(command, theirs)
+
+
+def compare(pair, commands, inline=False):
+    """Pipelines `commands` to both servers. Replies, and pushes between them, must agree."""
+    for connection in pair:
+        connection.send(commands, inline)
+    queued = []
+    for at, command in enumerate(commands):
+        (our_pushes, ours), (their_pushes, theirs) = (connection.reply() for connection in pair)
+        context = f"after {commands[max(0, at - 8) : at]!r:.1500}"
+        assert our_pushes == their_pushes, f"the pushes before the reply to {command}, {context}"
+        cases = [(command, ours, theirs)]
+        if theirs == ("+", b"QUEUED"):
+            queued.append(command)
+        elif command == ["MULTI"] and theirs[0] == "+":
+            queued = []
+        elif command == ["EXEC"] and isinstance(ours[1], list) and isinstance(theirs[1], list):
+            cases = zip(queued, ours[1], theirs[1], strict=True)
+        for case in cases:
+            text = "{!r:.200}: belfry {!r:.300}, Redis {!r:.300}".format(*case)
+            assert agree(*case), f"{text}, {context}"

@@ -1,0 +1,75 @@
+"""The commands that are compared. A new type needs its entry in FORMS, words for it in CHOICES,
+and a line in compare.py for each reply that Redis leaves unordered or that depends on the clock.
+
+In a form, a lower-case word stands for one of its CHOICES (or for what Commands.fill makes of it),
+(a|b) for a choice, [a] for an option, {a} for one to three of it, and a_b for two words. `count`
+is the number of repeats that follow it.
+"""
+
+FORMS = {
+    "strings": """
+GET key; MGET {key}; STRLEN key; GETRANGE key index index; SUBSTR key index index
+APPEND key value; SETRANGE key index value; INCR key; DECR key; INCRBY key integer
+DECRBY key integer; INCRBYFLOAT key float
+SET key value; SET key value [expiry]; SET key float; SET key integer
+SET key value [(NX|XX|IFEQ_value|IFNE_value|IFDEQ_digest|IFDNE_digest)] [GET] [(expiry|KEEPTTL)]
+SET key value [(expiry|KEEPTTL|PERSIST)] [(NX|XX)] [(NX|XX)] [(expiry|KEEPTTL)]
+SETNX key value; SETEX key seconds value; PSETEX key millis value; GETSET key value
+MSET {key_value}; MSETNX {key_value}; MSETEX count {key_value} [(NX|XX)] [(future|KEEPTTL)]
+GETEX key [(expiry|PERSIST)] [(PERSIST|NX)]; GETDEL key; DELEX key [(IFEQ|IFNE)_value]
+DIGEST key; DELEX key (IFDEQ|IFDNE)_digest
+""",
+    "keys": """
+EXISTS {key}; TOUCH {key}; TYPE key; DBSIZE; DEL {key}; UNLINK key
+RENAME key key; RENAMENX key key; COPY key key [DB_db] [REPLACE]; MOVE key db
+KEYS pattern; SCAN 0 COUNT 1000 [MATCH_pattern] [TYPE_type]
+TTL key; PTTL key; EXPIRETIME key; PEXPIRETIME key; PERSIST key
+EXPIRE key seconds [when] [when]; PEXPIRE key millis [when]
+EXPIREAT key unix [when]; PEXPIREAT key unixms [when]
+""",
+    "hashes": """
+HSET hash {field_value}; HSET hash {field_value}; HSET hash field integer; HMSET hash {field_value}
+HSETNX hash field value; HGET hash field; HMGET hash {field}; HEXISTS hash field
+HSTRLEN hash field; HLEN hash; HKEYS hash; HVALS hash; HGETALL hash; HDEL hash {field}
+HINCRBY hash field integer; HINCRBYFLOAT hash field float
+HRANDFIELD hash (0|50|x) [WITHVALUES]; HSCAN hash 0 COUNT 1000 [MATCH_pattern] [NOVALUES]
+HTTL hash FIELDS count {field}; HPTTL hash FIELDS count {field}
+HEXPIRETIME hash FIELDS count {field}; HPEXPIRETIME hash FIELDS count {field}
+HEXPIRE hash seconds [when] FIELDS count {field}; HPEXPIRE hash millis FIELDS count {field} [when]
+HEXPIREAT hash unix [when] FIELDS count {field}; HPEXPIREAT hash unixms [when] FIELDS count {field}
+HPERSIST hash FIELDS count {field}; HGETDEL hash FIELDS count {field}
+HGETEX hash [(expiry|PERSIST)] FIELDS count {field}
+HSETEX hash [(FNX|FXX)] [(expiry|KEEPTTL)] FIELDS count {field_value}
+HSETEX hash FIELDS count {field_value} [(FNX|FXX|expiry)] [(FXX|KEEPTTL)]
+""",
+}
+# They wipe out what the others have built.
+RARE_FORMS = "FLUSHDB [ASYNC]; FLUSHALL [(SYNC|NOW)]; SWAPDB db db"
+# Drawn between key commands, so that transactions begin and end anywhere.
+SESSION_FORMS = """
+MULTI; MULTI; MULTI; EXEC; EXEC; EXEC; DISCARD; WATCH {key}; UNWATCH; SELECT db
+PING [value]; ECHO value; PUBLISH channel value; SPUBLISH channel value; NOSUCH [key]
+CONFIG SET notify-keyspace-events flags; CONFIG GET notify-keyspace-events
+"""
+# With other arguments than their forms give them, their replies are up to chance.
+FRAGILE = {"SCAN", "HSCAN", "HRANDFIELD", "CONFIG"}
+
+KEYS = ["a", "b", "c", "", "k|1", "two\nlines"]
+HASHES = ["h", "g", "h|\n"]
+LARGEST = 2**63 - 1
+CHOICES = {
+    "key": KEYS * 4 + HASHES,
+    "hash": HASHES * 10 + KEYS,
+    "field": ["x", "y", "z", "", "1:a,b", b"\xff\x00"],
+    "value": ["", "v", "w", "0", "7", "-3", "1.5", "007", b"\r\n\x00\xfe", "long" * 3000],
+    "integer": [0, 1, -1, 5, 1000, LARGEST, -LARGEST - 1, "1.0", "+1", "x"],
+    "index": [0, 1, 2, 5, -1, -2, -100, 100, 9000, "x"],
+    "db": [0, 0, 1, 1, 2, 16, -1, "x"],
+    "pattern": ["*", "?", "[a-c]", "[^a]*", "*\n*", "", "h*"],
+    "type": ["string", "hash", "HASH", "list"],
+    # Those of "" and "v", and two that are malformed.
+    "digest": ["2d06800538d394c2", "f7042be43fb80714", "2D06800538D394C2", "2d06", "z" * 16],
+    "flags": ["KEASTIVnocm", "KEASTIVnoc", "Kg$hm", "ESVhn", "", "KEA", "Q"],
+    "channel": ["__news", "unheard"],
+    "when": ["NX", "XX", "GT", "LT", "gt"],
+}

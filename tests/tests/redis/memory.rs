@@ -38,7 +38,7 @@ async fn overwritten_and_flushed_values_leave_only_the_history() {
     set_all(client, 0..1000, "v").await;
     let limit = node.rss() + (8 + 16) * MIB;
 
-    for (writes, bytes) in [(300_000, 100), (12, 5 * MIB as usize)] {
+    for (writes, bytes) in [(200_000, 128), (12, 5 * MIB as usize)] {
         set_all(client, std::iter::repeat_n(0, writes), &"v".repeat(bytes)).await;
         assert_eq!(client.call(&["FLUSHALL"]).await, ok());
         settles_below(node, limit).await;

@@ -85,8 +85,6 @@ async fn assert_whole(node: &Node) {
 }
 
 async fn start_from_backup(node: &Node, backup: &Path) {
-    node.kill();
-    node.wipe();
     let mut restore = belfry();
     restore.args(["cluster", "restore"]).arg(backup);
     let output = restore.arg("--data-dir").arg(node.data_dir()).output();
@@ -120,6 +118,8 @@ async fn assert_migrates(node: &Node) {
     .await;
     node.restart().await;
     assert_whole(node).await;
+    node.kill();
+    node.wipe();
     start_from_backup(node, &backup).await;
     assert_whole(node).await;
 }

@@ -1,7 +1,8 @@
 //! The folder of blocks. Each is a file of its bytes alone, open only while it is read or written.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind::NotFound};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -38,7 +39,10 @@ impl Files {
         // A file that is there may be shared with a copy of the directory.
         self.remove(id)?;
         self.at(id, |path| {
-            fs::create_dir_all(&self.0)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&self.0)?;
             fs::write(path, bytes)
         })
     }

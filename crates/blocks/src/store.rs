@@ -32,12 +32,6 @@ pub struct Lease {
     ids: Box<[BlockId]>,
 }
 
-impl Lease {
-    pub fn ids(&self) -> &[BlockId] {
-        &self.ids
-    }
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
         self.store.change(|registry| {

@@ -15,6 +15,7 @@ impl BlockStore {
         while !registry.is_closed {
             // A write goes first, since it holds memory, but a full disk needs the removals.
             let has_written = self.write_next(&mut registry);
+            self.has_progressed.notify_all();
             if self.remove_next(&mut registry) || has_written {
                 continue;
             }
@@ -32,7 +33,6 @@ impl BlockStore {
         };
         if let Place::Queued(bytes) = registry.place(id) {
             let written = MutexGuard::unlocked(registry, || self.files.write(id, &bytes));
-            self.has_progressed.notify_all();
             if let Err(error) = written {
                 if registry.failure.replace(error.to_string()).is_none() {
                     tracing::error!(%error, "cannot write a block; it stays in memory");

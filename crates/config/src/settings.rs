@@ -10,7 +10,8 @@ use crate::accounts::accounts;
 use crate::secret::secret;
 use crate::source::Source;
 use crate::value::{
-    choice, count, duration, flags, hosts, level, listener, path, remote, remotes, size, switch,
+    choice, count, duration, flags, hosts, level, listener, path, percent, remote, remotes, size,
+    switch,
 };
 use crate::{Account, Error, Secret};
 
@@ -175,6 +176,8 @@ settings! {
         watch_history: usize = size(SIZE, "64MiB");
         /// How much Raft log is written between snapshots
         snapshot_after: usize = size(SIZE, "64MiB");
+        /// How much of the disk streams leave free
+        min_free_disk: u8 = percent(PERCENT, "10%");
         /// Client connections, as far as file descriptors allow
         max_connections: usize = count(N, "100000");
         /// Subscriptions on one connection

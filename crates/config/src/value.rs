@@ -40,6 +40,13 @@ pub(crate) fn count(text: &str) -> Parsed<usize> {
     }
 }
 
+pub(crate) fn percent(text: &str) -> Parsed<u8> {
+    match text.trim().strip_suffix('%').map(|it| it.trim().parse()) {
+        Some(Ok(percent @ 0..=100)) => Ok(percent),
+        _ => Err(expected("a whole percentage from 0% to 100%", text)),
+    }
+}
+
 pub(crate) fn switch(text: &str) -> Parsed<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

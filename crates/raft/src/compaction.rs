@@ -1,4 +1,4 @@
-//! Takes a snapshot when enough has been applied, and trims the log.
+//! Takes a snapshot when enough has been applied, and trims the log; or when that frees blocks.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,18 +11,29 @@ use crate::node::Node;
 use crate::store::Core;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+const OBSOLETE_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 pub async fn run(node: &Node, core: &Core) {
     let replica = &node.replica;
     let mut applied = replica.applied.subscribe();
+    let mut previous = replica.snapshots.last_index();
     loop {
         // Growing with the snapshot keeps the cost of compaction in proportion to the writes.
         let threshold = || node.options.snapshot_after.max(replica.snapshots.bytes());
-        let _ = applied
-            .wait_for(|_| replica.backlog.load(Relaxed) >= threshold())
-            .await;
-        let backlog = replica.backlog.swap(0, Relaxed);
-        if let Err(error) = compact(node, core).await {
+        let backlog = tokio::select! {
+            _ = applied.wait_for(|_| replica.backlog.load(Relaxed) >= threshold()) => {
+                replica.backlog.swap(0, Relaxed)
+            }
+            () = obsolete_blocks(node) => 0,
+        };
+        let compact = async {
+            let index = take_snapshot(node, core).await?;
+            if backlog > 0 {
+                trim_log(node, core, std::mem::replace(&mut previous, index), index).await?;
+            }
+            io::Result::Ok(())
+        };
+        if let Err(error) = compact.await {
             tracing::warn!(%error, "cannot write a snapshot, so the log keeps growing");
             replica.backlog.fetch_add(backlog, Relaxed);
             sleep(PAUSE_AFTER_FAILURE).await;
@@ -30,8 +41,19 @@ pub async fn run(node: &Node, core: &Core) {
     }
 }
 
-async fn compact(node: &Node, core: &Core) -> io::Result<()> {
-    let previous = node.replica.snapshots.last_index();
+/// Resolves once a new snapshot would free more than it takes to write.
+async fn obsolete_blocks(node: &Node) {
+    let snapshots = &node.replica.snapshots;
+    loop {
+        sleep(OBSOLETE_CHECK_PAUSE).await;
+        if snapshots.blocks.stats().obsolete_bytes > snapshots.bytes() {
+            return;
+        }
+    }
+}
+
+/// Gives the index of its last entry.
+async fn take_snapshot(node: &Node, core: &Core) -> io::Result<u64> {
     let replica = node.replica.clone();
     let mut snapshot = blocking(move || replica.write_snapshot(false)).await?;
     let index = snapshot
@@ -57,6 +79,11 @@ async fn compact(node: &Node, core: &Core) -> io::Result<()> {
     )
     .await
     .map_err(io::Error::other)?;
+    tracing::debug!(index, bytes, "wrote a snapshot");
+    Ok(index)
+}
+
+async fn trim_log(node: &Node, core: &Core, previous: u64, index: u64) -> io::Result<()> {
     // The entries since the previous snapshot stay, so that a follower which lags a little gets
     // them, and their events, and not a snapshot and a gap.
     let is_alone = node.status.borrow().members.len() == 1;
@@ -64,7 +91,5 @@ async fn compact(node: &Node, core: &Core) -> io::Result<()> {
     core.trigger()
         .purge_log(obsolete)
         .await
-        .map_err(io::Error::other)?;
-    tracing::debug!(index, bytes, "wrote a snapshot");
-    Ok(())
+        .map_err(io::Error::other)
 }

@@ -1,10 +1,12 @@
 //! The application's handle to its Raft node.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use belfry_blocks::{Block, BlockStats};
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use tokio::runtime;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -22,7 +24,7 @@ use crate::options::{Connect, Options};
 use crate::proposals::{Proposals, Proposer};
 use crate::status::{Member, NodeId, Progress, Report, Role, Status};
 use crate::store::{Binding, Replica, Store};
-use crate::{membership, reads, service, supervisor};
+use crate::{backup, blocks, membership, reads, service, supervisor};
 
 /// A handle to a running node. The node stops when the last clone is dropped.
 #[derive(Clone)]
@@ -101,6 +103,7 @@ impl Raft {
             replica: Arc::new(Replica::new(Box::new(binding), store.snapshots)),
             proposals: proposals.clone(),
             members,
+            disk: Default::default(),
             reads: Default::default(),
             status: watch::Sender::new(status),
             running: Default::default(),
@@ -197,9 +200,12 @@ impl Raft {
         self.runtime.spawn(is_known).await.unwrap_or(false)
     }
 
-    /// A nameless file for [`crate::restore`], with every write acknowledged before the call. With
+    /// The bytes of a file for [`crate::restore`], with every write acknowledged before the call. With
     /// `allow_stale` and no quorum it has what this node has, and records that.
-    pub async fn backup(&self, allow_stale: bool) -> Result<(File, Backup), Error> {
+    pub async fn backup(
+        &self,
+        allow_stale: bool,
+    ) -> Result<(BoxStream<'static, io::Result<Bytes>>, Backup), Error> {
         let has_data = || self.node.reads.loaded.initialized() && self.progress().applied_index > 0;
         let possibly_stale = match self.read_barrier().await {
             Ok(()) => false,
@@ -207,9 +213,28 @@ impl Raft {
             Err(error) => return Err(error),
         };
         let replica = self.node.replica.clone();
-        let file = blocking(move || replica.write_snapshot(possibly_stale)?.into_file()).await;
-        let file = file.map_err(|error| Error::Storage(error.to_string()))?;
-        Ok((file, Backup { possibly_stale }))
+        let snapshot = blocking(move || replica.write_snapshot(possibly_stale)).await;
+        let chunks = snapshot.and_then(|snapshot| backup::chunks(self.node.clone(), snapshot));
+        let chunks = chunks.map_err(|error| Error::Storage(error.to_string()))?;
+        Ok((chunks, Backup { possibly_stale }))
+    }
+
+    /// A block's bytes, from a peer if this node's copy is damaged. It blocks the thread.
+    pub fn read_block(&self, block: &Block) -> io::Result<Bytes> {
+        let read = self.node.replica.snapshots.blocks.read(block.id());
+        read.or_else(|damage| {
+            let repair = blocks::repair(self.node.clone(), block.id(), damage);
+            self.runtime.block_on(self.runtime.spawn(repair))?
+        })
+    }
+
+    pub fn block_stats(&self) -> BlockStats {
+        self.node.replica.snapshots.blocks.stats()
+    }
+
+    /// Whether any member has less of its disk free than its `min_free_disk`.
+    pub fn is_disk_low(&self) -> bool {
+        self.node.disk.is_low_anywhere.load(Relaxed)
     }
 
     /// If this node leads, passes that on, so that the others need not wait to miss it.

@@ -3,9 +3,12 @@
 //! The application gives a [`StateMachine`] to [`Raft::start`], and then proposes opaque bytes from any
 //! node. Raft runs on a thread of its own, and no openraft type leaves this crate.
 
+mod backup;
+mod blocks;
 mod client;
 mod clock;
 mod compaction;
+mod disk;
 mod error;
 mod files;
 mod forward;
@@ -29,6 +32,7 @@ mod supervisor;
 mod types;
 mod wire;
 
+pub use belfry_blocks::BlockStats;
 pub use error::{DirectoryError, Error, RemoveError};
 pub use handle::Raft;
 pub use machine::{

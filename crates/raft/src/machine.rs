@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Write};
 
+use belfry_blocks::{Block, BlockId};
 use bytes::Bytes;
 
 /// The feature level of a cluster that has never raised it, and all that the first release supports.
@@ -58,9 +59,20 @@ pub trait StateMachine: Send + 'static {
 
     /// Replaces the state with what a [`Snapshot`] wrote. The bytes have passed their checksum.
     fn restore(&mut self, input: &mut dyn BufRead, from: SnapshotInfo) -> io::Result<()>;
+
+    /// The blocks that the last entry sealed, or all those of the state that was just restored.
+    /// Each is then kept on disk for as long as it, or a clone, lives.
+    fn take_blocks(&mut self) -> Vec<Block> {
+        Vec::new()
+    }
 }
 
 /// A frozen state, which is written out on a thread of its own.
 pub trait Snapshot: Send {
+    /// The blocks that it names, in any order.
+    fn blocks(&self) -> Vec<BlockId> {
+        Vec::new()
+    }
+
     fn write(self: Box<Self>, output: &mut dyn Write) -> io::Result<()>;
 }

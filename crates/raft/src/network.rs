@@ -114,8 +114,14 @@ impl Peer {
         Ok(results.boxed())
     }
 
-    async fn send_snapshot(&mut self, vote: Vote, snapshot: SnapshotFile) -> tonic::Result<Vote> {
-        let loading = allowance(snapshot.bytes) + CHUNK_TIMEOUT;
+    async fn send_snapshot(
+        &mut self,
+        vote: Vote,
+        mut snapshot: SnapshotFile,
+    ) -> tonic::Result<Vote> {
+        let loading = allowance(snapshot.bytes + snapshot.block_bytes()) + CHUNK_TIMEOUT;
+        // The follower asks for the blocks before it answers.
+        let _lease = snapshot.lease.take();
         let file = tokio::fs::File::from_std(snapshot.into_file()?);
         let mut chunks = ReaderStream::with_capacity(file, SNAPSHOT_CHUNK_BYTES);
         let (requests, stream) = mpsc::channel(2);

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 
 use crate::clock::Clock;
+use crate::disk::DiskSpace;
 use crate::error::Error;
 use crate::log::Log;
 use crate::machine::FIRST_LEVEL;
@@ -40,6 +41,7 @@ pub struct Node {
     pub connect: Connect,
     pub clock: Clock,
     pub directory: Arc<Directory>,
+    pub disk: DiskSpace,
     pub replica: Arc<Replica>,
     pub proposals: Arc<dyn ProposalQueue>,
     pub members: MemberTable,
@@ -202,6 +204,7 @@ impl Node {
             max_level: self.options.max_level,
             required_level,
             time_ms: self.clock.now(),
+            disk_low: self.disk.is_low_here.load(Relaxed),
             last_index: self.progress().last_index,
         };
         let mut request = tonic::Request::new(message);

@@ -59,14 +59,21 @@ pub fn recover(data_dir: &Path, opening: Bytes) -> Result<PathBuf, DirectoryErro
 /// Sets up `data_dir` as the only member of a new cluster, with the contents of `backup`.
 /// `opening` is its first proposal.
 pub fn restore(backup: &Path, data_dir: &Path, opening: Bytes) -> Result<Backup, DirectoryError> {
-    let mut snapshot = SnapshotFile::verify(backup)?;
+    let mut snapshot = SnapshotFile::verify_backup(backup)?;
     let directory = std::sync::Arc::new(Directory::lock(data_dir)?);
     if !directory.is_new() || directory.snapshot_path().exists() || directory.log_path().exists() {
         return Err(DirectoryError::Occupied(data_dir.to_owned()));
     }
     let snapshots = Snapshots::empty(directory.clone());
     // The identity is written last, so a directory that is left half done is refused.
+    let blocks = &snapshots.blocks;
     let fill = || {
+        blocks.start()?;
+        snapshot.lease = Some(blocks.lease(snapshot.blocks[..].into()));
+        snapshot.read_blocks(|id, bytes| {
+            blocks.put(id, bytes);
+            blocks.wait_for_room()
+        })?;
         snapshots.publish(&mut snapshot)?;
         make_sole_member(
             &directory,
@@ -77,13 +84,15 @@ pub fn restore(backup: &Path, data_dir: &Path, opening: Bytes) -> Result<Backup,
         rename_cluster(&directory)?;
         directory.accept()
     };
-    fill().map_err(DirectoryError::at(data_dir))?;
+    let filled = fill();
+    blocks.close();
+    filled.map_err(DirectoryError::at(data_dir))?;
     Ok((&snapshot).into())
 }
 
 /// Checks that `backup` is whole.
 pub fn check_backup(backup: &Path) -> Result<Backup, DirectoryError> {
-    SnapshotFile::verify(backup).map(|file| (&file).into())
+    SnapshotFile::verify_backup(backup).map(|file| (&file).into())
 }
 
 fn rename_cluster(directory: &Directory) -> io::Result<()> {

@@ -20,6 +20,8 @@ pub struct Options {
     pub leader_timeout: Duration,
     /// The log bytes that call for a snapshot, or the last snapshot's size if that is more.
     pub snapshot_after: u64,
+    /// The percentage of the disk below which this node reports it as low.
+    pub min_free_disk: u8,
     /// The highest feature level that the state machine supports, up to [`crate::MAX_LEVEL`].
     pub max_level: u32,
     /// Usually [`crate::unix_time_ms`].

@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use belfry_blocks::BlockId;
 use belfry_proto::peer::raft_server::{Raft, RaftServer};
 use belfry_proto::peer::{self, RaftEnvelope};
 use bytes::Bytes;
@@ -22,7 +23,7 @@ use crate::proposals::MAX_PROPOSAL_BYTES;
 use crate::store::Core;
 use crate::types::{Command, Types, Vote};
 use crate::wire::Wire;
-use crate::{forward, membership, reads};
+use crate::{blocks, forward, membership, reads};
 
 /// The largest proposal, behind what a command and an append request may already hold.
 const MAX_MESSAGE_BYTES: usize = MAX_PROPOSAL_BYTES + (8 << 20);
@@ -163,7 +164,7 @@ impl Raft for Service {
         &self,
         request: Request<Streaming<peer::InstallSnapshotRequest>>,
     ) -> Result<Response<peer::InstallSnapshotResponse>> {
-        let (_, core) = self.admit(&request)?;
+        let (envelope, core) = self.admit(&request)?;
         let snapshots = self.0.replica.snapshots.clone();
         let (chunks, mut received) = mpsc::channel::<Bytes>(4);
         let write = blocking(move || {
@@ -185,8 +186,17 @@ impl Raft for Service {
             snapshot.inspect_err(|error| tracing::warn!(%error, "cannot receive a snapshot"))?;
         tracing::info!(
             bytes = snapshot.bytes,
+            block_bytes = snapshot.block_bytes(),
             "catching up from the leader's snapshot"
         );
+        let mut members = Vec::new();
+        for (&id, member) in snapshot.applied.meta.last_membership.membership().nodes() {
+            self.0.members.introduce(id, &member.addr);
+            members.push(id);
+        }
+        blocks::fetch_all(&self.0, envelope.sender, members, snapshot.blocks.clone())
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "cannot copy a snapshot's blocks"))?;
         let response = core
             .install_full_snapshot(vote, snapshot.into())
             .await
@@ -194,6 +204,17 @@ impl Raft for Service {
         Ok(Response::new(peer::InstallSnapshotResponse {
             vote: Some(response.vote.to_wire()),
         }))
+    }
+
+    async fn fetch_block(
+        &self,
+        request: Request<peer::FetchBlockRequest>,
+    ) -> Result<Response<peer::FetchBlockResponse>> {
+        self.admit(&request)?;
+        let id = request.get_ref().id[..].try_into().map(BlockId::from_bytes);
+        let id = id.map_err(|_| Status::invalid_argument("that is no block's id"))?;
+        let block = blocks::read_local(&self.0, id).await?;
+        Ok(Response::new(peer::FetchBlockResponse { block }))
     }
 
     async fn forward(

@@ -19,7 +19,7 @@ use crate::network::Network;
 use crate::node::{Node, Running};
 use crate::status::Role;
 use crate::store::{Core, LogStore, MachineAdapter};
-use crate::{compaction, forward, membership, monitor, reads, types};
+use crate::{blocks, compaction, disk, forward, membership, monitor, reads, types};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
@@ -44,6 +44,7 @@ pub fn spawn(
             runtime.block_on(serve(&node, log));
             // A snapshot that is being written is of no more use.
             runtime.shutdown_timeout(Duration::from_millis(200));
+            node.replica.snapshots.blocks.close();
             node.directory.unlock();
             drop(ended);
         })?;
@@ -55,6 +56,8 @@ async fn serve(node: &Arc<Node>, mut log: io::Result<Log>) {
     tokio::select! {
         () = supervise(node, &mut log) => {}
         () = expire_requests(node) => {}
+        () = disk::watch(node) => {}
+        () = blocks::keep_repairing(node) => {}
         () = node.stopping.cancelled() => {}
         _ = status.wait_for(|now| now.role == Role::Removed) => {}
     }
@@ -95,8 +98,10 @@ async fn heal(node: &Node, damage: &io::Error) {
 
 async fn reopen(node: &Node) -> io::Result<Log> {
     let (directory, file_bytes) = (node.directory.clone(), node.options.log_file_bytes());
+    let blocks = node.replica.snapshots.blocks.clone();
     blocking(move || {
         directory.probe()?;
+        blocks.wait_for_room()?;
         let scan = Scan::read(&directory.log_path()).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => {
                 io::Error::other(format!("the log is damaged: {error}; restart the node"))

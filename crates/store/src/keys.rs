@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 
-use belfry_keyspace::{Call, Limits, NotifyFlags, View};
+use belfry_keyspace::{Block, Call, Error as KeyError, Limits, NotifyFlags, View};
 use belfry_raft::{Error, Pending, Proposer, Raft};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::sync::Semaphore;
 
 use crate::batch::{Batch, Client, Outcome};
 use crate::read::read_batch;
 use crate::request::Request;
 use crate::store::Store;
 
+/// How many replies are read from blocks at once. Each takes a thread and a file descriptor.
+const BLOCK_READERS: usize = 8;
+
 pub struct Keys {
     pub store: Arc<Store>,
     pub(crate) raft: Raft,
     proposer: Proposer<Box<Outcome>>,
     pub limits: Limits,
+    block_readers: Arc<Semaphore>,
     /// Offered as the cluster's hash seed.
     seed: u64,
     /// This node's `notify-keyspace-events`, until the cluster has been told of it.
@@ -49,6 +54,7 @@ impl Keys {
             raft,
             proposer,
             limits,
+            block_readers: Arc::new(Semaphore::new(BLOCK_READERS)),
             seed: random_seed(),
             untold_flags: Mutex::new(flags),
         }
@@ -95,10 +101,37 @@ impl Keys {
         let view = self.view(reads).await?;
         let mut outcome = Outcome::new(client);
         let is_settled = read_batch(&view, batch, self.call(batch.db), &mut outcome);
-        Ok((is_settled || reads == Reads::Local).then_some(outcome))
+        drop(view);
+        Ok(match is_settled || reads == Reads::Local {
+            true => Some(self.resolve(outcome).await),
+            false => None,
+        })
+    }
+
+    /// Fills in the entries that are in sealed blocks, on a thread that may wait for the disk.
+    pub async fn resolve(&self, mut outcome: Box<Outcome>) -> Box<Outcome> {
+        if outcome.answer.is_resolved() {
+            return outcome;
+        }
+        let permit = Arc::clone(&self.block_readers).acquire_owned().await;
+        let raft = self.raft.clone();
+        let resolved = tokio::task::spawn_blocking(move || {
+            let unreadable = |error: std::io::Error| KeyError::Unreadable(error.to_string());
+            let read = |block: &Block| raft.read_block(block).map_err(unreadable);
+            outcome.answer.resolve(&mut outcome.places, read);
+            drop(permit);
+            outcome
+        });
+        match resolved.await.map_err(|error| error.try_into_panic()) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down.
+            Err(Err(_)) => std::future::pending().await,
+        }
     }
 
     /// Queues a batch for the log. Every node passes `publish_token` on with the batch's publishes.
+    /// An outcome that may hold a stream's entries must be [resolved](Self::resolve).
     pub fn propose(
         &self,
         batch: &Batch<'_>,
@@ -138,6 +171,7 @@ impl Keys {
             keyspace_bytes: self.limits.keyspace_bytes,
             value_bytes: self.limits.value_bytes,
             name_bytes: self.limits.name_bytes,
+            disk_low: self.raft.is_disk_low(),
             seed: self.seed,
             configured_flags: self.untold_flags.lock().map(|flags| flags.0),
             ..request

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::Arc;
 
 use belfry_broker::{Broker, Pressure};
-use belfry_keyspace::{Format, Keyspace};
+use belfry_keyspace::{Block, BlockId, Format, Keyspace};
 use belfry_raft::{CommittedEntry, MAX_LEVEL, Snapshot, SnapshotInfo, StateMachine};
 use prost::Message as _;
 
@@ -112,6 +112,7 @@ impl StateMachine for KeyMachine {
         input.read_exact(counts.as_flattened_mut())?;
         let [notifications, publishes] = counts.map(u64::from_le_bytes);
         let restored = Keyspace::restore(input)?;
+        self.events.effects.sealed = restored.view().blocks().cloned().collect();
 
         self.store
             .announce_first_deadline(restored.first_deadline());
@@ -132,11 +133,19 @@ impl StateMachine for KeyMachine {
         self.store.applied.send_replace(index);
         Ok(())
     }
+
+    fn take_blocks(&mut self) -> Vec<Block> {
+        std::mem::take(&mut self.events.effects.sealed)
+    }
 }
 
 struct StoreSnapshot(EventCounts, belfry_keyspace::Snapshot);
 
 impl Snapshot for StoreSnapshot {
+    fn blocks(&self) -> Vec<BlockId> {
+        self.1.view().blocks().map(Block::id).collect()
+    }
+
     fn write(self: Box<Self>, output: &mut dyn Write) -> io::Result<()> {
         let Self(counts, keyspace) = *self;
         output.write_all(

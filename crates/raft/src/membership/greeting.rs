@@ -31,6 +31,7 @@ pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
     node.members.heard_level(caller.sender, caller.max_level);
     if is_ours {
         node.members.heard(caller.sender, &caller.sender_address);
+        node.disk.heard(caller.sender, caller.disk_low);
     }
     if caller.cluster.is_some() && !is_ours {
         if node.cluster().is_none() {

@@ -36,6 +36,7 @@ pub struct MachineAdapter {
 impl MachineAdapter {
     pub async fn load(replica: Arc<Replica>, log: Log) -> io::Result<Self> {
         blocking(move || {
+            replica.snapshots.blocks.start()?;
             let mut applied = SnapshotMeta::default();
             if let Some(mut snapshot) = replica.snapshots.current()? {
                 replica.restore(&mut snapshot, false)?;

@@ -82,7 +82,7 @@ impl Wire for AppliedState {
             time_ms: self.time_ms,
             sessions: self.sessions.clone().into_iter().collect(),
             removed: self.removed.iter().copied().collect(),
-            possibly_stale: false,
+            ..Default::default()
         }
     }
 

@@ -4,6 +4,8 @@
 use std::io::{self, BufRead};
 use std::sync::Arc;
 
+use belfry_blocks::Block;
+
 use super::applied::AppliedState;
 use crate::machine::{CommittedEntry, Proposal, Snapshot, SnapshotInfo, StateMachine};
 use crate::proposals::Proposals;
@@ -20,6 +22,8 @@ pub trait Application: Send {
     ) -> io::Result<()>;
 
     fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot>;
+
+    fn take_blocks(&mut self) -> Vec<Block>;
 
     fn restore(
         &mut self,
@@ -66,6 +70,10 @@ impl<M: StateMachine> Application for Binding<M> {
 
     fn snapshot(&mut self, level: u32) -> Box<dyn Snapshot> {
         self.machine.snapshot(level)
+    }
+
+    fn take_blocks(&mut self) -> Vec<Block> {
+        self.machine.take_blocks()
     }
 
     fn restore(

@@ -13,6 +13,7 @@ use crate::files::create_private;
 use crate::machine::{FIRST_LEVEL, MAX_LEVEL};
 use crate::types::unix_time_ms;
 
+const BLOCKS: &str = "blocks";
 const IDENTITY: &str = "identity.toml";
 const LOG: &str = "log";
 const SNAPSHOT: &str = "snapshot";
@@ -165,6 +166,10 @@ impl Directory {
         self.path.join(LOG)
     }
 
+    pub fn blocks_path(&self) -> PathBuf {
+        self.path.join(BLOCKS)
+    }
+
     pub fn snapshot_path(&self) -> PathBuf {
         self.path.join(SNAPSHOT)
     }
@@ -190,12 +195,12 @@ impl Directory {
         Ok(folder)
     }
 
-    /// Moves the log and the snapshot into a new folder, and gives its path.
+    /// Moves the log, the snapshot and the blocks into a new folder, and gives its path.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         // The new id is durable first: the old one must never be found with less than it had.
         self.update(|_| {})?;
         let folder = self.new_folder("damaged")?;
-        for name in [LOG, SNAPSHOT] {
+        for name in [LOG, SNAPSHOT, BLOCKS] {
             if self.path.join(name).exists() {
                 fs::rename(self.path.join(name), folder.join(name))?;
             }
@@ -215,6 +220,15 @@ impl Directory {
         for name in names.iter().filter(|name| self.path.join(name).exists()) {
             fs::copy(self.path.join(name), folder.join(name))?;
             File::open(folder.join(name))?.sync_all()?;
+        }
+        if self.blocks_path().exists() {
+            // A block's file never changes, so the copy can share it.
+            create_private(&folder.join(BLOCKS))?;
+            for file in fs::read_dir(self.blocks_path())? {
+                let file = file?;
+                fs::hard_link(file.path(), folder.join(BLOCKS).join(file.file_name()))?;
+            }
+            File::open(folder.join(BLOCKS))?.sync_all()?;
         }
         for made in [&folder.join(LOG), &folder, &self.path] {
             File::open(made)?.sync_all()?;

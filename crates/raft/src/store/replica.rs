@@ -116,6 +116,9 @@ impl Replica {
             {
                 continue;
             }
+            // A failing disk stops the core here, between entries, from where it can start again.
+            (self.snapshots.blocks.wait_for_room())
+                .inspect_err(|_| self.announce(&state.applied))?;
             self.backlog.fetch_add(weight(&payload), Relaxed);
             match payload {
                 Payload::Blank => {}
@@ -125,10 +128,17 @@ impl Replica {
                     self.removed.lock().clone_from(&state.applied.removed);
                 }
             }
+            self.adopt_blocks(&mut state);
             state.applied.meta.last_log_id = Some(log_id);
         }
         self.announce(&state.applied);
         Ok(())
+    }
+
+    fn adopt_blocks(&self, state: &mut State) {
+        for block in state.machine.take_blocks() {
+            self.snapshots.blocks.adopt(&block);
+        }
     }
 
     fn apply_command(&self, state: &mut State, log_id: LogId, command: Command) -> io::Result<()> {
@@ -163,6 +173,7 @@ impl Replica {
         state
             .machine
             .restore(&mut snapshot.body()?, &applied, gap)?;
+        self.adopt_blocks(&mut state);
         self.level.store(applied.level, Relaxed);
         state.applied = applied;
         self.backlog.store(0, Relaxed);

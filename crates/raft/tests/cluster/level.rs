@@ -49,8 +49,7 @@ async fn the_level_survives_a_snapshot_and_a_restart() {
     node.write("kept").await.unwrap();
     let folder = tempfile::TempDir::new().unwrap();
     let path = folder.path().join("backup");
-    let mut backup = node.raft().backup(false).await.unwrap().0;
-    std::io::copy(&mut backup, &mut std::fs::File::create(&path).unwrap()).unwrap();
+    std::fs::write(&path, node.backup().await).unwrap();
     node.stop().await;
 
     node.options.data_dir = folder.path().join("restored");

@@ -77,6 +77,7 @@ impl Node {
             seeds: Vec::new(),
             leader_timeout: Duration::from_secs(30),
             snapshot_after: 64 << 20,
+            min_free_disk: 0,
             max_level,
             clock: unix_time_ms,
         };
@@ -156,12 +157,17 @@ impl Node {
         self.applied()
     }
 
+    pub async fn backup(&self) -> Vec<u8> {
+        let chunks = self.raft().backup(false).await.unwrap().0;
+        let chunks: Vec<_> = futures_util::TryStreamExt::try_collect(chunks)
+            .await
+            .unwrap();
+        chunks.concat()
+    }
+
     /// The format versions of the data directory and of a backup.
     pub async fn formats(&self) -> (i64, u8) {
-        use std::io::Read;
-        let backup = self.raft().backup(false).await.unwrap().0;
-        let mut header = [0; 9];
-        (&backup).read_exact(&mut header).unwrap();
+        let header = self.backup().await;
         let identity = std::fs::read_to_string(self.options.data_dir.join("identity.toml"));
         let identity: toml::Table = identity.unwrap().parse().unwrap();
         (identity["format"].as_integer().unwrap(), header[8])

@@ -27,6 +27,7 @@ pub(crate) fn start<M: StateMachine>(
         seeds: settings.peers.clone(),
         leader_timeout: settings.leader_timeout,
         snapshot_after: settings.snapshot_after as u64,
+        min_free_disk: settings.min_free_disk,
         max_level: belfry_raft::MAX_LEVEL,
         clock: belfry_raft::unix_time_ms,
     };

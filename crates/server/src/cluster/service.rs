@@ -7,13 +7,10 @@ use belfry_proto::v1::{
 };
 use belfry_raft::{Backup, Raft, RemoveError};
 use futures_util::stream::{BoxStream, StreamExt};
-use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Result, Status};
 
 use crate::access;
 use crate::grpc::Caller;
-
-const BACKUP_CHUNK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Service(Raft);
 
@@ -99,10 +96,8 @@ impl Cluster for Service {
             ));
         }
         let allow_stale = request.get_ref().allow_stale;
-        let (file, Backup { possibly_stale }) =
+        let (chunks, Backup { possibly_stale }) =
             self.0.backup(allow_stale).await.map_err(unavailable)?;
-        let chunks =
-            ReaderStream::with_capacity(tokio::fs::File::from_std(file), BACKUP_CHUNK_BYTES);
         let responses = chunks.map(move |chunk| {
             Ok(BackupResponse {
                 chunk: chunk?,

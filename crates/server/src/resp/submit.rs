@@ -129,13 +129,15 @@ impl<'s, 'a> Submission<'s, 'a> {
             false => Bytes::new(),
         };
         let mut pending = node.keys.propose(batch, client, token);
-        tokio::select! {
+        let applied = tokio::select! {
             biased;
-            result = &mut pending => return result,
-            () = self.hang_up.given_up(started) => {}
-        }
-        pending.withdraw();
-        pending.await
+            result = &mut pending => result,
+            () = self.hang_up.given_up(started) => {
+                pending.withdraw();
+                pending.await
+            }
+        };
+        Ok(node.keys.resolve(applied?).await)
     }
 
     /// Waits for the subscribers that the last commands found to be behind.

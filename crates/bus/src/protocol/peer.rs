@@ -42,6 +42,7 @@ pub(super) struct Peer {
     /// Since it last made progress: the ticks, and the time of that here and by its own clock.
     stalled_ticks: u32,
     progress_at: (Nanos, Option<Nanos>),
+    leased_until: Nanos,
     pub live: bool,
     /// One of the two nodes has said goodbye.
     pub parted: bool,
@@ -77,6 +78,7 @@ impl Peer {
             opening: None,
             stalled_ticks: 0,
             progress_at: (now, None),
+            leased_until: 0,
             live: true,
             parted: false,
             refused: false,
@@ -84,6 +86,11 @@ impl Peer {
             counted: 0,
             traffic: Traffic::default(),
         }
+    }
+
+    /// Until when it may have been promised that nothing is answered without it.
+    pub fn leased_until(&self) -> Nanos {
+        if self.live { self.leased_until } else { 0 }
     }
 
     pub fn has_link(&self) -> bool {
@@ -288,6 +295,7 @@ impl Peer {
                     .map(|LogPosition { index, ordinal }| BusLogPosition { index, ordinal }),
             })));
         }
+        self.leased_until = self.progress_at.0 + config.lease();
         let covered = |their_time: Nanos| their_time.saturating_add(at_least(config.lease()));
         let turn = Turn {
             heartbeat: BusHeartbeat {

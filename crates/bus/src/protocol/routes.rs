@@ -30,6 +30,8 @@ pub(super) struct Routes {
     pub omitted: Option<Nanos>,
     /// When each former peer was removed.
     removed: HashMap<u64, Nanos>,
+    /// The end of the leases that were granted under names since removed.
+    pub leased_until: Nanos,
     /// Set when a node may have another bit than it had.
     pub has_changed: bool,
 }
@@ -42,6 +44,9 @@ impl Routes {
             .routes
             .extract_if(.., |route| !addresses.contains(&route.address))
         {
+            self.leased_until = self
+                .leased_until
+                .max(route.peer.as_ref().map_or(0, Peer::leased_until));
             let node = route
                 .peer
                 .and_then(|peer| peer.identity)
@@ -103,7 +108,10 @@ impl Routes {
         // Another node's cursor says nothing of what this one has.
         let is_stale =
             |peer: &mut Peer| is_alias || peer.identity.is_some_and(|(node, _)| node != hello.node);
-        self.has_changed |= route.peer.take_if(is_stale).is_some();
+        if let Some(stale) = route.peer.take_if(is_stale) {
+            self.leased_until = self.leased_until.max(stale.leased_until());
+            self.has_changed = true;
+        }
         if is_alias {
             return Ok(None);
         }

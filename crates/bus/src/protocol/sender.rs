@@ -457,6 +457,7 @@ fn is_answerable(
     {
         None => true,
         Some(true) => false,
+        Some(false) if now < routes.leased_until => false,
         Some(false) => {
             debt.needs_extending |= now + config.debt_margin() / 2 >= debt.until;
             if now < debt.until {

@@ -34,6 +34,9 @@ pub enum Changed<'a> {
     Flushed,
     /// The database has traded all its keys with another.
     Swapped,
+    /// The key holds a stream, which is new or has gained or lost entries. The stream itself is not
+    /// kept, because that would keep its trimmed blocks on disk.
+    Stream,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,6 +124,7 @@ impl Changes {
             Changed::Flushed => 4,
             Changed::Swapped => 5,
             Changed::Fields(how, _) => 6 + how as u8,
+            Changed::Stream => 10,
         };
         self.has_expiries |= matches!(
             change.what,
@@ -166,7 +170,8 @@ impl Changes {
                 6 => Changed::Fields(FieldsChanged::Set, rest.take_nested()),
                 7 => Changed::Fields(FieldsChanged::Deleted, rest.take_nested()),
                 8 => Changed::Fields(FieldsChanged::Expired, rest.take_nested()),
-                _ => Changed::Fields(FieldsChanged::Deadline, rest.take_nested()),
+                9 => Changed::Fields(FieldsChanged::Deadline, rest.take_nested()),
+                _ => Changed::Stream,
             };
             Some(Change {
                 revision,

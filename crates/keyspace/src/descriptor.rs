@@ -37,6 +37,8 @@ pub mod flags {
     pub const CONFIRMS: Flags = 1 << 10;
     /// It neither sees nor changes what later commands do, so they need not wait for it.
     pub const INDEPENDENT: Flags = 1 << 11;
+    /// It may be asked to wait for something to read.
+    pub const BLOCKS: Flags = 1 << 12;
 }
 
 /// Where some of a command's keys are among its words.
@@ -51,8 +53,8 @@ pub struct KeySpec {
 #[derive(Debug, Clone, Copy)]
 pub enum KeyStart {
     At(usize),
-    /// After the first such keyword from that word on.
-    After(&'static str, usize),
+    /// Where this function finds them, after options whose values could pass for keywords.
+    Found(fn(Args) -> usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -80,9 +82,7 @@ impl KeySpec {
     fn span(&self, args: Args) -> Range<usize> {
         let first = match self.start {
             KeyStart::At(first) => first,
-            KeyStart::After(keyword, from) => (from..args.len())
-                .find(|&at| args[at].eq_ignore_ascii_case(keyword.as_bytes()))
-                .map_or(args.len(), |at| at + 1),
+            KeyStart::Found(find) => find(args),
         };
         let left = args.len().saturating_sub(first);
         let (first, words) = match self.extent {
@@ -263,14 +263,14 @@ impl<T: Copy> NameIndex<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::KeyExtent::{AllBut, Counted, Exactly, Half};
-    use super::KeyStart::{After, At};
+    use super::KeyExtent::{AllBut, Counted, Exactly};
+    use super::KeyStart::At;
     use super::*;
 
     #[test]
     fn key_specs_describe_blocking_pops_stream_reads_and_scripts() {
         const BLPOP: &[KeySpec] = &[KeySpec::new(At(1), AllBut(1), 1)];
-        const XREAD: &[KeySpec] = &[KeySpec::new(After("streams", 1), Half, 1)];
+        const XREAD: &[KeySpec] = crate::commands::AFTER_STREAMS;
         const EVAL: &[KeySpec] = &[KeySpec::new(At(2), Counted, 1)];
         const UNION: &[KeySpec] = &[KeySpec::new(At(1), Exactly(1), 1), EVAL[0]];
         for (specs, line, expected) in [
@@ -278,6 +278,11 @@ mod tests {
             (BLPOP, "BLPOP", ""),
             (XREAD, "XREAD COUNT 5 STREAMS a streams 0 0", "a streams"),
             (XREAD, "XREAD COUNT 5", ""),
+            (
+                XREAD,
+                "XREADGROUP NOACK NOACK GROUP streams streams STREAMS a >",
+                "a",
+            ),
             (EVAL, "EVAL script 2 a b argument", "a b"),
             (EVAL, "EVAL script 9223372036854775807 a", "a"),
             (EVAL, "EVAL script -1 a", ""),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::entry::EntryList;
-use crate::{Block, Changes, Notifications};
+use crate::{Block, Changes, Notifications, ReadyKeys};
 
 #[derive(Default)]
 pub struct Effects {
@@ -11,6 +11,7 @@ pub struct Effects {
     pub changes: Changes,
     /// Those that the flags ask for.
     pub notifications: Notifications,
+    pub ready: ReadyKeys,
     /// Data that would take long to free, to be dropped where that stalls nobody.
     pub garbage: Vec<Box<dyn Send>>,
     /// The buffer that the commands' arguments are slices of, if the caller can share it. A value

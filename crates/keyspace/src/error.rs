@@ -32,6 +32,16 @@ pub enum Error {
     /// A complaint that ends with the client's own word.
     #[error("{0} {1}")]
     BadWord(&'static str, String),
+    #[error("{0}")]
+    Explained(String),
+    #[error("Invalid stream ID specified as stream command argument")]
+    BadStreamId,
+    #[error("stream entry exceeds maximum allowed size (max-payload is {0} bytes)")]
+    EntryTooLarge(u32),
+    #[error("{0}")]
+    NoGroup(String),
+    #[error("Consumer Group name already exists")]
+    BusyGroup,
 }
 
 impl Error {
@@ -40,14 +50,20 @@ impl Error {
         match self {
             Self::WrongType => "WRONGTYPE",
             Self::OutOfMemory => "OOM",
+            Self::NoGroup(_) => "NOGROUP",
+            Self::BusyGroup => "BUSYGROUP",
             _ => "ERR",
         }
     }
 
     pub(crate) fn bad_word(complaint: &'static str, word: &[u8]) -> Self {
-        let shown = &word[..word.len().min(128)];
-        Self::BadWord(complaint, String::from_utf8_lossy(shown).into_owned())
+        Self::BadWord(complaint, shown(word).into_owned())
     }
+}
+
+/// The start of a client's word, for an error's text.
+pub(crate) fn shown(word: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(&word[..word.len().min(128)])
 }
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Error>;

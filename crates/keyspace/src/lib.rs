@@ -1,4 +1,4 @@
-//! Strings, hashes and TTLs as Redis has them, without I/O or a clock: a command and the time go
+//! Strings, hashes, streams and TTLs as Redis has them, without I/O or a clock: a command and the time go
 //! in, and a reply and [`Effects`] come out. Nodes that apply the same calls hold the same data.
 
 mod answer;
@@ -14,7 +14,9 @@ mod hash;
 mod keyspace;
 mod notify;
 mod reader;
+mod ready;
 mod snapshot;
+mod stream;
 mod table;
 mod text;
 mod value;
@@ -24,7 +26,7 @@ mod writer;
 pub use answer::{Answer, Cursor, Reply};
 pub use belfry_blocks::{Block, BlockId};
 pub use changes::{Change, Changed, Changes, FieldsChanged};
-pub use commands::{COMMANDS, Command, KeyHandler, parse_database};
+pub use commands::{COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead, parse_database};
 pub use descriptor::{
     Args, Descriptor, FIRST_LEVEL, KeyExtent, KeySpec, KeyStart, NameIndex, OptionNeeds, flags,
 };
@@ -35,7 +37,9 @@ pub use hash::{Field, Hash};
 pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
 pub use notify::{BadFlag, Notification, Notifications, NotifyFlags};
 pub use reader::{Reader, View};
+pub use ready::ReadyKeys;
 pub use snapshot::{Format, Snapshot};
+pub use stream::{Delivery, Group, Stream, StreamEntry, StreamId};
 pub use table::Table;
 pub use text::{Text, TextRef};
 pub use value::{Value, ValueRef};

@@ -39,6 +39,7 @@ impl NotifyFlags {
     pub(crate) const GENERIC: Self = flags(b"g");
     pub(crate) const STRING: Self = flags(b"$");
     pub(crate) const HASH: Self = flags(b"h");
+    pub(crate) const STREAM: Self = flags(b"t");
     pub(crate) const EXPIRED: Self = flags(b"x");
     pub(crate) const NEW: Self = flags(b"n");
     pub(crate) const OVERWRITTEN: Self = flags(b"o");

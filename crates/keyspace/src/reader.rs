@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::keyspace::Header;
 use crate::table::keyed_hash;
 use crate::{
-    Answer, Blob, Block, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Table, TextRef,
+    Answer, Blob, Block, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Stream, Table, TextRef,
 };
 
 /// The keyspace at one revision. It shares its data with the keyspace.
@@ -32,6 +32,14 @@ impl View {
         let entries = self.databases.iter().flat_map(Table::iter);
         let values = entries.filter_map(|entry| entry.value.shared());
         values.flat_map(|value| value.blocks())
+    }
+
+    /// Each stream after its database and key. This goes through every key.
+    pub fn streams(&self) -> impl Iterator<Item = (u8, &[u8], &Stream)> {
+        (0..).zip(&self.databases).flat_map(|(db, entries)| {
+            (entries.iter())
+                .filter_map(move |entry| Some((db, entry.key, entry.value.stream().ok()?)))
+        })
     }
 
     pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
@@ -114,6 +122,12 @@ impl<'k> Reader<'k> {
 
     pub(crate) fn text(&mut self, key: &[u8]) -> Result<Option<TextRef<'k>>> {
         self.entry(key).map(|entry| entry.value.text()).transpose()
+    }
+
+    pub fn stream(&mut self, key: &[u8]) -> Result<Option<&'k Stream>> {
+        self.entry(key)
+            .map(|entry| entry.value.stream())
+            .transpose()
     }
 
     pub fn hash(&mut self, key: &[u8]) -> Result<Option<Cow<'k, Hash>>> {

@@ -14,6 +14,7 @@ use crate::{DATABASES, Entry, Hash, Keyspace, NotifyFlags, Value, ValueRef, View
 /// Type tags. They are stored, so they never change their meaning.
 const STRING: u8 = 0;
 const HASH: u8 = 1;
+const STREAM: u8 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -109,17 +110,17 @@ fn too_new(complaint: std::fmt::Arguments) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, text)
 }
 
-struct Output<'a> {
-    output: &'a mut dyn Write,
+pub(crate) struct Output<'a> {
+    pub output: &'a mut dyn Write,
     format: Format,
 }
 
 impl Output<'_> {
-    fn numbers(&mut self, numbers: &[u64]) -> io::Result<()> {
+    pub fn numbers(&mut self, numbers: &[u64]) -> io::Result<()> {
         (numbers.iter()).try_for_each(|number| self.output.write_all(&number.to_le_bytes()))
     }
 
-    fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.output.write_all(&(bytes.len() as u32).to_le_bytes())?;
         self.output.write_all(bytes)
     }
@@ -131,6 +132,11 @@ impl Output<'_> {
             ValueRef::Inline(text) => self.string(text),
             ValueRef::Shared(Value::Text(text)) => self.string(&text.borrowed().bytes()),
             ValueRef::Shared(Value::Hash(hash)) => self.hash(hash),
+            ValueRef::Shared(Value::Stream(stream)) if self.format == Format::Tagged => {
+                self.output.write_all(&[STREAM])?;
+                self.stream(stream)
+            }
+            ValueRef::Shared(Value::Stream(_)) => Err(io::Error::other("format 1 has no streams")),
         }
     }
 
@@ -155,20 +161,20 @@ impl Output<'_> {
     }
 }
 
-struct Input<'a>(&'a mut dyn Read);
+pub(crate) struct Input<'a>(&'a mut dyn Read);
 
 impl Input<'_> {
-    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+    pub fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         self.0.read_exact(&mut bytes)?;
         Ok(bytes)
     }
 
-    fn number(&mut self) -> io::Result<u64> {
+    pub fn number(&mut self) -> io::Result<u64> {
         self.array().map(u64::from_le_bytes)
     }
 
-    fn bytes<'b>(&mut self, buffer: &'b mut Vec<u8>) -> io::Result<&'b [u8]> {
+    pub fn bytes<'b>(&mut self, buffer: &'b mut Vec<u8>) -> io::Result<&'b [u8]> {
         buffer.resize(u32::from_le_bytes(self.array()?) as usize, 0);
         self.0.read_exact(buffer)?;
         Ok(buffer)
@@ -179,21 +185,29 @@ impl Input<'_> {
         for _ in 0..self.number()? {
             let key = self.bytes(&mut key)?;
             let (deadline, revision) = (self.number()?, self.number()?);
-            let fields = match format {
-                Format::Untagged => Some(self.number()?).filter(|&fields| fields > 0),
+            let (tag, fields) = match format {
+                Format::Untagged => match self.number()? {
+                    0 => (STRING, 0),
+                    fields => (HASH, fields),
+                },
                 Format::Tagged => match self.array()? {
-                    [STRING] => None,
-                    [HASH] => Some(self.number()?),
-                    [tag] => return Err(too_new(format_args!("has a value of type {tag}"))),
+                    [HASH] => (HASH, self.number()?),
+                    [tag] => (tag, 0),
                 },
             };
-            let hash;
-            let value = match fields {
+            let shared = match tag {
+                STRING => None,
+                HASH => Some(Value::Hash(Arc::new(self.hash(
+                    seed,
+                    fields,
+                    &mut buffers,
+                )?))),
+                STREAM => Some(Value::Stream(Arc::new(self.stream()?))),
+                _ => return Err(too_new(format_args!("has a value of type {tag}"))),
+            };
+            let value = match &shared {
+                Some(shared) => ValueRef::Shared(shared),
                 None => ValueRef::Inline(self.bytes(&mut buffers[0])?),
-                Some(fields) => {
-                    hash = Value::Hash(Arc::new(self.hash(seed, fields, &mut buffers)?));
-                    ValueRef::Shared(&hash)
-                }
             };
             value.stored(&Bytes::new(), |value| {
                 let entry = Entry {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use triomphe::Arc;
 
 use crate::error::Result;
-use crate::{Block, Error, Hash, Text, TextRef};
+use crate::{Block, Error, Hash, Stream, Text, TextRef};
 
 /// A string up to this long is packed beside its name.
 const INLINE_BYTES: usize = 128;
@@ -14,12 +14,14 @@ const INLINE_BYTES: usize = 128;
 pub enum Value {
     Text(Text),
     Hash(Arc<Hash>),
+    Stream(Arc<Stream>),
 }
 
 impl Value {
     /// The sealed blocks that it holds.
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        std::iter::empty()
+        let stream = ValueRef::Shared(self).stream().into_iter();
+        stream.flat_map(|stream| stream.entries.blocks())
     }
 }
 
@@ -36,6 +38,7 @@ impl Value {
         std::hint::black_box(match self {
             Self::Text(text) => text.holders(),
             Self::Hash(hash) => hash.size(),
+            Self::Stream(stream) => stream.len() as usize,
         });
     }
 }
@@ -56,6 +59,7 @@ impl<'a> ValueRef<'a> {
         match self {
             Self::Inline(_) | Self::Shared(Value::Text(_)) => "string",
             Self::Shared(Value::Hash(_)) => "hash",
+            Self::Shared(Value::Stream(_)) => "stream",
         }
     }
 
@@ -76,6 +80,14 @@ impl<'a> ValueRef<'a> {
         }
     }
 
+    #[inline]
+    pub fn stream(self) -> Result<&'a Stream> {
+        match self {
+            Self::Shared(Value::Stream(stream)) => Ok(stream),
+            _ => Err(Error::WrongType),
+        }
+    }
+
     /// What it counts towards the keyspace's limit.
     #[inline]
     pub(crate) fn size(self) -> usize {
@@ -83,6 +95,7 @@ impl<'a> ValueRef<'a> {
             Self::Inline(bytes) => bytes.len(),
             Self::Shared(Value::Text(text)) => text.borrowed().len(),
             Self::Shared(Value::Hash(hash)) => hash.size(),
+            Self::Shared(Value::Stream(stream)) => stream.size(),
         }
     }
 

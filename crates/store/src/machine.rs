@@ -92,6 +92,7 @@ impl StateMachine for KeyMachine {
         }
 
         events.effects.source = bytes::Bytes::new();
+        events.effects.ready.clear();
         events.record();
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);

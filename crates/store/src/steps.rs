@@ -127,7 +127,7 @@ impl<'a> Steps<'a> {
                 channel,
                 payload,
             }),
-            _ if let Some(command) = Command::named(name) => Step::Key(command),
+            _ if let Some(command) = Command::of(&self.args) => Step::Key(command),
             [db] if is(names::SELECT) => Step::Select(parse_database(db).ok()),
             [_, ..] if is(names::WATCH) => Step::Watch,
             [] if is(names::UNWATCH) => Step::Unwatch,

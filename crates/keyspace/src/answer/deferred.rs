@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Answer, Cursor, Item};
+use super::{Answer, Cursor, ID_BYTES, Item};
 use crate::{Block, Error};
 
 type Render = Box<dyn FnOnce(&[u8], &mut Answer) + Send>;
@@ -85,7 +85,8 @@ impl Answer {
             }
             let own;
             (own, data) = data.split_at(match item {
-                Item::Status(length) | Item::Data(length) => length,
+                Item::Status(length) | Item::Data(length) | Item::Entry(length) => length,
+                Item::Id => ID_BYTES,
                 _ => 0,
             });
             match deferred.next_if(|next| next.item == at) {

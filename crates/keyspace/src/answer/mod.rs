@@ -1,14 +1,16 @@
 //! Typed replies of bounded size. Handlers write them, and each front-end renders them its own way.
 
 mod deferred;
+mod streams;
 
 use self::deferred::Deferred;
-use crate::{Error, TextRef};
+use crate::{Error, StreamEntry, StreamId, TextRef};
 
 /// What a value costs besides its bytes. Nodes of all releases must count alike.
 const FRAMING: usize = 16;
 /// What a discarded answer keeps of its buffers.
 const KEPT_ITEMS: usize = 4096;
+const ID_BYTES: usize = size_of::<u128>();
 
 /// A value, or the start of an aggregate whose elements follow it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +27,11 @@ pub enum Reply<'a> {
     /// The same, where a key may repeat.
     Pairs(usize),
     Error(&'a Error),
+    NullArray,
+    Id(StreamId),
+    Entry(StreamEntry<'a>),
+    /// So many keys of streams, each followed by an array of entries.
+    Streams(usize),
 }
 
 /// A [`Reply`] whose bytes, if it has any, are the next so many in [`Answer::data`].
@@ -39,6 +46,10 @@ enum Item {
     Map(usize),
     Pairs(usize),
     Error(Box<Error>),
+    NullArray,
+    Id,
+    Entry(usize),
+    Streams(usize),
 }
 
 /// The replies to a run of commands. It counts the stored data that they return, also on nodes
@@ -101,6 +112,13 @@ impl Answer {
             Item::Map(count) => Reply::Map(count),
             Item::Pairs(count) => Reply::Pairs(count),
             Item::Error(ref error) => Reply::Error(error),
+            Item::NullArray => Reply::NullArray,
+            Item::Id => {
+                let number = u128::from_le_bytes(take(ID_BYTES).try_into().ok()?);
+                Reply::Id(StreamId::from_number(number))
+            }
+            Item::Entry(length) => Reply::Entry(StreamEntry::unpack(take(length))),
+            Item::Streams(count) => Reply::Streams(count),
         })
     }
 
@@ -233,7 +251,8 @@ impl Answer {
         }
     }
 
-    fn admit(&mut self, length: usize) -> bool {
+    /// Counts stored data as returned. Returns whether to copy it.
+    pub(crate) fn admit(&mut self, length: usize) -> bool {
         self.returned += length + FRAMING;
         !self.unheard && self.returned <= self.most()
     }

@@ -6,6 +6,7 @@ mod hashes;
 mod keys;
 mod listing;
 mod set;
+mod streams;
 mod strings;
 mod ttl;
 
@@ -15,10 +16,13 @@ use args::Unit::{Millis, Seconds, UnixMillis, UnixSeconds};
 use args::integer;
 pub use args::parse_database;
 use hashes::Parts;
+pub use streams::STREAM_LEVEL;
+pub use streams::read::StreamRead;
+use streams::{append, claim, delete, groups, info, pending, read as reads};
 
 pub(crate) use crate::descriptor::Args;
 use crate::error::Result;
-use crate::flags::{GROWS, READS, REVEALS, UNPREDICTABLE, WRITES};
+use crate::flags::{BLOCKS, GROWS, READS, REVEALS, UNPREDICTABLE, WRITES};
 use crate::writer::Writer;
 use crate::{Answer, Descriptor, KeyExtent, KeySpec, KeyStart, Limits, NameIndex, Reader};
 
@@ -37,13 +41,21 @@ pub(crate) enum Handler {
     Write(Write),
 }
 
+static BY_NAME: LazyLock<NameIndex<&Command>> =
+    LazyLock::new(|| NameIndex::new(COMMANDS.iter().map(|row| (row.name, row))));
+
 impl Command {
     /// Finds a command by its name in any case.
     #[inline]
     pub fn named(name: &[u8]) -> Option<&'static Self> {
-        static BY_NAME: LazyLock<NameIndex<&Command>> =
-            LazyLock::new(|| NameIndex::new(COMMANDS.iter().map(|row| (row.name, row))));
         BY_NAME.get(&[name])
+    }
+
+    /// The command or subcommand that `args` start with.
+    #[inline]
+    pub fn of(args: Args) -> Option<&'static Self> {
+        let name = args.first()?;
+        Self::named(name).or_else(|| BY_NAME.get(&[name, b"|", args.get(1)?]))
     }
 
     pub(crate) fn check(&self, args: Args, limits: Limits) -> Result {
@@ -59,6 +71,12 @@ const FIRST_TWO: &[KeySpec] = &[from_first(KeyExtent::Exactly(2), 1)];
 const ALL: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 1)];
 const PAIRS: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 2)];
 const COUNTED_PAIRS: &[KeySpec] = &[from_first(KeyExtent::Counted, 2)];
+const AFTER_SUBCOMMAND: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Exactly(1), 1)];
+pub(crate) const AFTER_STREAMS: &[KeySpec] = &[KeySpec::new(
+    KeyStart::Found(reads::first_key),
+    KeyExtent::Half,
+    1,
+)];
 
 const fn from_first(extent: KeyExtent, step: usize) -> KeySpec {
     KeySpec::new(KeyStart::At(1), extent, step)
@@ -74,6 +92,10 @@ const fn write(name: &'static str, arity: i32, handler: Write) -> Command {
 
 const fn grow(name: &'static str, arity: i32, handler: Write) -> Command {
     write(name, arity, handler).with_flags(GROWS)
+}
+
+const fn stream(command: Command) -> Command {
+    command.since_level(STREAM_LEVEL)
 }
 
 #[rustfmt::skip]
@@ -161,4 +183,31 @@ pub static COMMANDS: &[Command] = &[
     write("hgetex", -5, field_ttl::hgetex).with_flags(REVEALS),
     write("hgetdel", -5, field_ttl::hgetdel).with_flags(REVEALS),
     grow("hsetex", -6, field_ttl::hsetex),
+
+    stream(grow("xadd", -5, append::xadd)),
+    stream(write("xtrim", -4, append::xtrim)),
+    stream(grow("xsetid", -3, append::xsetid)),
+    stream(write("xcfgset", -2, append::xcfgset)),
+    stream(grow("xidmprecord", 5, append::xidmprecord)),
+    stream(write("xdel", -3, delete::xdel)),
+    stream(write("xdelex", -5, delete::xdelex)),
+    stream(write("xackdel", -6, delete::xackdel)),
+    stream(read("xlen", 2, reads::xlen)),
+    stream(read("xrange", -4, |db, out, args| reads::xrange(db, out, args, false))),
+    stream(read("xrevrange", -4, |db, out, args| reads::xrange(db, out, args, true))),
+    stream(read("xread", -4, reads::xread)).with_keys(AFTER_STREAMS).with_flags(BLOCKS),
+    stream(write("xreadgroup", -7, reads::xreadgroup)).with_keys(AFTER_STREAMS).with_flags(BLOCKS | REVEALS),
+    stream(write("xack", -4, pending::xack)),
+    stream(write("xnack", -7, pending::xnack)),
+    stream(read("xpending", -3, pending::xpending)),
+    stream(write("xclaim", -6, claim::xclaim)).with_flags(REVEALS),
+    stream(write("xautoclaim", -6, claim::xautoclaim)).with_flags(REVEALS),
+    stream(grow("xgroup|create", -5, groups::create)).with_keys(AFTER_SUBCOMMAND),
+    stream(write("xgroup|setid", -5, groups::setid)).with_keys(AFTER_SUBCOMMAND),
+    stream(write("xgroup|destroy", 4, groups::destroy)).with_keys(AFTER_SUBCOMMAND),
+    stream(grow("xgroup|createconsumer", 5, groups::create_consumer)).with_keys(AFTER_SUBCOMMAND),
+    stream(write("xgroup|delconsumer", 5, groups::delete_consumer)).with_keys(AFTER_SUBCOMMAND),
+    stream(read("xinfo|stream", -3, info::stream)).with_keys(AFTER_SUBCOMMAND),
+    stream(read("xinfo|groups", 3, info::groups)).with_keys(AFTER_SUBCOMMAND),
+    stream(read("xinfo|consumers", 4, info::consumers)).with_keys(AFTER_SUBCOMMAND),
 ];

@@ -104,16 +104,23 @@ fn value<'a>(replies: &mut impl Iterator<Item = Reply<'a>>) -> Value {
         Reply::Status(word) => Value::Simple(word.into()),
         Reply::Integer(number) => Value::Integer(number),
         Reply::Data(data) => Value::Bulk(data.into()),
-        Reply::Null => Value::Null,
+        Reply::Null | Reply::NullArray => Value::Null,
+        Reply::Id(id) => bulk(id.to_string()),
+        Reply::Entry(entry) => {
+            let fields = Value::Array(entry.fields().map(bulk).collect());
+            Value::Array(vec![bulk(entry.id.to_string()), fields])
+        }
         Reply::Array(count) => Value::Array(elements(count)),
-        Reply::Map(pairs) | Reply::Pairs(pairs) => Value::Array(elements(pairs * 2)),
+        Reply::Map(pairs) | Reply::Pairs(pairs) | Reply::Streams(pairs) => {
+            Value::Array(elements(pairs * 2))
+        }
         Reply::Error(error) => Value::Error(format!("{} {error}", error.code())),
     }
 }
 
 fn split(line: &str) -> (&'static Command, Vec<&[u8]>) {
     let args: Vec<_> = line.split(' ').map(str::as_bytes).collect();
-    (Command::named(args[0]).unwrap(), args)
+    (Command::of(&args).unwrap(), args)
 }
 
 fn bulk(text: impl AsRef<[u8]>) -> Value {

@@ -215,6 +215,7 @@ impl ResponseWriter {
             }
             _ if !self.user.may_read(change.key) => return Ok(()),
             Changed::Set(value) => return self.add_value(event, value).await,
+            Changed::Stream => (EventKind::StreamChanged, Entries::default()),
             Changed::Deleted => (EventKind::Deleted, Entries::default()),
             Changed::Expired(_) => (EventKind::Expired, Entries::default()),
             Changed::Deadline => (EventKind::TtlChanged, Entries::default()),
@@ -236,6 +237,10 @@ impl ResponseWriter {
             ValueRef::Shared(Value::Hash(hash)) => {
                 event.set_kind(EventKind::HashReplaced);
                 return self.add_fields(event, hash.iter()).await;
+            }
+            ValueRef::Shared(Value::Stream(_)) => {
+                event.set_kind(EventKind::StreamChanged);
+                return self.add(event).await;
             }
         };
         event.set_kind(EventKind::Set);

@@ -1,6 +1,6 @@
 //! The keyspace's typed replies, in RESP.
 
-use belfry_keyspace::{Answer, Cursor, Reply};
+use belfry_keyspace::{Answer, Cursor, Reply, StreamEntry, StreamId};
 use belfry_resp::{Protocol, Replies};
 
 use super::error::keyspace_error;
@@ -17,20 +17,20 @@ pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
         Reply::Data(data) => return out.bulk(data),
         Reply::Null => return out.null(),
         Reply::Error(error) => return out.error(keyspace_error(error)),
+        Reply::NullArray => return out.null_array(),
+        Reply::Id(id) => return render_id(id, out),
+        Reply::Entry(entry) => return render_entry(entry, out),
         Reply::Pairs(pairs) if out.protocol == Protocol::Resp3 => {
-            out.array(pairs);
-            for _ in 0..pairs {
-                out.array(2);
-                render(answer, cursor, out);
-                render(answer, cursor, out);
-            }
-            return;
+            return render_nested_pairs(pairs, answer, cursor, out);
+        }
+        Reply::Streams(pairs) if out.protocol == Protocol::Resp2 => {
+            return render_nested_pairs(pairs, answer, cursor, out);
         }
         Reply::Pairs(pairs) => {
             out.array(pairs * 2);
             pairs * 2
         }
-        Reply::Map(pairs) => {
+        Reply::Map(pairs) | Reply::Streams(pairs) => {
             out.map(pairs);
             pairs * 2
         }
@@ -40,4 +40,27 @@ pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
         }
     };
     (0..elements).for_each(|_| render(answer, cursor, out));
+}
+
+fn render_nested_pairs(pairs: usize, answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
+    out.array(pairs);
+    for _ in 0..pairs {
+        out.array(2);
+        render(answer, cursor, out);
+        render(answer, cursor, out);
+    }
+}
+
+fn render_id(id: StreamId, out: &mut Replies) {
+    out.bulk(id.text(&mut [0; StreamId::TEXT_BYTES]));
+}
+
+fn render_entry(entry: StreamEntry, out: &mut Replies) {
+    out.array(if entry.delivery.is_some() { 4 } else { 2 });
+    render_id(entry.id, out);
+    out.bulk_array(entry.fields());
+    if let Some((idle_ms, deliveries)) = entry.delivery {
+        out.integer(idle_ms as i64);
+        out.integer(deliveries as i64);
+    }
 }

@@ -107,6 +107,11 @@ const ROWS: &[Descriptor<Handler>] = {
         row("pubsub|numpat", 2, PUBSUB, later!(introspect::numpat)),
         row("pubsub|help", 2, 0, Now(describe::help)),
 
+        row("xgroup", -2, 0, Group),
+        row("xgroup|help", 2, 0, Now(describe::help)),
+        row("xinfo", -2, 0, Group),
+        row("xinfo|help", 2, 0, Now(describe::help)),
+
         row("multi", 1, NEVER_QUEUED, Handler::Multi),
         row("exec", 1, NEVER_QUEUED, Handler::Exec),
         row("discard", 1, NEVER_QUEUED, Handler::Discard),

@@ -15,6 +15,7 @@ const NAMED_FLAGS: &[(flags::Flags, &str, &str)] = &[
     (flags::READS, "readonly", "@read"),
     (flags::WRITES, "write", "@write"),
     (flags::GROWS, "denyoom", "@keyspace"),
+    (flags::BLOCKS, "blocking", "@blocking"),
 ];
 
 pub fn all(session: &mut Session, _: Args<'_>) -> Outcome {

@@ -1,9 +1,12 @@
 //! The few ways in which a command can change the keyspace. Each records its [`Change`].
 
+mod streams;
+
 use std::mem;
 
 use triomphe::Arc;
 
+pub(crate) use self::streams::StreamEffects;
 use crate::database::Database;
 use crate::entry::{Entries, EntryList, Stamp};
 use crate::error::Result;
@@ -16,6 +19,8 @@ use crate::{
 
 /// A hash with more fields than this takes too long to free in passing.
 const MANY_FIELDS: usize = 1024;
+/// And so does a stream that takes more memory than this.
+const LARGE_STREAM_BYTES: usize = 64 << 10;
 
 pub(crate) struct Writer<'k> {
     pub call: Call,
@@ -78,8 +83,13 @@ impl<'k> Writer<'k> {
         self.entry(key).map(|entry| entry.value.hash()).transpose()
     }
 
+    /// The bytes that count towards the keyspace's limit.
+    pub fn size(&self) -> u64 {
+        self.keyspace.size()
+    }
+
     pub fn has_room_for(&self, size: usize) -> bool {
-        self.keyspace.size() + size as u64 <= self.call.limits.keyspace_bytes
+        self.size() + size as u64 <= self.call.limits.keyspace_bytes
     }
 
     /// Stores a value, and returns the type of the one it replaced. Of the notifications, which
@@ -99,8 +109,13 @@ impl<'k> Writer<'k> {
                 };
                 (deadline, old_type, place.set(entry))
             });
+            let mut what = Changed::Set(value);
             match put.unshared {
                 Some(bytes) => effects.changes.hold(bytes),
+                None if value.stream().is_ok() => {
+                    what = Changed::Stream;
+                    effects.ready.push(db, key);
+                }
                 None => effects.changes.hold_value(value.shared()),
             }
             effects.changes.push(Change {
@@ -108,7 +123,7 @@ impl<'k> Writer<'k> {
                 db,
                 key,
                 name,
-                what: Changed::Set(value),
+                what,
                 deadline,
             });
             (old_type, old)
@@ -117,7 +132,7 @@ impl<'k> Writer<'k> {
             self.note_creation(key);
         }
         self.keyspace.header.revision = revision;
-        self.discard(old.filter(|_| put.unshared.is_none()));
+        self.discard(key, old.filter(|_| put.unshared.is_none()));
         old_type
     }
 
@@ -137,7 +152,7 @@ impl<'k> Writer<'k> {
             return false;
         };
         self.record(key, name, what, NEVER);
-        self.discard(old);
+        self.discard(key, old);
         true
     }
 
@@ -235,6 +250,7 @@ impl<'k> Writer<'k> {
             let old = mem::replace(self.database(), empty);
             self.effects.changes.hold(old.totals().chunked);
             self.effects.garbage.push(Box::new(old));
+            self.effects.ready.all = true;
             self.record(&[], name, Changed::Flushed, NEVER);
         }
     }
@@ -244,6 +260,7 @@ impl<'k> Writer<'k> {
             return;
         }
         self.keyspace.databases.swap(first.into(), second.into());
+        self.effects.ready.all = true;
         for db in [first, second] {
             self.call.db = db;
             self.record(&[], "swapdb", Changed::Swapped, NEVER);
@@ -324,7 +341,7 @@ impl<'k> Writer<'k> {
     }
 
     #[inline]
-    fn discard(&mut self, value: Option<Value>) {
+    fn discard(&mut self, key: &[u8], value: Option<Value>) {
         match value {
             Some(Value::Hash(hash)) if hash.fields().len() > MANY_FIELDS => {
                 self.effects.garbage.push(Box::new(hash));
@@ -332,6 +349,12 @@ impl<'k> Writer<'k> {
             // The changes that hold its versions were charged only for the chunks that they wrote.
             Some(Value::Text(text)) if text.shares_chunks() => {
                 self.effects.changes.hold(text.borrowed().len());
+            }
+            Some(Value::Stream(stream)) => {
+                self.effects.ready.push(self.call.db, key);
+                if stream.size() > LARGE_STREAM_BYTES {
+                    self.effects.garbage.push(Box::new(stream));
+                }
             }
             _ => {}
         }

@@ -50,6 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "HashGetRequest",
         "HashSetRequest",
         "HashDeleteRequest",
+        "PipelineRequest",
     ]
     .into_iter()
     .fold(tonic_prost_build::configure(), bounded)

@@ -26,8 +26,8 @@ use crate::{Bytes, Client, Error, MAX_RESPONSE_BYTES, Transport, owned};
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct WriteOptions {
-    ttl_ms: u64,
-    condition: Condition,
+    pub(crate) ttl_ms: u64,
+    pub(crate) condition: Condition,
 }
 
 impl WriteOptions {

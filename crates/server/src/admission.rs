@@ -1,13 +1,10 @@
 //! The bound on client connections.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::Notify;
-
-use crate::node::Node;
 
 /// Descriptors kept for peers, Raft's files, probes and telling clients that the node is full.
 const RESERVED_DESCRIPTORS: u64 = 128;
@@ -56,41 +53,27 @@ impl Admission {
             self.emptied.notified().await;
         }
     }
-}
 
-/// Counts one client connection towards the limit, until dropped.
-pub(crate) struct ConnectionPermit(Arc<Node>);
-
-impl Node {
-    pub(crate) fn admit(self: &Arc<Self>) -> Result<ConnectionPermit, Full> {
-        let admission = &self.admission;
-        let permit = ConnectionPermit(Arc::clone(self));
-        if admission.open.fetch_add(1, Relaxed) < admission.limit {
-            admission.accepted.fetch_add(1, Relaxed);
-            return Ok(permit);
+    /// Counts a connection, even one that is refused, until it has [left](Self::leave).
+    pub(crate) fn enter(&self) -> Result<(), Full> {
+        if self.open.fetch_add(1, Relaxed) < self.limit {
+            self.accepted.fetch_add(1, Relaxed);
+            return Ok(());
         }
-        let refused = admission.refused.fetch_add(1, Relaxed) + 1;
+        let refused = self.refused.fetch_add(1, Relaxed) + 1;
         if refused.is_power_of_two() {
             tracing::warn!(
-                limit = admission.limit,
+                limit = self.limit,
                 refused,
                 "refusing clients: max-connections is reached"
             );
         }
         Err(Full)
     }
-}
 
-impl ConnectionPermit {
-    pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.0
-    }
-}
-
-impl Drop for ConnectionPermit {
-    fn drop(&mut self) {
-        if self.0.admission.open.fetch_sub(1, Relaxed) == 1 {
-            self.0.admission.emptied.notify_one();
+    pub(crate) fn leave(&self) {
+        if self.open.fetch_sub(1, Relaxed) == 1 {
+            self.emptied.notify_one();
         }
     }
 }

@@ -11,7 +11,7 @@ use belfry_net::{
 use belfry_tls::{Connector, Pem, Protocol, Sources, TlsError};
 use tokio::net::TcpListener;
 
-use crate::StartError;
+use crate::error::StartError;
 
 /// Where a node listens, with any port 0 resolved.
 #[derive(Debug, Clone, Copy)]

@@ -14,12 +14,14 @@ use crate::admission::Admission;
 use crate::clients::Clients;
 use crate::cluster;
 use crate::command_stats::CommandStats;
+use crate::error::StartError;
 use crate::input::InputBudget;
+use crate::intake::Intake;
+use crate::links::{self, queries::Queries};
+use crate::listeners::Addresses;
+use crate::logged_publisher::LoggedPublisher;
 use crate::logins::Logins;
-use crate::peers::{self, Queries};
-use crate::publish::{Intake, LoggedPublisher};
 use crate::slow_log::SlowLog;
-use crate::{Addresses, StartError};
 
 /// After this much input from one client more is likely waiting, and others get their turn first.
 pub(crate) const BUSY_BYTES: usize = 16 * 1024;
@@ -74,7 +76,7 @@ impl Node {
         let advertised = settings.advertised(addresses.peer);
         let dialer = crate::listeners::peer_dialer(&settings, &advertised)?;
         let store = Store::new(settings.watch_history);
-        let gap_notice = crate::grpc::notice(
+        let gap_notice = crate::notice::notice(
             belfry_proto::v1::NoticeKind::Gap,
             "this node caught up by snapshot, and skipped key events",
         );
@@ -82,7 +84,7 @@ impl Node {
         let machine = store.machine(Arc::clone(&broker), logged.clone(), gap_notice);
         let (raft, proposer) = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
-        let bus = peers::start_bus(
+        let bus = links::start_bus(
             &settings,
             node_id.0,
             dialer.clone(),

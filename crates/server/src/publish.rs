@@ -1,36 +1,17 @@
 //! The one way in for publishes, whichever front-end they came through.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
 
-use belfry_broker::{Broker, Message, Origin, Pressure};
-use belfry_bus::{Ack, Acks, Bus, LogPosition, LogSource};
+use belfry_broker::{Message, Origin, Pressure};
+use belfry_bus::{Ack, Acks};
 use belfry_config::PublishAck;
-use belfry_store::PublishSink;
 use bytes::Bytes;
-use parking_lot::RwLock;
 
 use crate::node::Node;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the node is shutting down")]
 pub(crate) struct ShuttingDown;
-
-/// The gate that publishes pass, and their count.
-#[derive(Default)]
-pub(crate) struct Intake {
-    is_closed: RwLock<bool>,
-    pub messages: AtomicU64,
-    /// Payload bytes.
-    pub bytes: AtomicU64,
-}
-
-impl Intake {
-    /// Once this returns, each publish is either wholly queued or refused.
-    pub(crate) fn close(&self) {
-        *self.is_closed.write() = true;
-    }
-}
 
 /// A batch that has been queued.
 #[must_use]
@@ -130,40 +111,5 @@ impl Node {
     /// What the answers to publishes that the log has just carried must wait for.
     pub(crate) fn confirm_logged_publishes(&self) -> Option<Acks> {
         (self.settings.publish_ack != PublishAck::Local).then(|| self.bus.flush_interested())?
-    }
-}
-
-/// Delivers the publishes that the log carries, unless their copy on the bus does.
-pub(crate) struct LoggedPublisher {
-    broker: Arc<Broker>,
-    /// The bus needs the node's id, so it starts just after Raft.
-    pub bus: OnceLock<Bus>,
-}
-
-impl LoggedPublisher {
-    pub(crate) fn new(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self {
-            broker,
-            bus: OnceLock::new(),
-        })
-    }
-}
-
-impl PublishSink for LoggedPublisher {
-    fn publish(
-        &self,
-        token: &[u8],
-        index: u64,
-        ordinal: u32,
-        messages: &[Message<'_>],
-        counted: &mut dyn FnMut(u64),
-    ) -> Pressure {
-        let deliver = || self.broker.publish(messages, Origin::default(), counted);
-        match LogSource::decode(token).zip(self.bus.get()) {
-            Some((source, bus)) => bus
-                .apply_logged(source, LogPosition { index, ordinal }, messages, deliver)
-                .unwrap_or_default(),
-            None => deliver(),
-        }
     }
 }

@@ -1,7 +1,5 @@
 //! Starting and stopping a node.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,27 +10,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
 use crate::cluster::{self, PeerFeed};
-use crate::listeners::Listeners;
+use crate::error::StartError;
+use crate::listeners::{Addresses, Listeners};
 use crate::node::{Node, Phase};
-use crate::{Addresses, grpc, http, peers, resp, security, unreachable};
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Settings(#[from] belfry_config::Error),
-    #[error(transparent)]
-    Tls(#[from] belfry_tls::TlsError),
-    #[error(transparent)]
-    DataDirectory(#[from] belfry_raft::DirectoryError),
-    #[error("cannot listen on {address}: {cause}; choose another address with --{setting}")]
-    Listen {
-        setting: &'static str,
-        address: SocketAddr,
-        cause: io::Error,
-    },
-    #[error("cannot read the limit on open files: {0}")]
-    DescriptorLimit(io::Error),
-}
+use crate::notice::notice;
+use crate::{grpc, http, peers, readiness, resp, security, unreachable};
 
 /// A running node. Stop it with [`shutdown`](Self::shutdown).
 pub struct Server {
@@ -65,7 +47,7 @@ impl Server {
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
         let timekeeper = Arc::clone(&node);
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
-        other_tasks.spawn(cluster::readiness::run(Arc::clone(&node)));
+        other_tasks.spawn(readiness::run(Arc::clone(&node)));
 
         let Addresses {
             resp,
@@ -117,7 +99,7 @@ impl Server {
         let _ = tokio::join!(node.bus.shutdown(tenths(6)), step_aside);
 
         node.enter(Phase::Closing);
-        let draining = grpc::notice(
+        let draining = notice(
             NoticeKind::Draining,
             "this node is shutting down; subscribe on another",
         );

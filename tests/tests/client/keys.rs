@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use belfry_client::{ChangeKind, Error, Update, Watch, WriteOptions};
+use belfry_client::{ChangeKind, Error, KeyPipeline, Update, Watch, WriteOptions};
 use belfry_tests::{Cluster, ok, within};
 
 use crate::{change, connect, update};
@@ -142,4 +142,41 @@ async fn a_watch_whose_snapshot_is_read_too_slowly_ends() {
     let is_refusal = matches!(&end, Some(Err(Error::Refused(why))) if why.contains("left unread"));
     assert!(is_refusal, "{end:?}");
     assert_eq!(watcher.next().await, None);
+}
+
+#[tokio::test]
+async fn a_pipeline_runs_each_operation_once_and_in_order() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let client = connect(&*cluster).await.db(3);
+    let (plain, if_absent) = (WriteOptions::new(), WriteOptions::new().if_absent());
+    let (changed, large) = (Ok(Some("".into())), "x".repeat(3 << 20));
+    let mut pipeline = KeyPipeline::new();
+    pipeline
+        .get("s")
+        .set("s", &large, if_absent)
+        .set("s", "2", if_absent);
+    // Enough to make the store pause.
+    pipeline.get("s").get("s").delete("s").delete("s");
+    pipeline
+        .hash_set("h", "f", "1", plain)
+        .hash_set("h", "f", "2", if_absent);
+    pipeline.hash_get("h", "f").get("h").hash_delete("h", "f");
+    let found = Ok(Some(large.into()));
+    let wrong_type =
+        Error::Refused("Operation against a key holding the wrong kind of value".into());
+    let expected = [
+        [Ok(None), changed.clone(), Ok(None), found.clone()],
+        [found, changed.clone(), Ok(None), changed.clone()],
+        [Ok(None), Ok(Some("1".into())), Err(wrong_type), changed],
+    ];
+    assert!(client.run(pipeline).await.unwrap() == expected.concat());
+
+    let mut invalid = KeyPipeline::new();
+    invalid
+        .set("s", "1", plain)
+        .set("s", "x".repeat(17 << 20), plain);
+    assert!(matches!(client.run(invalid).await, Err(Error::Refused(_))));
+    let mut read = KeyPipeline::new();
+    read.get("s");
+    assert_eq!(client.run(read).await, Ok(vec![Ok(None)]));
 }

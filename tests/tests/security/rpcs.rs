@@ -89,6 +89,11 @@ impl Call<'_> {
             "Keyspace/HashGet" => (&[Read], send!(HashGetRequest { key: hash })),
             "Keyspace/HashSet" => (&[Write], send!(HashSetRequest { key: hash, fields: vec![field] })),
             "Keyspace/HashDelete" => (&[Write], send!(HashDeleteRequest { key: hash, fields: both() })),
+            "Keyspace/Pipeline" => {
+                let operation = |kind: OperationKind| Operation { kind: kind.into(), key: SECRET, ..Default::default() };
+                let operations = [OperationKind::Get, OperationKind::Delete].map(operation).into();
+                (&[Read, Write], send!(PipelineRequest { operations: operations }))
+            }
             "Keyspace/Watch" => (&[Read], send!(WatchRequest { key: SECRET })),
             "Cluster/Status" => (&[Admin], send!(StatusRequest {})),
             "Cluster/Backup" => (&[Admin, Read], send!(BackupRequest { allow_stale: false })),

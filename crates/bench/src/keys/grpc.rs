@@ -1,6 +1,6 @@
-//! Key commands over gRPC, where a pipeline is that many calls at once.
+//! Key commands over gRPC, where a pipeline is one `Pipeline` call, with the publishes beside it.
 
-use belfry_client::{Bytes, Client, Subscription};
+use belfry_client::{Bytes, Client, KeyPipeline, Subscription, WriteOptions};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 
@@ -42,8 +42,19 @@ impl GrpcSession {
 
     pub async fn run(&mut self, commands: &[Command]) -> Result<(), Error> {
         let (client, names) = (&self.client, &self.names);
-        let calls = commands.iter().map(|command| call(client, names, command));
-        let calls = calls.collect::<FuturesUnordered<_>>().try_collect::<()>();
+        let (publishes, operations): (Vec<_>, Vec<_>) = commands
+            .iter()
+            .partition(|command| command.operation.publishes());
+        let publish =
+            |command: &Command| client.publish(&names.channel, names.value(command.version));
+        let publishes = publishes
+            .into_iter()
+            .map(publish)
+            .collect::<FuturesUnordered<_>>();
+        let publishes = publishes
+            .map_ok(drop)
+            .map_err(Error::refused)
+            .try_collect::<()>();
         let deliveries = async {
             let Some(subscription) = &mut self.subscription else {
                 return Ok(());
@@ -58,7 +69,12 @@ impl GrpcSession {
             }
             Ok(())
         };
-        tokio::try_join!(calls, deliveries).map(drop)
+        tokio::try_join!(
+            run_operations(client, names, &operations),
+            publishes,
+            deliveries
+        )
+        .map(drop)
     }
 
     pub async fn delete_keys(self) -> Result<(), Error> {
@@ -67,19 +83,38 @@ impl GrpcSession {
     }
 }
 
-async fn call(client: &Client, names: &KeyNames, command: &Command) -> Result<(), Error> {
-    let (key, value) = (&names.strings[command.key], names.value(command.version));
-    let done = |outcome: Result<(), _>| outcome.map_err(Error::refused);
-    let read = |found: Result<_, _>| compare(names, command.before, found.map_err(Error::refused)?);
-    match command.operation {
-        Operation::Get => read(client.get(key).await),
-        Operation::Hget => read(client.hash_get(&names.hash, key).await),
-        Operation::Set => done(client.set(key, value).await),
-        Operation::Hset => done(client.hash_set(&names.hash, [(key, value)]).await),
-        Operation::Del => done(client.delete([key]).await.map(drop)),
-        Operation::Publish => done(client.publish(&names.channel, value).await.map(drop)),
-        other => unreachable!("{other:?} is refused with the arguments"),
+async fn run_operations(
+    client: &Client,
+    names: &KeyNames,
+    commands: &[&Command],
+) -> Result<(), Error> {
+    let (mut pipeline, options) = (KeyPipeline::new(), WriteOptions::new());
+    for command in commands {
+        let (key, value) = (&names.strings[command.key], || names.value(command.version));
+        match command.operation {
+            Operation::Get => pipeline.get(key),
+            Operation::Hget => pipeline.hash_get(&names.hash, key),
+            Operation::Set => pipeline.set(key, value(), options),
+            Operation::Hset => pipeline.hash_set(&names.hash, key, value(), options),
+            Operation::Del => pipeline.delete(key),
+            other => unreachable!("{other:?} is refused with the arguments"),
+        };
     }
+    let mut results = client
+        .run(pipeline)
+        .await
+        .map_err(Error::refused)?
+        .into_iter();
+    for command in commands {
+        let found = results
+            .next()
+            .ok_or(Error::Closed)?
+            .map_err(Error::refused)?;
+        if matches!(command.operation, Operation::Get | Operation::Hget) {
+            compare(names, command.before, found)?;
+        }
+    }
+    Ok(())
 }
 
 fn compare(names: &KeyNames, version: Option<u64>, got: Option<Bytes>) -> Result<(), Error> {

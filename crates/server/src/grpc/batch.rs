@@ -31,7 +31,7 @@ impl<'a> Batch<'a> {
         });
         match read {
             Some(()) => Ok(batch),
-            None if batch.messages.len() == MAX_ELEMENTS => Err(super::too_many_elements()),
+            None if batch.messages.len() == MAX_ELEMENTS => Err(super::status::too_many_elements()),
             None => Err(Status::invalid_argument(
                 "the request is not a valid PublishStreamRequest",
             )),

@@ -23,9 +23,10 @@ use tower::ServiceExt;
 use super::caller::Caller;
 use super::health;
 use super::http2::{Connection, ReadLimit, RequestBody, Responder};
-use crate::admission::{ConnectionPermit, REFUSAL_TIME};
+use crate::admission::REFUSAL_TIME;
 use crate::logins::Listener;
 use crate::node::{Node, Phase};
+use crate::permit::ConnectionPermit;
 
 /// A proxy may carry the calls of several users on one connection.
 const REMEMBERED_LOGINS: usize = 16;

@@ -2,23 +2,21 @@
 
 use std::sync::Arc;
 
-use belfry_config::User;
-use belfry_keyspace::{Command, DATABASES, Error, NEVER, Reader, Reply};
+use belfry_keyspace::Reader;
 use belfry_proto::encoded::Bounded;
 use belfry_proto::encoded::keyspace_server::Keyspace;
 use belfry_proto::v1::{
-    Condition, DeleteRequest, DeleteResponse, Field, GetRequest, GetResponse, HashDeleteRequest,
+    DeleteRequest, DeleteResponse, Field, GetRequest, GetResponse, HashDeleteRequest,
     HashDeleteResponse, HashGetRequest, HashGetResponse, HashSetRequest, HashSetResponse,
-    SetRequest, SetResponse, UNWRITTEN_TRAILER, WatchRequest,
+    PipelineRequest, PipelineResponse, SetRequest, SetResponse, WatchRequest,
 };
-use belfry_resp::put_command;
-use belfry_store::{Batch, Outcome, Reads, of_a_read};
 use bytes::Bytes;
 use tonic::{Request, Response, Status};
 
-use super::pubsub::within_bounds;
-use super::{Caller, watch};
-use crate::access;
+use super::caller::Caller;
+use super::key_client::{Client, expires_at, options, with_names};
+use super::status::within_bounds;
+use super::{key_pipeline, watch};
 use crate::node::Node;
 
 pub(super) struct Service(pub Arc<Node>);
@@ -164,176 +162,23 @@ impl Keyspace for Service {
         }))
     }
 
+    async fn pipeline(
+        &self,
+        request: Request<Bounded<PipelineRequest>>,
+    ) -> Answered<PipelineResponse> {
+        let caller = Caller::of(&request)?;
+        let PipelineRequest { db, operations } = &within_bounds(request.into_inner())?;
+        let client = Client::of(&self.0, caller, *db)?;
+        key_pipeline::run(&client, operations)
+            .await
+            .map(Response::new)
+    }
+
     async fn watch(&self, request: Request<WatchRequest>) -> Answered<watch::Responses> {
         let Client { user, db, .. } =
             Client::of(&self.0, Caller::of(&request)?, request.get_ref().db)?;
         watch::open(&self.0, user, db, request.into_inner())
             .await
             .map(Response::new)
-    }
-}
-
-struct Client<'a> {
-    node: &'a Node,
-    user: Arc<User>,
-    db: u8,
-}
-
-impl<'a> Client<'a> {
-    fn of(node: &'a Node, caller: Caller, db: u32) -> Result<Self, Status> {
-        if db >= DATABASES as u32 {
-            return Err(Status::invalid_argument(format!(
-                "db must be below {DATABASES}"
-            )));
-        }
-        Ok(Self {
-            node,
-            user: caller.user,
-            db: db as u8,
-        })
-    }
-
-    /// What `look` finds at `key`, and the revision at which it did.
-    async fn read<T>(
-        &self,
-        key: &[u8],
-        local: bool,
-        look: impl Fn(&mut Reader) -> Result<T, Error>,
-    ) -> Result<(T, u64), Status> {
-        access::read(&self.user, key)?;
-        check_name(self.node, key)?;
-        let keys = &self.node.keys;
-        let reads = if local {
-            Reads::Local
-        } else {
-            Reads::Linearizable
-        };
-        let mut view = keys.view(reads).await.map_err(unavailable)?;
-        let mut call = keys.call(self.db);
-        let is_settled = {
-            let mut reader = view.reader(call, &|_| true);
-            reader.entry(key);
-            reader.is_settled()
-        };
-        if !is_settled && !local {
-            let logged = self.log(&[b"EXISTS", key]).await;
-            call.now = logged.map_err(of_a_read).map_err(unavailable)?.time_ms;
-            view = keys.view(Reads::CaughtUp).await.map_err(unavailable)?;
-        }
-        Ok((
-            look(&mut view.reader(call, &|_| true)).map_err(refusal)?,
-            view.revision(),
-        ))
-    }
-
-    /// How many keys or fields a command changed, and the revision after it.
-    async fn write(&self, words: &[&[u8]]) -> Result<(u64, u64), Status> {
-        let command = command(words);
-        access::keys(&self.user, command, words)?;
-        let settings = &self.node.settings;
-        if words
-            .iter()
-            .any(|word| word.len() > settings.max_payload.max(settings.max_name))
-        {
-            let most = settings.max_payload;
-            return Err(Status::invalid_argument(format!(
-                "value is larger than max-payload ({most} bytes)"
-            )));
-        }
-        let outcome = self.log(words).await.map_err(|error| match error {
-            // The disk may have failed after the write left this node.
-            belfry_raft::Error::StorageOutcomeUnknown(_) => Status::unknown(error.to_string()),
-            _ => unavailable(error),
-        })?;
-        let count = match outcome.answer.replies().next() {
-            Some(Reply::Ok) => Ok(1),
-            Some(Reply::Null) => Ok(0),
-            Some(Reply::Integer(count)) => Ok(count.unsigned_abs()),
-            Some(Reply::Error(error)) => Err(refusal(error.clone())),
-            _ => Err(Status::internal("the command gave no count")),
-        };
-        outcome.pressure.relieve().await;
-        Ok((count?, outcome.revision))
-    }
-
-    async fn log(&self, words: &[&[u8]]) -> Result<Box<Outcome>, belfry_raft::Error> {
-        let pending = {
-            let mut encoded = Vec::with_capacity(words.iter().map(|word| word.len() + 16).sum());
-            put_command(&mut encoded, words);
-            let mut batch = Batch::new(self.db, self.node.raft.level());
-            batch.lend_key(command(words).flags, &encoded);
-            self.node
-                .keys
-                .propose(&batch, Default::default(), Bytes::new())
-        };
-        pending.await
-    }
-}
-
-fn command(words: &[&[u8]]) -> &'static Command {
-    Command::named(words[0]).expect("a key command")
-}
-
-/// The words for a time to live and a condition, which the command spells as `absent` or `present`.
-fn options<'a>(
-    ttl_ms: &'a str,
-    condition: i32,
-    [absent, present]: [&'a str; 2],
-) -> Result<impl Iterator<Item = &'a [u8]>, Status> {
-    let condition = match Condition::try_from(condition) {
-        Ok(Condition::Unspecified) => None,
-        Ok(Condition::Absent) => Some(absent),
-        Ok(Condition::Present) => Some(present),
-        Err(_) => {
-            return Err(Status::invalid_argument(format!(
-                "unknown condition {condition}"
-            )));
-        }
-    };
-    let expiry = (ttl_ms != "0").then_some(["PX", ttl_ms]);
-    Ok(expiry
-        .into_iter()
-        .flatten()
-        .chain(condition)
-        .map(str::as_bytes))
-}
-
-fn with_names<'a>(
-    head: &[&'a [u8]],
-    names: impl IntoIterator<Item = &'a Bytes>,
-) -> Result<Vec<&'a [u8]>, Status> {
-    let mut words = head.to_vec();
-    words.extend(names.into_iter().map(|name| &name[..]));
-    match words.len() - head.len() {
-        0 => Err(Status::invalid_argument("name at least one key or field")),
-        _ => Ok(words),
-    }
-}
-
-pub(super) fn expires_at(deadline: u64) -> Option<u64> {
-    (deadline != NEVER).then_some(deadline)
-}
-
-pub(super) fn check_name(node: &Node, key: &[u8]) -> Result<(), Status> {
-    node.keys
-        .limits
-        .check_names([key].into_iter())
-        .map_err(refusal)
-}
-
-fn refusal(error: Error) -> Status {
-    match error {
-        Error::WrongType => Status::failed_precondition(error.to_string()),
-        Error::OutOfMemory => Status::resource_exhausted("the keyspace has reached max-keyspace"),
-        _ => Status::invalid_argument(error.to_string()),
-    }
-}
-
-pub(super) fn unavailable(error: belfry_raft::Error) -> Status {
-    use belfry_raft::Error::{OutcomeUnknown, TooLarge};
-    match error {
-        OutcomeUnknown => Status::unknown(error.to_string()),
-        TooLarge => Status::invalid_argument(error.to_string()),
-        _ => super::unavailable_with(UNWRITTEN_TRAILER, error),
     }
 }

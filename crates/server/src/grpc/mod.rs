@@ -1,39 +1,38 @@
-//! The gRPC front-end: its listener, its services and its errors.
+//! The gRPC front-end: its listener and its services.
 
 mod batch;
 mod caller;
+mod cluster;
 mod connection;
 mod health;
 mod http2;
+mod key_client;
+mod key_pipeline;
 mod keyspace;
 mod pubsub;
 mod responses;
+mod status;
 mod subscription;
 mod watch;
 
 use std::sync::Arc;
 
-use belfry_broker::Refused;
 use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
-use belfry_proto::encoded::MAX_ELEMENTS;
 use belfry_proto::encoded::keyspace_server::KeyspaceServer;
 use belfry_proto::encoded::pub_sub_server::PubSubServer;
-use belfry_proto::v1::{DESCRIPTORS, DRAINING_TRAILER, UNWRITTEN_TRAILER};
+use belfry_proto::v1::{DESCRIPTORS, UNWRITTEN_TRAILER};
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tonic::Status;
-use tonic::metadata::MetadataValue;
 use tonic::service::Routes;
 
 pub(crate) use caller::Caller;
-pub(crate) use responses::{Responses, fields, is_message, notice};
+pub(crate) use responses::{Responses, fields, is_message};
+pub(crate) use status::refusal;
 pub(crate) use subscription::open as subscribe;
 
-use crate::access::Denied;
 use crate::admission::{Full, REFUSAL_TIME};
 use crate::node::Node;
-use crate::publish::ShuttingDown;
 use http2::{Connection, MAX_FRAME_BYTES, MAX_STREAMS, ReadLimit, Responder};
 
 /// Each takes one of the descriptors that are kept for Raft and the probes. The rest get no word.
@@ -62,7 +61,7 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
 
 /// Answers a client's first calls with the reason why it is turned away.
 async fn refuse(node: Arc<Node>, stream: Stream, full: Full, _permit: OwnedSemaphorePermit) {
-    let status = unavailable_with(UNWRITTEN_TRAILER, format!("{full} (max-connections)"));
+    let status = status::unavailable_with(UNWRITTEN_TRAILER, format!("{full} (max-connections)"));
     let answer = |_, mut responder: Responder| {
         let status = status.clone();
         tokio::spawn(async move { responder.fail(status).await });
@@ -87,7 +86,7 @@ async fn routes(node: &Arc<Node>) -> Routes {
     Routes::new(
         PubSubServer::new(pubsub::Service(Arc::clone(node))).max_decoding_message_size(most),
     )
-    .add_service(crate::cluster::service(node.raft.clone()))
+    .add_service(cluster::service(node.raft.clone()))
     .add_service(
         KeyspaceServer::new(keyspace::Service(Arc::clone(node))).max_decoding_message_size(most),
     )
@@ -113,38 +112,4 @@ pub(crate) fn http2(node: &Node) -> Builder<TokioExecutor> {
         .keep_alive_interval(node.settings.keepalive)
         .keep_alive_timeout(node.settings.keepalive);
     builder
-}
-
-pub(crate) fn refusal(refused: Refused) -> Status {
-    match refused {
-        Refused::TooManySubscriptions(_) | Refused::NoRoomForSubscriptions(_) => {
-            Status::resource_exhausted(refused.to_string())
-        }
-        _ => Status::invalid_argument(refused.to_string()),
-    }
-}
-
-fn too_many_elements() -> Status {
-    Status::invalid_argument(format!("a request may have {MAX_ELEMENTS} elements"))
-}
-
-impl From<Denied> for Status {
-    fn from(denied: Denied) -> Self {
-        Self::permission_denied(denied.to_string())
-    }
-}
-
-impl From<ShuttingDown> for Status {
-    fn from(error: ShuttingDown) -> Self {
-        unavailable_with(DRAINING_TRAILER, error)
-    }
-}
-
-/// The trailer tells a node's own refusal from a proxy's word that the node is gone.
-fn unavailable_with(trailer: &'static str, cause: impl ToString) -> Status {
-    let mut status = Status::unavailable(cause.to_string());
-    status
-        .metadata_mut()
-        .insert(trailer, MetadataValue::from_static("true"));
-    status
 }

@@ -15,8 +15,10 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::batch::Batch;
+use super::caller::Caller;
 use super::responses::Responses;
-use super::{Caller, refusal, subscription, too_many_elements};
+use super::status::{refusal, within_bounds};
+use super::subscription;
 use crate::access;
 use crate::node::{BUSY_BYTES, Node, Phase};
 use crate::publish::{ShuttingDown, total_deliveries};
@@ -222,8 +224,4 @@ fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {
         Ok(Ack::Cluster) => Ok(PublishAck::Cluster),
         Err(_) => Err(Status::invalid_argument(format!("unknown ack {ack}"))),
     }
-}
-
-pub(super) fn within_bounds<T>(request: Bounded<T>) -> Result<T, Status> {
-    request.into_inner().ok_or_else(too_many_elements)
 }

@@ -20,6 +20,8 @@ use parking_lot::Mutex;
 use prost::Message;
 use tonic::Status;
 
+use crate::notice::encode_notice;
+
 /// What gRPC clients accept unless told otherwise.
 pub(super) const USUAL_RESPONSE_BYTES: usize = 4 * 1024 * 1024;
 /// Room for any notice.
@@ -165,21 +167,4 @@ fn too_large(field: Bytes, limit: usize) -> Bytes {
         size: message.payload.len() as u64,
     };
     encode_notice(notice).into()
-}
-
-fn encode_notice(notice: Notice) -> Vec<u8> {
-    SubscribeResponse {
-        notice: Some(notice),
-        ..Default::default()
-    }
-    .encode_to_vec()
-}
-
-/// A notice as it goes into an outbox.
-pub(crate) fn notice(kind: NoticeKind, detail: impl Into<String>) -> Vec<u8> {
-    encode_notice(Notice {
-        kind: kind.into(),
-        detail: detail.into(),
-        ..Default::default()
-    })
 }

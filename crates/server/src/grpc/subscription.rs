@@ -11,8 +11,9 @@ use futures_util::{Stream, StreamExt};
 use prost::Message;
 use tonic::Status;
 
+use super::caller::Caller;
 use super::responses::{Control, MIN_RESPONSE_BYTES, Responses};
-use super::{Caller, refusal};
+use super::status::refusal;
 use crate::access;
 use crate::node::Node;
 use crate::publish::ShuttingDown;

@@ -17,8 +17,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::keyspace::{check_name, expires_at, unavailable};
+use super::key_client::{check_name, expires_at};
 use super::responses::{BATCH_BYTES, USUAL_RESPONSE_BYTES};
+use super::status::unavailable;
 use crate::access;
 use crate::node::{Node, Phase};
 use crate::publish::ShuttingDown;

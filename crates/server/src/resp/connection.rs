@@ -23,8 +23,8 @@ use tokio_util::io::poll_read_buf;
 use super::error::{Failure, Outcome};
 use super::session::{Session, hold_input};
 use super::submit::HangUp;
-use crate::admission::ConnectionPermit;
 use crate::node::{BUSY_BYTES, Node};
+use crate::permit::ConnectionPermit;
 
 /// The most that one read takes, and so the largest batch.
 const READ_BYTES: usize = 256 * 1024;

@@ -8,13 +8,13 @@ use belfry_config::PublishAck;
 use belfry_keyspace::{Answer, NotifyFlags, Reply, Watched, flags};
 use belfry_resp::split_command;
 
-use super::commands::{connection, pubsub, settings};
+use super::commands::{connection, describe, pubsub, settings};
 use super::error::{Failure, Outcome, keyspace_error};
 use super::plan::{Action, Plan, Step, permit};
 use super::session::{ReplyMode, Session};
 use super::submit::{HangUp, Submission};
 use super::table::{Command, Handler};
-use super::transaction;
+use super::{queueing, transaction};
 use crate::command_stats::{Ending, Tally};
 use crate::publish::Backpressure;
 
@@ -140,7 +140,7 @@ impl Execution<'_, '_> {
             (Action::Watch(raw), _) => return self.watch(raw),
             (Action::Config(raw), Some(command)) => {
                 let flags = NotifyFlags(self.store.integer(session)? as u32);
-                return settings::reply_in_transaction(session, command, &words(raw), flags);
+                return settings::reply_in_transaction(session, command.name, &words(raw), flags);
             }
             (Action::Discard(error), _) => {
                 session.watches = None;
@@ -208,8 +208,9 @@ impl Execution<'_, '_> {
                 session.output.released(session.subscriber.outbox()).await;
                 handler(session, arguments).await
             }
+            Handler::Describe(topic) => describe::run(session, topic, arguments),
             Handler::Select => connection::select(session, arguments),
-            Handler::Unwatch => transaction::unwatch(session),
+            Handler::Unwatch => queueing::unwatch(session),
             _ => Err(Failure::arity(command.name)),
         };
         let time = started.elapsed();

@@ -12,6 +12,7 @@ mod execute;
 mod output;
 mod pipeline;
 mod plan;
+mod queueing;
 mod render;
 mod session;
 mod submit;

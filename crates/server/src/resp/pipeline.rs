@@ -10,10 +10,10 @@ use bytes::Bytes;
 use super::commands::pubsub;
 use super::error::{Failure, Outcome};
 use super::plan::{Plan, Planned};
+use super::queueing;
 use super::session::{ReplyMode, Session, UNAUTHENTICATED_LIMITS};
 use super::submit::HangUp;
 use super::table::{self, Command, Handler};
-use super::transaction;
 
 /// Why [`Session::gather`] has stopped.
 enum Pause {
@@ -79,7 +79,7 @@ impl Session {
             input.reserve(self.parser.awaited(rest).end.min(buffer.len()) / 4 * 5);
             input.extend_from_slice(rest);
         }
-        self.note_unfinished_input(input.capacity() + transaction::held_bytes(self));
+        self.note_unfinished_input(input.capacity() + queueing::held_bytes(self));
         self.show_state();
         self.flush();
         self.wait_for_room().await
@@ -215,9 +215,9 @@ impl Session {
         let start = self.output.start_reply(&self.replies);
         let backpressure = pubsub::publish(self, messages, Some(buffer))?;
         for run in messages.chunk_by(|a, b| a.shard == b.shard) {
-            let command = table::publish(run[0].shard);
-            self.last_command = command.name;
-            self.node.commands.add_calls(command.id(), run.len());
+            let command = pubsub::publish_id(run[0].shard);
+            self.last_command = command.1;
+            self.node.commands.add_calls(command, run.len());
         }
         if self.reply_mode == ReplyMode::Off {
             self.output.silence(&mut self.replies, start);

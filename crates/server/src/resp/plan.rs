@@ -9,6 +9,7 @@ use belfry_store::Batch;
 
 use super::commands::{pubsub, settings};
 use super::error::{Failure, Outcome};
+use super::queueing;
 use super::session::Session;
 use super::table::{self, Command, Handler};
 use super::transaction::{self, Transaction};
@@ -170,7 +171,7 @@ impl Session {
             }
         }
         if self.transaction.is_some() && !command.has(flags::NEVER_QUEUED) {
-            return match transaction::queue(self, command, raw) {
+            return match queueing::queue(self, command, raw) {
                 Ok(()) => {
                     let action = Action::Status("QUEUED");
                     plan.steps.push(Step {
@@ -251,7 +252,9 @@ impl Session {
                     access::publish(user, arguments[1])?;
                 }
                 Handler::Key => access::keys(user, command, arguments)?,
-                _ if self.transaction.is_some() => pubsub::permit_queued(user, command, arguments)?,
+                _ if self.transaction.is_some() => {
+                    pubsub::permit_queued(user, command.name, arguments)?
+                }
                 _ => {}
             }
         }
@@ -282,8 +285,7 @@ impl Session {
                 return Ok(Planned::NotYet);
             }
             (Handler::Watch, None) => {
-                plan.watch_bytes +=
-                    transaction::check_watch(self, &arguments[1..], plan.watch_bytes)?;
+                plan.watch_bytes += queueing::check_watch(self, &arguments[1..], plan.watch_bytes)?;
                 plan.batch.add_watch(raw);
                 plan.push(command, Action::Watch(plan.keep(raw)));
             }
@@ -311,11 +313,11 @@ impl Session {
 
     fn plan_transaction(&self, plan: &mut Plan<'_>, exec: &'static Command, queued: &Transaction) {
         let is_watching = self.watches.is_some() || plan.batch.has_watch();
+        let commands = || queued.commands().map(|(row, raw)| (table::at(row), raw));
         let sets_flags = plan.batch.is_mixed()
             && queued.flags & flags::ADMIN != 0
-            && queued
-                .commands()
-                .any(|(command, raw)| settings::new_flags(self, command, raw).is_some());
+            && commands()
+                .any(|(command, raw)| settings::new_flags(self, command.name, raw).is_some());
         let is_stored =
             is_watching || sets_flags || queued.flags & (flags::READS | flags::WRITES) != 0;
         let steps = queued.len();
@@ -323,10 +325,10 @@ impl Session {
         if is_stored {
             plan.batch.begin_transaction(is_watching);
         }
-        for (command, raw) in queued.commands() {
-            if sets_flags && settings::uses_flags(command) {
+        for (command, raw) in commands() {
+            if sets_flags && settings::uses_flags(command.name) {
                 plan.batch
-                    .add_notify_flags(settings::new_flags(self, command, raw));
+                    .add_notify_flags(settings::new_flags(self, command.name, raw));
                 plan.push(command, Action::Config(plan.keep(raw)));
             } else {
                 plan.add(command, raw);

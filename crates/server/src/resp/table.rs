@@ -9,7 +9,7 @@ use belfry_keyspace::flags::{
 use belfry_keyspace::{Args, Descriptor, KeyExtent, KeySpec, KeyStart, NameIndex};
 use futures_util::future::BoxFuture;
 
-use super::commands::{client, connection, describe, info, introspect, pubsub, settings, slowlog};
+use super::commands::{client, connection, info, introspect, pubsub, settings, slowlog};
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::session::Session;
 use crate::command_stats::{CommandId, MOST_COMMANDS};
@@ -31,8 +31,20 @@ pub(super) enum Handler {
     Discard,
     Watch,
     Unwatch,
+    /// Answered from this table.
+    Describe(Topic),
     /// The second word picks one of the rows named `this|word`.
     Group,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Topic {
+    All,
+    Count,
+    Info,
+    List,
+    Keys,
+    Help,
 }
 
 pub(super) struct Command {
@@ -89,7 +101,7 @@ const WATCHED: &[KeySpec] = &[KeySpec::new(KeyStart::At(1), KeyExtent::AllBut(0)
 
 #[rustfmt::skip]
 const ROWS: &[Descriptor<Handler>] = {
-    use Handler::{Group, Now, Publish};
+    use Handler::{Describe, Group, Now, Publish};
     &[
         row("publish", 3, PUBSUB, Publish { shard: false }),
         row("spublish", 3, PUBSUB, Publish { shard: true }),
@@ -105,7 +117,7 @@ const ROWS: &[Descriptor<Handler>] = {
         row("pubsub|numsub", -2, PUBSUB, Now(introspect::numsub)),
         row("pubsub|shardnumsub", -2, PUBSUB, Now(introspect::shard_numsub)),
         row("pubsub|numpat", 2, PUBSUB, later!(introspect::numpat)),
-        row("pubsub|help", 2, 0, Now(describe::help)),
+        row("pubsub|help", 2, 0, Describe(Topic::Help)),
 
         row("xgroup", -2, 0, Group),
         row("xgroup|help", 2, 0, Now(describe::help)),
@@ -137,18 +149,18 @@ const ROWS: &[Descriptor<Handler>] = {
         row("client|reply", 3, INDEPENDENT, Now(client::reply)),
         row("client|list", -2, ADMIN, Now(client::list)),
         row("client|kill", -3, ADMIN, Now(client::kill)),
-        row("client|help", 2, 0, Now(describe::help)),
+        row("client|help", 2, 0, Describe(Topic::Help)),
 
-        row("command", -1, INDEPENDENT, Now(describe::all)),
-        row("command|count", 2, INDEPENDENT, Now(describe::count)),
-        row("command|info", -2, INDEPENDENT, Now(describe::info)),
-        row("command|list", 2, INDEPENDENT, Now(describe::list)),
-        row("command|getkeys", -3, INDEPENDENT, Now(describe::keys)),
-        row("command|help", 2, 0, Now(describe::help)),
+        row("command", -1, INDEPENDENT, Describe(Topic::All)),
+        row("command|count", 2, INDEPENDENT, Describe(Topic::Count)),
+        row("command|info", -2, INDEPENDENT, Describe(Topic::Info)),
+        row("command|list", 2, INDEPENDENT, Describe(Topic::List)),
+        row("command|getkeys", -3, INDEPENDENT, Describe(Topic::Keys)),
+        row("command|help", 2, 0, Describe(Topic::Help)),
         row("config", -2, 0, Group),
         row("config|get", -3, 0, later!(settings::get)),
         row("config|set", -4, ADMIN, later!(settings::set)),
-        row("config|help", 2, 0, Now(describe::help)),
+        row("config|help", 2, 0, Describe(Topic::Help)),
         row("info", -1, 0, Now(info::info)),
         row("time", 1, INDEPENDENT, Now(info::time)),
         row("role", 1, INDEPENDENT, Now(info::role)),
@@ -156,11 +168,11 @@ const ROWS: &[Descriptor<Handler>] = {
         row("slowlog|get", -2, ADMIN, Now(slowlog::get)),
         row("slowlog|len", 2, ADMIN, Now(slowlog::len)),
         row("slowlog|reset", 2, ADMIN, Now(slowlog::reset)),
-        row("slowlog|help", 2, 0, Now(describe::help)),
+        row("slowlog|help", 2, 0, Describe(Topic::Help)),
         row("cluster", -2, 0, Now(info::cluster)),
         row("module", -2, 0, Group),
         row("module|list", 2, 0, Now(info::modules)),
-        row("module|help", 2, 0, Now(describe::help)),
+        row("module|help", 2, 0, Describe(Topic::Help)),
     ]
 };
 
@@ -194,10 +206,9 @@ pub(super) fn commands() -> Vec<&'static Command> {
     commands
 }
 
-/// `PUBLISH` or `SPUBLISH`, which are the first rows.
 #[inline]
-pub(super) fn publish(shard: bool) -> &'static Command {
-    &COMMANDS[usize::from(shard)]
+pub(super) fn at(row: usize) -> &'static Command {
+    &COMMANDS[row]
 }
 
 /// A command or a `group|subcommand`, in any case.
@@ -288,8 +299,8 @@ mod tests {
         let known: BTreeSet<_> = runnable.map(|row| row.name.to_owned()).collect();
         assert_eq!(Vec::from_iter(listed.symmetric_difference(&known)), [""; 0]);
         assert_eq!(
-            [false, true].map(|shard| publish(shard).name),
-            ["publish", "spublish"]
+            [false, true].map(pubsub::publish_id),
+            [0, 1].map(|row| at(row).id())
         );
     }
 }

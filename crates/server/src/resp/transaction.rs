@@ -3,25 +3,20 @@
 use std::sync::Arc;
 
 use belfry_keyspace::flags::Flags;
-use belfry_keyspace::{Args, Blob, Watched};
+use belfry_keyspace::{Blob, Watched};
 use foldhash::HashSet;
-
-use super::error::{Failure, Outcome};
-use super::session::Session;
-use super::table::Command;
-use crate::access;
 
 /// The cause follows.
 pub(super) const ABORTED: &str = "EXECABORT Transaction discarded because of: ";
 /// What a watched key costs besides its name.
-const WATCH_OVERHEAD: usize = 128;
+pub(super) const WATCH_OVERHEAD: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Transaction {
     /// The queued commands, end to end, as they were sent.
     encoded: Vec<u8>,
     /// Each one's row and length.
-    rows: Vec<(&'static Command, usize)>,
+    rows: Vec<(usize, usize)>,
     count: usize,
     /// Those of all the commands.
     pub flags: Flags,
@@ -33,7 +28,7 @@ pub(super) struct Transaction {
 pub(super) struct Watches {
     pub keys: Vec<Watched>,
     known: HashSet<(u8, Blob)>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Transaction {
@@ -45,10 +40,24 @@ impl Transaction {
         self.encoded.len()
     }
 
-    pub(super) fn commands(&self) -> impl Iterator<Item = (&'static Command, &[u8])> {
+    /// The memory that it takes besides its commands.
+    pub(super) fn index_bytes(&self) -> usize {
+        size_of_val(&self.rows[..])
+    }
+
+    /// Each one's row in the command table, and its array form.
+    pub(super) fn commands(&self) -> impl Iterator<Item = (usize, &[u8])> {
         let mut rest = &self.encoded[..];
-        (self.rows.iter())
-            .map_while(move |&(command, length)| Some((command, rest.split_off(..length)?)))
+        (self.rows.iter()).map_while(move |&(row, length)| Some((row, rest.split_off(..length)?)))
+    }
+
+    pub(super) fn add(&mut self, row: usize, flags: Flags, raw: &[u8]) {
+        if !self.is_doomed {
+            self.encoded.extend_from_slice(raw);
+            self.rows.push((row, raw.len()));
+        }
+        self.count += 1;
+        self.flags |= flags;
     }
 
     pub(super) fn doom(&mut self) {
@@ -63,59 +72,4 @@ impl Watches {
             self.keys.push(watched);
         }
     }
-}
-
-/// What counts towards `max-command`.
-fn pending_bytes(session: &Session) -> usize {
-    let queued = session.transaction.as_deref().map_or(0, Transaction::bytes);
-    queued + session.watches.as_ref().map_or(0, |watches| watches.bytes)
-}
-
-/// What counts towards `max-total-input`.
-pub(super) fn held_bytes(session: &Session) -> usize {
-    let rows = session
-        .transaction
-        .as_ref()
-        .map_or(0, |open| size_of_val(&open.rows[..]));
-    pending_bytes(session) + rows
-}
-
-fn check_room(session: &Session, more: usize) -> Outcome {
-    let most = session.node.settings.max_command;
-    if pending_bytes(session) + more > most {
-        return Err(Failure::new(format!(
-            "ERR transaction is larger than max-command ({most} bytes)"
-        )));
-    }
-    Ok(())
-}
-
-/// Adds a command, whose array form is `raw`, to the open transaction.
-pub(super) fn queue(session: &mut Session, command: &'static Command, raw: &[u8]) -> Outcome {
-    check_room(session, raw.len())?;
-    let transaction = session.transaction.get_or_insert_default();
-    if !transaction.is_doomed {
-        transaction.encoded.extend_from_slice(raw);
-        transaction.rows.push((command, raw.len()));
-    }
-    transaction.count += 1;
-    transaction.flags |= command.flags;
-    Ok(())
-}
-
-/// Returns the room that watching `keys` takes, beside the `planned` bytes of other keys.
-pub(super) fn check_watch(session: &Session, keys: Args<'_>, planned: usize) -> Outcome<usize> {
-    for key in keys {
-        access::read(session.user()?, key)?;
-    }
-    (session.node.keys.limits).check_names(keys.iter().copied())?;
-    let bytes = keys.iter().map(|key| key.len() + WATCH_OVERHEAD).sum();
-    check_room(session, planned + bytes)?;
-    Ok(bytes)
-}
-
-pub(super) fn unwatch(session: &mut Session) -> Outcome {
-    session.watches = None;
-    session.replies.ok();
-    Ok(())
 }

@@ -5,7 +5,7 @@ use belfry_resp::Replies;
 
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::{self, Command};
+use crate::resp::table::{self, Command, Topic};
 
 /// The table's flags that Redis has a name for, and the ACL category of each.
 const NAMED_FLAGS: &[(flags::Flags, &str, &str)] = &[
@@ -18,7 +18,19 @@ const NAMED_FLAGS: &[(flags::Flags, &str, &str)] = &[
     (flags::BLOCKS, "blocking", "@blocking"),
 ];
 
-pub fn all(session: &mut Session, _: Args<'_>) -> Outcome {
+pub fn run(session: &mut Session, topic: Topic, arguments: Args<'_>) -> Outcome {
+    let handler = match topic {
+        Topic::All => all,
+        Topic::Count => count,
+        Topic::Info => info,
+        Topic::List => list,
+        Topic::Keys => keys,
+        Topic::Help => help,
+    };
+    handler(session, arguments)
+}
+
+fn all(session: &mut Session, _: Args<'_>) -> Outcome {
     let commands = table::commands();
     session.replies.array(commands.len());
     commands
@@ -27,12 +39,12 @@ pub fn all(session: &mut Session, _: Args<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn count(session: &mut Session, _: Args<'_>) -> Outcome {
+fn count(session: &mut Session, _: Args<'_>) -> Outcome {
     session.replies.count(table::commands().len());
     Ok(())
 }
 
-pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
+fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     const MOST_NAMES: usize = 1024;
     let names = &arguments[2..];
     if names.is_empty() {
@@ -53,7 +65,7 @@ pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn list(session: &mut Session, _: Args<'_>) -> Outcome {
+fn list(session: &mut Session, _: Args<'_>) -> Outcome {
     let with_subcommands =
         |command: &'static Command| [command].into_iter().chain(command.subcommands());
     let names: Vec<_> = table::commands()
@@ -65,7 +77,7 @@ pub fn list(session: &mut Session, _: Args<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn keys(session: &mut Session, arguments: Args<'_>) -> Outcome {
+fn keys(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let words = &arguments[2..];
     let command = table::resolve(table::named(words[0]), words)
         .map_err(|_| Failure::new("ERR Invalid command specified"))?;
@@ -83,7 +95,7 @@ pub fn keys(session: &mut Session, arguments: Args<'_>) -> Outcome {
     Err(Failure::new(complaint))
 }
 
-pub fn help(session: &mut Session, arguments: Args<'_>) -> Outcome {
+fn help(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let subcommands = table::named(arguments[0])
         .into_iter()
         .flat_map(Command::subcommands);

@@ -11,10 +11,20 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use crate::access;
+use crate::command_stats::CommandId;
 use crate::publish::{Accepted, Backpressure, ShuttingDown};
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::{self, Command};
+
+/// They are the first two rows of the command table.
+#[inline]
+pub fn publish_id(shard: bool) -> CommandId {
+    if shard {
+        (1, "spublish")
+    } else {
+        (0, "publish")
+    }
+}
 
 /// Sends checked messages and writes their replies, which wait for the peers' acknowledgement.
 pub fn publish(
@@ -80,7 +90,7 @@ fn send(
     let counted = |count| counted(&mut session.replies, count);
     let accepted = node.publish(messages, buffer, node.settings.publish_ack, counted);
     node.commands
-        .add_time(table::publish(messages[0].shard).id(), started.elapsed());
+        .add_time(publish_id(messages[0].shard), started.elapsed());
     if has_new_place && !session.outbox().release_unused_place() {
         session.output.add_place();
     }
@@ -97,8 +107,8 @@ fn hold_replies(session: &mut Session, accepted: Accepted) -> Option<Backpressur
 }
 
 /// Checks a subscription as it is queued, so that a refusal discards the whole transaction.
-pub fn permit_queued(user: &User, command: &Command, arguments: Args<'_>) -> Outcome {
-    let namespace = match command.name {
+pub fn permit_queued(user: &User, command: &str, arguments: Args<'_>) -> Outcome {
+    let namespace = match command {
         "subscribe" => Namespace::Channel,
         "psubscribe" => Namespace::Pattern,
         "ssubscribe" => Namespace::Shard,

@@ -7,7 +7,6 @@ use belfry_resp::split_command;
 use crate::node::Node;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::Session;
-use crate::resp::table::Command;
 use crate::slow_log;
 
 /// The one parameter that can be set. It belongs to the cluster.
@@ -61,25 +60,25 @@ pub async fn set(session: &mut Session, arguments: Args<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn uses_flags(command: &Command) -> bool {
-    matches!(command.name, "config|get" | "config|set")
+pub fn uses_flags(command: &str) -> bool {
+    matches!(command, "config|get" | "config|set")
 }
 
 /// The flags that a queued command sets, if it does.
-pub fn new_flags(session: &Session, command: &Command, raw: &[u8]) -> Option<NotifyFlags> {
+pub fn new_flags(session: &Session, command: &str, raw: &[u8]) -> Option<NotifyFlags> {
     let mut arguments = Vec::new();
-    split_command(raw, &mut arguments).filter(|_| command.name == "config|set")?;
+    split_command(raw, &mut arguments).filter(|_| command == "config|set")?;
     flags_to_set(session, &arguments).ok()
 }
 
 /// Replies to a queued command that [`uses_flags`], after which they were `flags`.
 pub fn reply_in_transaction(
     session: &mut Session,
-    command: &Command,
+    command: &str,
     arguments: Args<'_>,
     flags: NotifyFlags,
 ) -> Outcome {
-    if command.name == "config|set" {
+    if command == "config|set" {
         flags_to_set(session, arguments)?;
         session.replies.ok();
     } else {

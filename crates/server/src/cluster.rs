@@ -1,8 +1,5 @@
 //! The node's Raft member: starting it, and keeping the bus in step with the membership.
 
-pub(crate) mod readiness;
-mod service;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +9,6 @@ use belfry_net::PeerDialer;
 use belfry_raft::{DirectoryError, Options, Proposer, Raft, Role, StateMachine, Status};
 use foldhash::HashMap;
 use tokio::sync::watch;
-
-pub(crate) use service::service;
 
 pub(crate) fn start<M: StateMachine>(
     settings: &Settings,

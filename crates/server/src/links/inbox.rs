@@ -10,7 +10,7 @@ use belfry_store::Store;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::grpc::notice;
+use crate::notice::notice;
 
 /// How long a link waits for the log to deliver publishes in order with their key events.
 const LOG_PATIENCE: Duration = Duration::from_millis(250);

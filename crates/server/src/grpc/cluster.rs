@@ -9,8 +9,8 @@ use belfry_raft::{Backup, Raft, RemoveError};
 use futures_util::stream::{BoxStream, StreamExt};
 use tonic::{Request, Response, Result, Status};
 
+use super::caller::Caller;
 use crate::access;
-use crate::grpc::Caller;
 
 pub(crate) struct Service(Raft);
 

@@ -44,6 +44,8 @@ class Commands:
 
     def spoil(self, words):
         """Too few arguments, too many, or some of them twice."""
+        # A long value could land in the place of a name, and pass belfry's max-name.
+        words = [word[:100] if isinstance(word, str) else word for word in words]
         start = self.random.randint(1, len(words))
         end = start + self.random.randint(1, 2)
         return self.random.choice(
@@ -62,7 +64,7 @@ class Commands:
     def expand(self, token):
         if token.startswith("["):
             return self.expand(token[1:-1]) if self.random.random() < 0.5 else []
-        token = re.sub(r"\((.*)\)", lambda found: self.random.choice(found[1].split("|")), token)
+        token = re.sub(r"\((.*?)\)", lambda found: self.random.choice(found[1].split("|")), token)
         return [word for part in token.split("_") for word in self.fill(part)]
 
     def fill(self, kind):

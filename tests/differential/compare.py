@@ -46,7 +46,7 @@ def compare(pair, commands, inline=False):
     """Pipelines `commands` to both servers. Replies, and pushes between them, must agree."""
     for connection in pair:
         connection.send(commands, inline)
-    queued = []
+    queued = pair[1].queued
     for at, command in enumerate(commands):
         (our_pushes, ours), (their_pushes, theirs) = (connection.reply() for connection in pair)
         context = f"after {commands[max(0, at - 8) : at]!r:.1500}"
@@ -55,7 +55,7 @@ def compare(pair, commands, inline=False):
         if theirs == ("+", b"QUEUED"):
             queued.append(command)
         elif command == ["MULTI"] and theirs[0] == "+":
-            queued = []
+            queued.clear()
         elif command == ["EXEC"] and isinstance(ours[1], list) and isinstance(theirs[1], list):
             cases = zip(queued, ours[1], theirs[1], strict=True)
         for case in cases:

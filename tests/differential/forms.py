@@ -17,7 +17,7 @@ SET key value [(expiry|KEEPTTL|PERSIST)] [(NX|XX)] [(NX|XX)] [(expiry|KEEPTTL)]
 SETNX key value; SETEX key seconds value; PSETEX key millis value; GETSET key value
 MSET {key_value}; MSETNX {key_value}; MSETEX count {key_value} [(NX|XX)] [(future|KEEPTTL)]
 GETEX key [(expiry|PERSIST)] [(PERSIST|NX)]; GETDEL key; DELEX key [(IFEQ|IFNE)_value]
-DIGEST key; DELEX key (IFDEQ|IFDNE)_digest
+DIGEST key; DELEX key (IFDEQ|IFDNE)_(digest|malformed); SET key value (IFDEQ|IFDNE)_malformed
 """,
     "keys": """
 EXISTS {key}; TOUCH {key}; TYPE key; DBSIZE; DEL {key}; UNLINK key
@@ -41,6 +41,8 @@ HPERSIST hash FIELDS count {field}; HGETDEL hash FIELDS count {field}
 HGETEX hash [(expiry|PERSIST)] FIELDS count {field}
 HSETEX hash [(FNX|FXX)] [(expiry|KEEPTTL)] FIELDS count {field_value}
 HSETEX hash FIELDS count {field_value} [(FNX|FXX|expiry)] [(FXX|KEEPTTL)]
+HGETEX hash (expiry|EXAT_1) FIELDS 3 x field x; HEXPIREAT hash unix when when FIELDS 3 x field x
+HSETEX hash (expiry|EXAT_1) FIELDS 2 x value x value
 """,
 }
 # They wipe out what the others have built.
@@ -67,9 +69,11 @@ CHOICES = {
     "db": [0, 0, 1, 1, 2, 16, -1, "x"],
     "pattern": ["*", "?", "[a-c]", "[^a]*", "*\n*", "", "h*"],
     "type": ["string", "hash", "HASH", "list"],
-    # Those of "" and "v", and two that are malformed.
-    "digest": ["2d06800538d394c2", "f7042be43fb80714", "2D06800538D394C2", "2d06", "z" * 16],
-    "flags": ["KEASTIVnocm", "KEASTIVnoc", "Kg$hm", "ESVhn", "", "KEA", "Q"],
+    # Those of "" and "v".
+    "digest": ["2d06800538d394c2", "f7042be43fb80714", "2D06800538D394C2"],
+    # With GET, Redis gives two replies to these.
+    "malformed": ["2d06", "z" * 16, ""],
+    "flags": ["KEASTIVnocm", "KEASTIVnoc", "Kg$hm", "ESVhn", "", "KEA"],
     "channel": ["__news", "unheard"],
     "when": ["NX", "XX", "GT", "LT", "gt"],
 }

@@ -12,6 +12,8 @@ class Connection:
             self.socket = socket.create_connection(address)
         self.socket.settimeout(60)
         self.input = self.socket.makefile("rb")
+        # The commands of the open transaction, for whoever keeps track.
+        self.queued = []
         self.hello = self.call("HELLO", protocol)
 
     def close(self):

@@ -57,13 +57,18 @@ impl Error {
     }
 
     pub(crate) fn bad_word(complaint: &'static str, word: &[u8]) -> Self {
-        Self::BadWord(complaint, shown(word).into_owned())
+        Self::BadWord(
+            complaint,
+            shown(word).trim_end_matches(['\r', '\n']).to_owned(),
+        )
     }
 }
 
 /// The start of a client's word, for an error's text.
 pub(crate) fn shown(word: &[u8]) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(&word[..word.len().min(128)])
+    // Redis prints it as a C string.
+    let end = word.iter().take(128).take_while(|&&byte| byte != 0).count();
+    String::from_utf8_lossy(&word[..end])
 }
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Error>;

@@ -142,12 +142,15 @@ impl HashEditor<'_> {
     }
 
     pub fn remove(&mut self, name: &[u8]) {
-        self.hash.update(name, |place| {
-            if place.get().is_some() {
-                place.remove();
-                self.changed.push(Entry::new(name, ValueRef::EMPTY, NEVER));
-            }
-        });
+        if self.get(name).is_some() {
+            self.remove_or_repeat(name);
+        }
+    }
+
+    /// Lists the field as removed even if it already is.
+    pub fn remove_or_repeat(&mut self, name: &[u8]) {
+        self.hash.update(name, |place| place.remove());
+        self.changed.push(Entry::new(name, ValueRef::EMPTY, NEVER));
     }
 
     /// Removes up to `budget` fields that have expired by `now`, earliest first.

@@ -34,6 +34,16 @@ pub fn positive(text: &[u8], complaint: &'static str) -> Result<usize> {
     count.filter(|&n| n > 0).ok_or(Error::Refused(complaint))
 }
 
+/// A count of the arguments that follow, which Redis reads into 32 bits.
+pub fn argument_count(text: &[u8], complaint: &'static str) -> Result<usize> {
+    let count = Some(positive(text, complaint)?).filter(|&count| count <= i32::MAX as usize);
+    count.ok_or(Error::Refused(complaint))
+}
+
+/// The feature level from which a repeated field, key or condition has the effect that it has in
+/// Redis. Below it, every node must do as the first release does.
+pub const REPEATS_LEVEL: u32 = 2;
+
 /// The number of a database, as in `SELECT`.
 pub fn parse_database(text: &[u8]) -> Result<u8> {
     let number = i32::try_from(integer(text)?)

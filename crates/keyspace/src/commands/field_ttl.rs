@@ -1,7 +1,7 @@
 //! The hash commands that name their fields after `FIELDS`, most of which are about deadlines.
 
 use super::Args;
-use super::args::{Keyword, Unit, integer, positive};
+use super::args::{Keyword, REPEATS_LEVEL, Unit, argument_count, integer, positive};
 use super::hashes::{self, field};
 use super::ttl::{Condition, MISSING, PERSISTENT, time_left};
 use crate::error::Result;
@@ -44,7 +44,7 @@ fn only_fields<'a>(args: Args<'a>) -> Result<Args<'a>> {
 
 /// Takes the count that follows `FIELDS`, and `width` words for each field.
 fn take_fields<'a>(words: &mut Args<'a>, width: usize, bad: &'static str) -> Result<Args<'a>> {
-    let count = positive(words.split_off_first().ok_or(Error::Refused(bad))?, bad)?;
+    let count = argument_count(words.split_off_first().ok_or(Error::Refused(bad))?, bad)?;
     let fields = words.split_off(..count.saturating_mul(width));
     fields.ok_or(Error::Refused("wrong number of arguments"))
 }
@@ -63,7 +63,7 @@ pub fn httl(db: &mut Reader, out: &mut Answer, args: Args, unit: Unit) -> Result
 pub fn hexpire(db: &mut Writer, out: &mut Answer, args: Args, unit: Unit) -> Result {
     db.hash(args[1])?;
     let deadline = parse_deadline(db, unit, args[2])?;
-    let (mut names, mut condition) = (None, None);
+    let (mut names, mut condition, mut has_conflict) = (None, None, false);
     let mut words = &args[3..];
     while let Some(word) = words.split_off_first() {
         match Keyword::new(word).get() {
@@ -79,13 +79,15 @@ pub fn hexpire(db: &mut Writer, out: &mut Answer, args: Args, unit: Unit) -> Res
             keyword => {
                 let new = Condition::of_option(keyword);
                 let new = new.ok_or_else(|| Error::bad_word("unknown argument:", word))?;
-                if condition.replace(new).is_some() {
-                    return Err(Error::Refused("Multiple condition flags specified"));
-                }
+                let conflicts = |old| old != new || db.call.level < REPEATS_LEVEL;
+                has_conflict |= condition.replace(new).is_some_and(conflicts);
             }
         }
     }
     let names = names.ok_or(NO_FIELDS)?;
+    if has_conflict {
+        return Err(Error::Refused("Multiple condition flags specified"));
+    }
     reply_with_codes(out, set_deadlines(db, args[1], names, deadline, condition));
     Ok(())
 }
@@ -141,14 +143,18 @@ fn set_deadlines(
 }
 
 pub fn hgetdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    let exists = db.hash(args[1])?.is_some();
-    let names = only_fields(args)?;
-    if !exists {
+    db.hash(args[1])?;
+    take_values(db, out, args[1], only_fields(args)?)
+}
+
+/// Replies with each field's value as it deletes it.
+fn take_values(db: &mut Writer, out: &mut Answer, key: &[u8], names: Args) -> Result {
+    if db.hash(key)?.is_none() {
         hashes::reply_with_values(out, None, names);
         return Ok(());
     }
     out.array(names.len());
-    db.edit_hash(args[1], "hdel", FieldsChanged::Deleted, |hash| {
+    db.edit_hash(key, "hdel", FieldsChanged::Deleted, |hash| {
         for name in names {
             out.data_or_null(hash.get(name).map(|field| field.value));
             hash.remove(name);
@@ -220,6 +226,10 @@ impl<'a> Options<'a> {
 pub fn hgetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let hash = db.hash(args[1])?;
     let options = Options::parse(db, &args[2..], false)?;
+    let has_passed = options.deadline.is_some_and(|time| time <= db.call.now);
+    if has_passed && db.call.level >= REPEATS_LEVEL {
+        return take_values(db, out, args[1], options.fields);
+    }
     hashes::reply_with_values(out, hash, options.fields);
     if let Some(deadline) = options.deadline {
         set_deadlines(db, args[1], options.fields, deadline, None);
@@ -237,8 +247,13 @@ pub fn hsetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
         hashes::store(db, key, options.fields, options.deadline, "hset")?;
         match options.deadline {
             None | Some(NEVER) => {}
-            Some(deadline) if deadline <= db.call.now => _ = hashes::delete(db, key, names()),
-            Some(_) => db.notify_fields("hexpire", key, names()),
+            Some(deadline) if deadline > db.call.now => db.notify_fields("hexpire", key, names()),
+            Some(_) if db.call.level < REPEATS_LEVEL => _ = hashes::delete(db, key, names()),
+            Some(_) => {
+                db.edit_hash(key, "hdel", FieldsChanged::Deleted, |hash| {
+                    names().for_each(|name| hash.remove_or_repeat(name));
+                });
+            }
         }
     }
     out.flag(goes_ahead);

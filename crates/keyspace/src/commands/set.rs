@@ -1,7 +1,7 @@
 //! `SET` and the commands that share its options.
 
 use super::Args;
-use super::args::{Keyword, Unit, integer, positive};
+use super::args::{Keyword, REPEATS_LEVEL, Unit, argument_count, integer};
 use super::strings::digest_of;
 use crate::error::Result;
 use crate::writer::{Put, Writer};
@@ -218,7 +218,7 @@ pub fn msetnx(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn msetex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    let count = positive(args[1], "invalid numkeys value")?;
+    let count = argument_count(args[1], "invalid numkeys value")?;
     let (pairs, words) = (args[2..].split_at_checked(count.saturating_mul(2)))
         .ok_or(Error::Refused("wrong number of key-value pairs"))?;
     let options = Options::parse(words, &["NX", "XX", "KEEPTTL"])?;
@@ -242,7 +242,11 @@ fn set_all(
             return Ok(false);
         }
     }
+    let has_passed = deadline.is_some_and(|deadline| deadline < db.call.now);
     for [key, value] in pairs {
+        if has_passed && db.call.level >= REPEATS_LEVEL {
+            db.expire(key, usize::MAX);
+        }
         store(db, key, value, deadline);
         notify_expire(db, key, deadline);
         db.notify(NotifyFlags::STRING, "set", key);

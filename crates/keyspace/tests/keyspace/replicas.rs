@@ -89,3 +89,23 @@ fn keys_with_one_deadline_expire_by_database_and_name() {
     let expected = ["expired b", "expired c", "expired 0", "expired a"];
     assert_eq!(node.take_changes(), expected);
 }
+
+/// What is expected at level 2 is what Redis 8.8 does, and at level 1 what belfry 0.1.0 does.
+#[test]
+fn a_repeat_has_its_effect_in_redis_only_from_level_2() {
+    for (line, sign) in [
+        ("HGETEX h PXAT 1 FIELDS 2 x x", "Null"),
+        ("HSETEX h PXAT 1 FIELDS 2 x 1 x 2", "hdel|1:x,1:x"),
+        ("HEXPIRE h 9 NX NX FIELDS 1 x", "hexpire|1:x"),
+        ("MSETEX 2 a 1 a 2 PXAT 1", "a expired"),
+    ] {
+        for level in [1, 2] {
+            let mut node = Node::new();
+            node.call.level = level;
+            node.run("HSET h x 1 y 2");
+            (node.keyspace).set_notify_flags(NotifyFlags::parse(b"KSA").unwrap());
+            let seen = observe(&mut node, 1000, line);
+            assert_eq!(seen.contains(sign), level == 2, "{line}: {seen}");
+        }
+    }
+}

@@ -120,9 +120,9 @@ const ROWS: &[Descriptor<Handler>] = {
         row("pubsub|help", 2, 0, Describe(Topic::Help)),
 
         row("xgroup", -2, 0, Group),
-        row("xgroup|help", 2, 0, Now(describe::help)),
+        row("xgroup|help", 2, 0, Describe(Topic::Help)),
         row("xinfo", -2, 0, Group),
-        row("xinfo|help", 2, 0, Now(describe::help)),
+        row("xinfo|help", 2, 0, Describe(Topic::Help)),
 
         row("multi", 1, NEVER_QUEUED, Handler::Multi),
         row("exec", 1, NEVER_QUEUED, Handler::Exec),

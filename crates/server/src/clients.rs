@@ -18,6 +18,8 @@ pub(crate) struct Details {
     /// Absent until the client sets one.
     pub labels: Option<Box<Labels>>,
     pub user: Option<Arc<User>>,
+    /// Earlier logins, whose subscriptions the connection has kept.
+    pub former_users: Box<[Arc<User>]>,
     pub db: u8,
     /// Commands waiting for `EXEC`.
     pub queued: Option<u32>,
@@ -38,11 +40,13 @@ impl Client {
     }
 
     pub(super) fn close_if_revoked(&self) {
-        let is_revoked = self
-            .details()
+        let details = self.details();
+        let is_revoked = details
             .user
-            .as_ref()
-            .is_some_and(|user| user.is_revoked());
+            .iter()
+            .chain(&details.former_users)
+            .any(|user| user.is_revoked());
+        drop(details);
         if is_revoked {
             self.outbox.close(CloseReason::Revoked);
         }
@@ -58,6 +62,7 @@ impl Clients {
         let details = Details {
             labels: None,
             user: None,
+            former_users: Box::default(),
             db: 0,
             queued: None,
             last_command: "",

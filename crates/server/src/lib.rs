@@ -11,13 +11,13 @@
 
 mod access;
 mod admission;
+mod budget;
 mod clients;
 mod cluster;
 mod command_stats;
 mod error;
 mod grpc;
 mod http;
-mod input;
 mod intake;
 mod links;
 mod listeners;

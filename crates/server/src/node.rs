@@ -11,11 +11,11 @@ use belfry_store::{Keys, Store};
 use tokio::sync::watch;
 
 use crate::admission::Admission;
+use crate::budget::MemoryBudget;
 use crate::clients::Clients;
 use crate::cluster;
 use crate::command_stats::CommandStats;
 use crate::error::StartError;
-use crate::input::InputBudget;
 use crate::intake::Intake;
 use crate::links::{self, queries::Queries};
 use crate::listeners::Addresses;
@@ -49,9 +49,9 @@ pub(crate) struct Node {
     pub queries: Queries,
     pub intake: Intake,
     pub admission: Admission,
-    pub input: Arc<InputBudget>,
+    pub input: Arc<MemoryBudget>,
     /// gRPC responses that their clients are not taking.
-    pub stalled_output: Arc<InputBudget>,
+    pub stalled_output: Arc<MemoryBudget>,
     pub clients: Clients,
     pub commands: CommandStats,
     pub slow_log: SlowLog,
@@ -109,8 +109,8 @@ impl Node {
             intake: Intake::default(),
             admission: Admission::new(settings.max_connections)
                 .map_err(StartError::DescriptorLimit)?,
-            input: InputBudget::new(settings.max_total_input),
-            stalled_output: InputBudget::new(settings.max_total_backlog),
+            input: MemoryBudget::new(settings.max_total_input),
+            stalled_output: MemoryBudget::new(settings.max_total_backlog),
             clients: Clients::default(),
             commands: CommandStats::default(),
             slow_log: SlowLog::default(),

@@ -64,6 +64,12 @@ async fn taking_anything_from_a_user_ends_all_that_it_has_open() {
     ] {
         let (mut idle, mut subscriber) = (login(node, "ann").await, login(node, "ann").await);
         subscriber.call(&["SUBSCRIBE", "c"]).await;
+        // It keeps a subscription from an earlier login.
+        let mut switched = login(node, "ann").await;
+        switched
+            .pipeline(&[["HELLO", "3"], ["SUBSCRIBE", "c"]])
+            .await;
+        assert_eq!(switched.call(&["AUTH", PASSWORD]).await, ok());
         let mut pubsub = node.pubsub().await;
         let subscribe = || {
             request_by(
@@ -96,6 +102,7 @@ async fn taking_anything_from_a_user_ends_all_that_it_has_open() {
         rewrite(node, &file, text).await;
         idle.read_until_closed().await;
         subscriber.read_until_closed().await;
+        switched.read_until_closed().await;
         assert_ends(subscription.into_inner()).await;
         assert_ends(publishing.into_inner()).await;
         assert_ends(watch.into_inner()).await;

@@ -18,8 +18,8 @@ use super::error::{Failure, Outcome};
 use super::output::Output;
 use super::transaction::{Transaction, Watches};
 use crate::access;
+use crate::budget::Holding;
 use crate::clients::Client;
-use crate::input::Holding;
 use crate::node::Node;
 use crate::publish::Backpressure;
 use crate::slow_log::SLOW;
@@ -113,6 +113,17 @@ impl Session {
     }
 
     pub(super) fn sign_in(&mut self, user: Arc<User>) {
+        let mut details = self.client.details();
+        let mut former = std::mem::take(&mut details.former_users).into_vec();
+        match self.user() {
+            _ if self.subscriber.count() == 0 => former.clear(),
+            Ok(old) if !former.iter().any(|known| Arc::ptr_eq(known, old)) => {
+                former.push(Arc::clone(old))
+            }
+            _ => {}
+        }
+        details.former_users = former.into();
+        drop(details);
         self.identity = Identity::of(user, self.outbox());
         self.show_state();
     }

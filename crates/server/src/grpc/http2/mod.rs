@@ -25,7 +25,7 @@ pub(super) use request::RequestBody;
 pub(super) use response::Responder;
 pub(super) use socket::ReadLimit;
 
-use crate::input::InputBudget;
+use crate::budget::MemoryBudget;
 use crate::node::Node;
 use request::Receiver;
 use response::Chunk;
@@ -48,8 +48,8 @@ pub(super) struct Connection {
     receivers: FuturesUnordered<Receiver>,
     keepalive: Keepalive,
     window: u32,
-    input: Arc<InputBudget>,
-    stalled_output: Arc<InputBudget>,
+    input: Arc<MemoryBudget>,
+    stalled_output: Arc<MemoryBudget>,
 }
 
 impl Connection {
@@ -126,7 +126,7 @@ impl Connection {
 }
 
 /// The window shrinks when half the budget is used, and grows again below a quarter.
-fn window_for(input: &InputBudget, current: u32) -> u32 {
+fn window_for(input: &MemoryBudget, current: u32) -> u32 {
     match input.used() / (input.limit() / 4).max(1) {
         0 => STREAM_WINDOW,
         1 => current,

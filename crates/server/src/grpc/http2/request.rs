@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tonic::Status;
 
 use super::framing::Framing;
-use crate::input::{Holding, InputBudget};
+use crate::budget::{Holding, MemoryBudget};
 
 /// A smaller frame is copied, or it would keep the connection's whole read buffer alive.
 const SHARE_BYTES: usize = 8 * 1024;
@@ -39,14 +39,14 @@ struct Input {
     unread: usize,
     framing: Framing,
     end: Option<Result<(), Status>>,
-    budget: Arc<InputBudget>,
+    budget: Arc<MemoryBudget>,
     holding: Option<Holding>,
     this: Weak<Mutex<Self>>,
     reader: Option<Waker>,
     receiver: Option<Waker>,
 }
 
-pub(super) fn open(stream: RecvStream, budget: &Arc<InputBudget>) -> (RequestBody, Receiver) {
+pub(super) fn open(stream: RecvStream, budget: &Arc<MemoryBudget>) -> (RequestBody, Receiver) {
     let input = Arc::new_cyclic(|this| {
         Mutex::new(Input {
             stream: Some(stream),

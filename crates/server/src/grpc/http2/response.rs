@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::input::InputBudget;
+use crate::budget::MemoryBudget;
 
 /// With this much unwritten, no more of the response is made.
 const UNWRITTEN_BYTES: usize = 32 * 1024;
@@ -95,11 +95,11 @@ pub(crate) struct Responder {
     /// Once the headers have been sent.
     body: Option<SendStream<Chunk>>,
     unwritten: Arc<Unwritten>,
-    stalled: Arc<InputBudget>,
+    stalled: Arc<MemoryBudget>,
 }
 
 impl Responder {
-    pub(super) fn new(head: SendResponse<Chunk>, stalled: &Arc<InputBudget>) -> Self {
+    pub(super) fn new(head: SendResponse<Chunk>, stalled: &Arc<MemoryBudget>) -> Self {
         Self {
             head,
             body: None,

@@ -1,4 +1,4 @@
-//! The bound on all clients' unfinished input. When it is passed, those who hold most lose theirs,
+//! A bound on what all clients hold together. When it is passed, those who hold most lose theirs,
 //! so that hoarders cannot lock out ordinary clients.
 
 use std::cmp::Reverse;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 type Evict = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct InputBudget {
+pub(crate) struct MemoryBudget {
     limit: usize,
     usage: Mutex<Usage>,
     /// A copy of the total, to be read without the lock.
@@ -24,7 +24,7 @@ struct Usage {
     holders: HashMap<u64, (usize, Evict)>,
 }
 
-impl InputBudget {
+impl MemoryBudget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -41,7 +41,7 @@ impl InputBudget {
         self.limit
     }
 
-    /// Opens an account. `evict` must make its holder drop the input.
+    /// Opens an account. `evict` must make its holder drop what it holds.
     pub(crate) fn hold(self: &Arc<Self>, evict: impl FnOnce() + Send + 'static) -> Holding {
         let mut usage = self.usage.lock();
         usage.last_id += 1;
@@ -76,7 +76,7 @@ impl Usage {
 }
 
 pub(crate) struct Holding {
-    budget: Arc<InputBudget>,
+    budget: Arc<MemoryBudget>,
     id: u64,
 }
 
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_largest_holder_goes_whoever_passes_the_limit() {
-        let budget = InputBudget::new(100);
+        let budget = MemoryBudget::new(100);
         let evicted = Arc::new(Mutex::new(Vec::new()));
         let [large, small] = ["large", "small"].map(|name| {
             let evicted = Arc::clone(&evicted);

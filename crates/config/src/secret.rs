@@ -20,6 +20,14 @@ impl Secret {
         })
     }
 
+    /// Whether it holds space that an editor does not show: at either end, or of an unusual kind.
+    pub(crate) fn has_invisible_space(&self) -> bool {
+        self.0 != self.0.trim()
+            || self
+                .0
+                .contains(|c: char| c.is_whitespace() && !c.is_ascii())
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use bytesize::ByteSize;
 
 use crate::accounts::DEFAULT_USER;
-use crate::{Error, Settings};
+use crate::{Error, Secret, Settings};
 
 /// A shorter secret could be guessed offline from one overheard handshake.
 const MIN_CLUSTER_SECRET: usize = 16;
@@ -29,6 +29,27 @@ impl Settings {
         self.check_client_access()?;
         self.check_peer_access()?;
         self.check_limits()
+    }
+
+    /// What is allowed but probably a slip.
+    pub fn warnings(&self) -> Vec<String> {
+        let own = [
+            ("password", &self.password),
+            ("cluster-secret", &self.cluster_secret),
+            ("previous-cluster-secret", &self.previous_cluster_secret),
+        ];
+        let users = self
+            .users
+            .iter()
+            .map(|user| (format!("the password of {}", user.name), &user.password));
+        let secrets = own
+            .map(|(key, secret)| (key.to_owned(), secret))
+            .into_iter()
+            .chain(users);
+        secrets
+            .filter(|(_, secret)| secret.as_ref().is_some_and(Secret::has_invisible_space))
+            .map(|(what, _)| format!("{what} has space at one end or a non-breaking space, which counts as part of it"))
+            .collect()
     }
 
     fn check_tls(&self) -> Result<(), Error> {

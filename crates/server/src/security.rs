@@ -19,6 +19,7 @@ impl Users {
         let node = &self.0;
         let revoked = node.logins.policy.write().update(settings);
         node.logins.reload_failed.store(false, Relaxed);
+        log_warnings(settings);
         // gRPC calls and tails wait on their user themselves.
         node.clients.close_revoked();
         let disconnected: Vec<_> = revoked.iter().map(|user| user.name()).collect();
@@ -34,6 +35,12 @@ impl Users {
     pub fn report_failed_reload(&self, error: &belfry_config::Error) {
         self.0.logins.reload_failed.store(true, Relaxed);
         tracing::warn!(%error, "keeping the previous users");
+    }
+}
+
+fn log_warnings(settings: &Settings) {
+    for warning in settings.warnings() {
+        tracing::warn!("{warning}");
     }
 }
 
@@ -63,4 +70,5 @@ pub(crate) fn log_summary(settings: &Settings) {
         "off"
     };
     tracing::info!(%passwords, users = user_count(settings), %tls, %cluster_secret, %peer_tls, "security");
+    log_warnings(settings);
 }

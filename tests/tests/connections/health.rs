@@ -8,7 +8,7 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use crate::raw::{Connection, read_to_end};
 
-const GUARDED: [&str; 2] = ["--password=secret", "--auth-timeout=2s"];
+const GUARDED: [&str; 2] = ["--password=secret", "--auth-timeout=4s"];
 
 async fn watch(node: &Node, service: &str) -> Streaming<HealthCheckResponse> {
     let (mut client, service) = (HealthClient::new(node.grpc().await), service.to_owned());

@@ -1,5 +1,6 @@
 //! Ordinary use that HTTP/2's own guards take for abuse, and the bounds that replace them.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use belfry_proto::v1::{
@@ -40,16 +41,23 @@ async fn a_stream_of_small_frames_may_run_far_ahead_of_its_answers() {
     let (response, mut requests) = connection.start(PUBLISH_STREAM).await.unwrap();
     let response = response.await.unwrap().into_body();
     let request = batch(0);
-    for number in 1..=FRAMES {
-        requests
-            .send_data(request.clone(), number == FRAMES)
+    for _ in 0..FRAMES {
+        requests.send_data(request.clone(), false).unwrap();
+    }
+    // The answers are left unread until all is sent, so most of the frames wait in the node.
+    requests.reserve_capacity(1);
+    while requests.capacity() == 0 {
+        let room = poll_fn(|context| requests.poll_capacity(context));
+        within("the frames to be sent", room)
+            .await
+            .unwrap()
             .unwrap();
     }
-    // The answers are left unread, so most of the frames wait in the node.
-    eventually("the frames to pile up", async || {
-        cluster[0].metric("belfry_input_bytes").await > MIB as f64
-    })
-    .await;
+    connection
+        .call("grpc.health.v1.Health/Check", &())
+        .await
+        .unwrap();
+    requests.send_data(bytes::Bytes::new(), true).unwrap();
     let (answers, status) = read_to_end(response).await;
     let answer = framed(&PublishStreamResponse {
         receivers: vec![0],

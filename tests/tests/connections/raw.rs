@@ -17,6 +17,8 @@ impl Connection {
         let mut builder = h2::client::Builder::new();
         builder
             .initial_window_size(window)
+            // So that a stream has capacity only once all before has been sent.
+            .max_send_buffer_size(1)
             .data_frame_budget(usize::MAX);
         let (calls, connection) = builder.handshake(tcp).await.unwrap();
         tokio::spawn(connection);

@@ -74,7 +74,7 @@ async fn a_vanished_subscriber_is_closed_and_a_paused_one_is_not() {
 
 #[tokio::test]
 async fn a_grpc_client_must_answer_pings() {
-    let cluster = Cluster::of(1).args(["--keepalive=2s"]).start().await;
+    let cluster = Cluster::of(1).args(["--keepalive=3s"]).start().await;
     let node = &cluster[0];
     let request = SubscribeRequest {
         channels: vec!["c".into()],

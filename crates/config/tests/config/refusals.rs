@@ -87,3 +87,15 @@ fn contradictions_are_refused() {
         assert_refused(toml, refusal);
     }
 }
+
+#[test]
+fn space_that_hides_in_a_secret_gets_a_warning() {
+    assert_eq!(load(r#"password = "two words\r\n""#).warnings(), [""; 0]);
+    for password in ["x ", " x", r"x\n  \n", r"two\u00a0words"] {
+        let warnings = load(&format!(r#"users.ann.password = "{password}""#)).warnings();
+        assert!(
+            warnings[0].starts_with("the password of ann has space"),
+            "{warnings:?}"
+        );
+    }
+}

@@ -11,6 +11,17 @@ publish = ['app.*']
 subscribe = ['app.*']
 ";
 
+async fn with_mutual_tls(server: &Identity) -> Cluster {
+    let cluster = Cluster::of(1).args(server.server_flags());
+    let cluster = cluster
+        .args([server.flag("tls-client-ca", "ca")])
+        .build()
+        .await;
+    cluster[0].spawn();
+    cluster[0].listening().await;
+    cluster
+}
+
 #[tokio::test]
 async fn a_user_needs_the_password_and_is_refused_only_what_is_forbidden() {
     let mut cluster = Cluster::of(1).config(USERS).start().await;
@@ -48,13 +59,7 @@ async fn a_user_needs_the_password_and_is_refused_only_what_is_forbidden() {
 async fn tls_checks_both_ends() {
     let authority = Authority::generate();
     let (server, own) = (authority.issue_for("belfry.test"), authority.issue());
-    let cluster = Cluster::of(1).args(server.server_flags());
-    let cluster = cluster
-        .args([server.flag("tls-client-ca", "ca")])
-        .build()
-        .await;
-    cluster[0].spawn();
-    cluster[0].listening().await;
+    let cluster = with_mutual_tls(&server).await;
 
     // As saved on Windows.
     let pem = |part| format!("\u{feff}{}", own.pem(part).replace('\n', "\r\n"));
@@ -134,13 +139,7 @@ async fn a_self_signed_certificate_serves_as_its_own_authority() {
 async fn the_client_and_the_command_line_take_up_renewed_certificates() {
     let (old, new) = (Authority::generate(), Authority::generate());
     let (server, own) = (old.issue(), old.issue());
-    let cluster = Cluster::of(1).args(server.server_flags());
-    let cluster = cluster
-        .args([server.flag("tls-client-ca", "ca")])
-        .build()
-        .await;
-    cluster[0].spawn();
-    cluster[0].listening().await;
+    let cluster = with_mutual_tls(&server).await;
     let tls = Tls::with_ca_file(own.path("ca"))
         .unwrap()
         .identity_files(own.path("cert"), own.path("key"));
@@ -164,4 +163,33 @@ async fn the_client_and_the_command_line_take_up_renewed_certificates() {
     })
     .await;
     assert_eq!(subscriber.finish().await.out, b"m\n");
+}
+
+#[tokio::test]
+async fn a_client_whose_user_loses_a_right_keeps_what_is_still_allowed() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, USERS).unwrap();
+    let cluster = Cluster::of(1)
+        .args(["--config", config.path().to_str().unwrap()])
+        .start()
+        .await;
+    let client = builder(&*cluster)
+        .user("app")
+        .password("pä:ss")
+        .connect()
+        .await
+        .unwrap();
+    let mut kept = client.subscribe("app.kept").await.unwrap();
+    let mut lost = client.subscribe("app.lost").await.unwrap();
+
+    std::fs::write(&config, USERS.replace("app.*", "app.kept")).unwrap();
+    while !matches!(
+        delivery(&mut lost).await,
+        Err(Notice::Ended(Error::PermissionDenied(_)))
+    ) {}
+    eventually("the other to be back", async || {
+        client.publish("app.kept", "m").await == Ok(1)
+    })
+    .await;
+    while delivery(&mut kept).await.is_err() {}
 }

@@ -53,7 +53,7 @@ async fn a_stream_of_small_frames_may_run_far_ahead_of_its_answers() {
             .unwrap()
             .unwrap();
     }
-    connection
+    let _read_so_far = connection
         .call("grpc.health.v1.Health/Check", &())
         .await
         .unwrap();

@@ -185,3 +185,35 @@ async fn each_denial_is_logged_and_counted_once() {
     );
     assert!(node.log_lines(&["permission denied"]).len() <= 70);
 }
+
+#[tokio::test]
+async fn a_pipeline_of_guesses_ends_at_the_deadline() {
+    let cluster = guarded(1).args(["--auth-timeout=4s"]).start().await;
+    let mut guesser = cluster[0].resp().await;
+    guesser
+        .send_raw(&b"*2\r\n$4\r\nAUTH\r\n$1\r\nx\r\n".repeat(500))
+        .await;
+    assert!(guesser.read_until_closed().await.len() < 100);
+}
+
+#[tokio::test]
+async fn an_outdated_password_holds_up_no_other_login_on_a_shared_connection() {
+    let cluster = guarded(1).args(["--auth-timeout=10m"]).start().await;
+    let client = cluster[0].pubsub().await;
+    // One after the other, these would take four minutes.
+    let outdated = (0..300).map(async |_| {
+        let call = request(Some("Bearer outdated"), PublishRequest::default());
+        client.clone().publish(call).await.unwrap_err()
+    });
+    let good = async {
+        client
+            .clone()
+            .publish(request_by("default", PublishRequest::default()))
+            .await
+    };
+    let both = async { tokio::join!(biased; join_all(outdated), good) };
+    belfry_tests::within("all the answers", both)
+        .await
+        .1
+        .unwrap();
+}

@@ -59,6 +59,7 @@ struct Client {
     limit: Arc<ReadLimit>,
     /// The fingerprints of headers that were accepted. Their calls are neither checked again nor throttled.
     logins: Mutex<VecDeque<(u64, Arc<User>)>>,
+    refused: Mutex<VecDeque<u64>>,
     /// Held during a login, so that a connection has one guess under way at most.
     logging_in: tokio::sync::Mutex<()>,
     has_probed: AtomicBool,
@@ -78,6 +79,7 @@ pub(super) async fn serve(
         shared,
         limit: ReadLimit::new(),
         logins: Mutex::default(),
+        refused: Mutex::default(),
         logging_in: tokio::sync::Mutex::default(),
         has_probed: AtomicBool::new(false),
         open_probes: AtomicUsize::new(0),
@@ -227,22 +229,36 @@ impl Client {
     }
 
     async fn log_in(&self, header: Option<&[u8]>) -> Result<Arc<User>, AuthError> {
-        let credentials = header.ok_or(AuthError::Required)?;
-        let _only_one = self.logging_in.lock().await;
+        let logins = &self.node.logins;
+        let fingerprint = logins.fingerprint(header.ok_or(AuthError::Required)?);
+        let was_refused = || self.refused.lock().contains(&fingerprint);
+        // A repeat is no guess. Behind a proxy, it must not keep other clients' logins waiting.
+        let _only_one = match was_refused() {
+            true => None,
+            false => Some(self.logging_in.lock().await).filter(|_| !was_refused()),
+        };
         if let Some(user) = self.known_user(header) {
             return Ok(user);
         }
-        let node = &self.node;
-        let user = node
-            .logins
+        let outcome = logins
             .log_in_by_header(Listener::Grpc, self.address, header)
-            .await?;
-        let mut logins = self.logins.lock();
-        logins.push_front((node.logins.fingerprint(credentials), Arc::clone(&user)));
-        logins.truncate(REMEMBERED_LOGINS);
-        self.limit.lift();
-        Ok(user)
+            .await;
+        match &outcome {
+            Ok(user) => {
+                remember(&self.logins, (fingerprint, Arc::clone(user)));
+                self.limit.lift();
+            }
+            Err(_) if was_refused() => {}
+            Err(_) => remember(&self.refused, fingerprint),
+        }
+        outcome
     }
+}
+
+fn remember<T>(recent: &Mutex<VecDeque<T>>, login: T) {
+    let mut recent = recent.lock();
+    recent.push_front(login);
+    recent.truncate(REMEMBERED_LOGINS);
 }
 
 fn is_grpc(headers: &HeaderMap) -> bool {

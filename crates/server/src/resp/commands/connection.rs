@@ -1,5 +1,8 @@
 //! The handshake, and commands about the connection itself.
 
+use std::future::poll_fn;
+use std::sync::Arc;
+
 use belfry_keyspace::{Args, parse_database};
 use belfry_resp::{Protocol, parse_integer};
 use belfry_store::Reads;
@@ -94,10 +97,13 @@ pub async fn auth(session: &mut Session, arguments: Args<'_>) -> Outcome {
 }
 
 async fn log_in(session: &mut Session, user: Option<&[u8]>, password: &[u8]) -> Outcome {
-    let (logins, address) = (&session.node.logins, session.outbox().address());
-    let user = logins
-        .log_in(Listener::Resp, address, user, password)
-        .await?;
+    let (node, address) = (Arc::clone(&session.node), session.outbox().address());
+    let user = tokio::select! {
+        biased;
+        user = node.logins.log_in(Listener::Resp, address, user, password) => user?,
+        // A pipeline of slowed guesses would otherwise outlast it by hours.
+        () = poll_fn(|context| session.poll_auth_deadline(context)) => return Err(Failure::Stop),
+    };
     session.sign_in(user);
     Ok(())
 }

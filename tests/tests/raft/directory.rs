@@ -281,7 +281,7 @@ async fn damage_heals_from_the_peers_under_a_new_id_while_pubsub_serves() {
 }
 
 /// Starts the node so that no file can grow past `bytes`, which to it is a disk that fills up.
-async fn start_with_room(node: &Node, bytes: usize) {
+pub async fn start_with_room(node: &Node, bytes: usize) {
     let (serve, mut shell) = (node.command(), Command::new("sh"));
     let script = format!("trap '' XFSZ; ulimit -f {}; exec \"$@\"", bytes / 512);
     shell.env_clear().args(["-c", &script, "sh"]);

@@ -7,5 +7,6 @@ mod linearizable;
 mod membership;
 mod operator;
 mod quorum;
+mod streams;
 mod support;
 mod waiting;

@@ -25,6 +25,7 @@ pub async fn run(node: &Node, core: &Core) {
                 replica.backlog.swap(0, Relaxed)
             }
             () = obsolete_blocks(node) => 0,
+            () = node.snapshot_wanted.notified() => 0,
         };
         let compact = async {
             let index = take_snapshot(node, core).await?;

@@ -43,10 +43,12 @@ pub async fn send_to_leader(node: &Node, core: &Core) {
                 .await;
         };
         let refused = tokio::select! {
+            // First, so that no command is sent on a stream that is about to go.
+            biased;
+            () = node.proposals.stream_outdated().notified() => false,
+            () = replaced => false,
             () = feed(node, commands) => true,
             () = deliver => true,
-            () = replaced => false,
-            () = node.proposals.abandoned().notified() => false,
         };
         if refused {
             sleep(RETRY).await;

@@ -38,6 +38,7 @@ pub struct Raft {
 impl Raft {
     /// Locks and checks the data directory, which blocks, and then starts Raft's thread. The
     /// machine is loaded there; the last known members are in [`Self::status`] at once.
+    /// Call it on the runtime that will read and propose.
     pub fn start<M: StateMachine>(
         options: Options,
         connect: Connect,
@@ -99,6 +100,7 @@ impl Raft {
             clock: Clock::new(options.clock),
             options,
             connect,
+            callers: runtime::Handle::current(),
             directory: store.directory,
             replica: Arc::new(Replica::new(Box::new(binding), store.snapshots)),
             proposals: proposals.clone(),
@@ -114,11 +116,17 @@ impl Raft {
             leader_lost_quorum: Default::default(),
             leaderless_since: Some(Instant::now()).into(),
             search_wanted: Default::default(),
+            snapshot_wanted: Default::default(),
             called_from: Default::default(),
             stopping: CancellationToken::new(),
         });
         let (runtime, stopped) =
             supervisor::spawn(node.clone(), log).map_err(DirectoryError::at(path))?;
+        let (relayed, ended) = (proposals.clone(), stopped.clone());
+        tokio::spawn(async move {
+            ended.run_until_cancelled(relayed.relay()).await;
+            relayed.deliver();
+        });
         let raft = Self {
             _stop_on_drop: Arc::new(node.stopping.clone().drop_guard()),
             node,

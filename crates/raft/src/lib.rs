@@ -12,6 +12,7 @@ mod disk;
 mod error;
 mod files;
 mod forward;
+mod gather;
 mod handle;
 mod log;
 mod machine;

@@ -21,12 +21,12 @@ use openraft::{BasicNode, RaftNetworkFactory};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::client::{CALL_TIMEOUT, Link, promptly, unavailable, within};
 use crate::node::Node;
 use crate::store::SnapshotFile;
-use crate::types::{Types, Vote, weight};
+use crate::types::{LARGE_MESSAGE_BYTES, Types, Vote, weight};
 use crate::wire::Wire;
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
@@ -161,18 +161,25 @@ impl NetStreamAppend<Types> for Peer {
     {
         let (sent, owed) = mpsc::unbounded_channel();
         let node = self.node.clone();
-        let requests = input.map(move |request| {
-            let _ = sent.send(
-                request
-                    .entries
-                    .iter()
-                    .map(|entry| weight(&entry.payload))
-                    .sum(),
-            );
-            peer::AppendRequest {
-                stranded: node.has_lost_quorum.load(Relaxed),
+        let requests = stream::unfold(Some((input, sent, node)), |state| async {
+            let (mut input, sent, node) = state?;
+            let request = input.next().await?;
+            let bytes = request
+                .entries
+                .iter()
+                .map(|entry| weight(&entry.payload))
+                .sum();
+            let _ = sent.send(bytes);
+            let stranded = node.has_lost_quorum.load(Relaxed);
+            let message = peer::AppendRequest {
+                stranded,
                 ..request.to_wire()
-            }
+            };
+            // openraft goes on in a new stream.
+            Some((
+                message,
+                (bytes <= LARGE_MESSAGE_BYTES).then_some((input, sent, node)),
+            ))
         });
         // The envelope names the level once. At a new one, the peer must accept a new envelope.
         let directory = self.node.directory.clone();
@@ -214,6 +221,13 @@ impl NetSnapshot<Types> for Peer {
             sent = self.send_snapshot(vote, snapshot.snapshot) => sent,
             closed = cancel => return Err(closed.into()),
         };
+        if sent
+            .as_ref()
+            .is_err_and(|status| status.code() == Code::DataLoss)
+        {
+            tracing::error!("this node's snapshot is damaged; writing a new one");
+            self.node.snapshot_wanted.notify_one();
+        }
         Ok(SnapshotResponse::new(
             sent.map_err(|status| self.failed(status))?,
         ))

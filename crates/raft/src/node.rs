@@ -40,6 +40,8 @@ pub struct Node {
     pub options: Options,
     pub connect: Connect,
     pub clock: Clock,
+    /// The runtime of those who read and propose.
+    pub callers: tokio::runtime::Handle,
     pub directory: Arc<Directory>,
     pub disk: DiskSpace,
     pub replica: Arc<Replica>,
@@ -62,8 +64,10 @@ pub struct Node {
     pub leaderless_since: Mutex<Option<Instant>>,
     /// A node of another cluster has called from an address that should be of this one.
     pub search_wanted: Notify,
-    /// The address of the last member of any cluster to greet this node while it was in none.
+    /// The address of the last member of any cluster to call this node while it was in none.
     pub called_from: Mutex<Option<String>>,
+    /// The snapshot on disk has turned out to be damaged.
+    pub snapshot_wanted: Notify,
     pub stopping: CancellationToken,
 }
 

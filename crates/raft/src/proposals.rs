@@ -15,7 +15,8 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::types::Command;
+use crate::gather::gather;
+use crate::types::{Command, LARGE_MESSAGE_BYTES};
 
 /// The largest proposal: 64 MiB of commands, with room for their encoding.
 pub const MAX_PROPOSAL_BYTES: usize = 96 << 20;
@@ -28,6 +29,9 @@ const COMMAND_BYTES: usize = 1 << 20;
 
 /// Commands in flight. Only a full one joins another, since each costs every node a sync.
 pub const WINDOW: usize = 2;
+
+/// This much is worth a sync of its own, without a look for more.
+const GATHERED_BYTES: usize = 32 << 10;
 
 pub type Answer<L> = oneshot::Sender<Result<L, Error>>;
 
@@ -98,8 +102,9 @@ pub trait ProposalQueue: Send + Sync {
     /// There may be something new to send.
     fn sendable(&self) -> &Notify;
 
-    /// A command was given up, so its successor must be sent again, marked as the oldest.
-    fn abandoned(&self) -> &Notify;
+    /// The stream to the leader is to be replaced: it has grown large buffers, or a command was
+    /// given up and its successor must be sent again, marked as the oldest.
+    fn stream_outdated(&self) -> &Notify;
 
     /// Fails every proposal, present and to come, until [`Self::open`].
     fn close(&self, error: Error);
@@ -140,9 +145,12 @@ impl<L> InFlight<L> {
 struct Queue<L> {
     waiting: VecDeque<Waiting<L>>,
     waiting_bytes: usize,
+    /// Outcomes on their way to the proposers.
+    applied: Vec<(Answer<L>, L)>,
     sealed: VecDeque<InFlight<L>>,
     last_number: u64,
     last_sequence: u64,
+    has_sent_large: bool,
     /// When a command last came through. A queue that moves, however long, is not timed out.
     moved: Instant,
     closed: Option<Error>,
@@ -176,6 +184,7 @@ impl<L> Queue<L> {
         if proposals.is_empty() {
             return;
         }
+        self.has_sent_large |= bytes as u64 > LARGE_MESSAGE_BYTES;
         self.last_sequence += 1;
         self.sealed.push_back(InFlight {
             sequence: self.last_sequence,
@@ -187,8 +196,9 @@ impl<L> Queue<L> {
 pub struct Proposals<L> {
     pub session: u64,
     queue: Mutex<Queue<L>>,
+    relayable: Notify,
     sendable: Notify,
-    abandoned: Notify,
+    stream_outdated: Notify,
 }
 
 impl<L> Proposals<L> {
@@ -198,14 +208,17 @@ impl<L> Proposals<L> {
             queue: Mutex::new(Queue {
                 waiting: VecDeque::new(),
                 waiting_bytes: 0,
+                applied: Vec::new(),
                 sealed: VecDeque::new(),
                 last_number: 0,
                 last_sequence: 0,
+                has_sent_large: false,
                 moved: Instant::now(),
                 closed: None,
             }),
+            relayable: Notify::new(),
             sendable: Notify::new(),
-            abandoned: Notify::new(),
+            stream_outdated: Notify::new(),
         }
     }
 
@@ -228,10 +241,42 @@ impl<L> Proposals<L> {
         };
         queue.waiting_bytes += proposal.size();
         queue.waiting.push_back(proposal);
-        if queue.may_seal() {
-            self.sendable.notify_one();
+        match queue.may_seal() {
+            true if queue.waiting_bytes >= GATHERED_BYTES => self.sendable.notify_one(),
+            true => self.relayable.notify_one(),
+            false => {}
         }
         Some(queue.last_number)
+    }
+
+    /// Runs on the proposers' runtime, so that a command costs one wake-up between threads each
+    /// way, not one for each proposal. Those who were just answered get to join the next command.
+    pub async fn relay(&self) {
+        loop {
+            self.relayable.notified().await;
+            if self.deliver() {
+                tokio::task::yield_now().await;
+            }
+            if self.queue.lock().may_seal() {
+                gather(|| self.queue.lock().last_number).await;
+                self.sendable.notify_one();
+            }
+        }
+    }
+
+    /// Returns whether there were any outcomes.
+    pub fn deliver(&self) -> bool {
+        let applied = std::mem::take(&mut self.queue.lock().applied);
+        let any = !applied.is_empty();
+        for (answer, local) in applied {
+            let _ = answer.send(Ok(local));
+        }
+        any
+    }
+
+    pub fn answer(&self, applied: impl Iterator<Item = (Answer<L>, L)>) {
+        self.queue.lock().applied.extend(applied);
+        self.relayable.notify_one();
     }
 
     /// Gives the replica what belongs to `command`, if its proposers wait on this node.
@@ -244,8 +289,11 @@ impl<L> Proposals<L> {
         let sealed = queue
             .sealed
             .pop_front_if(|sealed| sealed.sequence == command.sequence);
-        if !queue.waiting.is_empty() {
+        if queue.waiting_bytes >= GATHERED_BYTES {
             self.sendable.notify_one();
+        }
+        if queue.sealed.is_empty() && std::mem::take(&mut queue.has_sent_large) {
+            self.stream_outdated.notify_one();
         }
         let proposals = sealed.into_iter().flat_map(|sealed| sealed.proposals);
         proposals
@@ -271,8 +319,8 @@ impl<L: Send> ProposalQueue for Proposals<L> {
         &self.sendable
     }
 
-    fn abandoned(&self) -> &Notify {
-        &self.abandoned
+    fn stream_outdated(&self) -> &Notify {
+        &self.stream_outdated
     }
 
     fn next(&self, sent: u64) -> Option<Command> {
@@ -328,7 +376,7 @@ impl<L: Send> ProposalQueue for Proposals<L> {
             .pop_front_if(|sealed| sealed.proposals[0].since <= cutoff)
         {
             late.fail(&Error::OutcomeUnknown);
-            self.abandoned.notify_one();
+            self.stream_outdated.notify_one();
         }
         while let Some(late) = queue.take_waiting_if(|proposal| proposal.since <= cutoff) {
             let _ = late.answer.send(Err(unsent.clone()));

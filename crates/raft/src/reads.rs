@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use belfry_proto::peer::{ReadIndexRequest, ReadIndexStreamRequest, ReadIndexStreamResponse};
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -12,10 +13,11 @@ use tonic::Streaming;
 
 use crate::client::{CALL_TIMEOUT, Link, promptly, unavailable, within};
 use crate::error::Error;
+use crate::gather::gather;
 use crate::machine::FIRST_LEVEL;
 use crate::node::Node;
 use crate::store::Core;
-use crate::types::{RETRY, Vote};
+use crate::types::{LogId, RETRY, Vote};
 use crate::wire::Wire;
 
 pub async fn loaded(node: &Node) -> Result<(), Error> {
@@ -41,7 +43,7 @@ pub async fn barrier(node: &Node) -> Result<(), Error> {
     outcome.await.unwrap_or(Err(Error::Stopped))
 }
 
-/// Serves the readers from whoever leads.
+/// Serves the readers from whoever leads. It runs on their runtime, so that a read wakes no thread.
 pub async fn serve(node: &Node, core: &Core) {
     let mut status = node.status.subscribe();
     loop {
@@ -65,6 +67,7 @@ async fn serve_from(node: &Node, core: &Core, leader: u64) -> tonic::Result<()> 
     let mut applied = node.replica.applied.subscribe();
     loop {
         node.reads.occupied().await;
+        gather(|| node.reads.last_number()).await;
         node.leader().await;
         let last_reader = node.reads.last_number();
         let index = match leader == node.id {
@@ -132,24 +135,47 @@ pub async fn read_index(core: &Core) -> tonic::Result<u64> {
 /// The same, for a follower that had `vote` after its reads arrived. If that is this leader's vote,
 /// neither had then heard of a later leader. Where the two are a quorum there was none, and nobody
 /// else need be asked.
-pub async fn read_index_for(core: &Core, follower: u64, vote: Vote) -> tonic::Result<u64> {
-    let pair = [core.node_id().to_owned(), follower];
+pub async fn read_index_for(
+    node: &Node,
+    core: &Core,
+    follower: u64,
+    vote: Vote,
+) -> tonic::Result<u64> {
+    let pair = [node.id, follower];
+    // With no write in flight the log says it all, which spares a turn of openraft's core.
+    if let Some(log) = node.log().map(|log| log.state())
+        && let Some(last) = log.last.filter(|_| log.committed == log.last)
+        && is_own(log.vote, last, vote, node.id)
+    {
+        let metrics = core.metrics();
+        let metrics = metrics.borrow_watched();
+        let voters = metrics.membership_config.membership().get_joint_config();
+        if metrics.last_log_index == Some(last.index) && is_quorum(voters, pair) {
+            return Ok(last.index);
+        }
+    }
     let confirmed = core.with_raft_state(move |state| {
         let committed = state.cluster_committed()?;
-        let is_leading = *state.vote_ref() == vote && vote.leader_id.node_id == pair[0];
-        // Until it has committed an entry of its own, a leader may not know all that is committed.
-        let is_current = committed.leader_id == vote.leader_id;
+        let is_own = is_own(Some(*state.vote_ref()), *committed, vote, pair[0]);
         let voters = state
             .membership_state
             .effective()
             .membership()
             .get_joint_config();
-        (is_leading && is_current && is_quorum(voters, pair)).then_some(committed.index)
+        (is_own && is_quorum(voters, pair)).then_some(committed.index)
     });
     match confirmed.await.map_err(unavailable)? {
         Some(index) => Ok(index),
         None => read_index(core).await,
     }
+}
+
+/// Whether both nodes hold the vote for `leader`, and `committed` is of that term. Until it has
+/// committed an entry of its own, a leader may not know all that is committed.
+fn is_own(own_vote: Option<Vote>, committed: LogId, followers_vote: Vote, leader: u64) -> bool {
+    own_vote == Some(followers_vote)
+        && committed.leader_id == followers_vote.leader_id
+        && committed.leader_id.node_id == leader
 }
 
 fn is_quorum(voter_sets: &[BTreeSet<u64>], pair: [u64; 2]) -> bool {

@@ -48,6 +48,7 @@ impl Service {
     fn admit<T>(&self, request: &Request<T>) -> Result<(RaftEnvelope, Core)> {
         let (node, envelope) = (&self.0, envelope(request)?);
         if envelope.recipient.or(envelope.leveled_recipient) != Some(node.id) {
+            membership::note_other_cluster(node, &envelope);
             return Err(unavailable("another node has this address now"));
         }
         if envelope.required_level > node.options.max_level {
@@ -182,8 +183,13 @@ impl Raft for Service {
             Vote::from_field(vote)
         };
         let (snapshot, vote) = tokio::join!(write, read);
-        let snapshot =
-            snapshot.inspect_err(|error| tracing::warn!(%error, "cannot receive a snapshot"))?;
+        let snapshot = snapshot.map_err(|error| {
+            tracing::warn!(%error, "cannot receive a snapshot");
+            match error.kind() {
+                std::io::ErrorKind::InvalidData => Status::data_loss(error.to_string()),
+                _ => error.into(),
+            }
+        })?;
         tracing::info!(
             bytes = snapshot.bytes,
             block_bytes = snapshot.block_bytes(),
@@ -241,10 +247,11 @@ impl Raft for Service {
         request: Request<Streaming<peer::ReadIndexStreamRequest>>,
     ) -> Result<Response<Self::ReadIndexStreamStream>> {
         let (envelope, core) = self.admit(&request)?;
+        let node = self.0.clone();
         let answers = messages(request).then(move |message| {
-            let (core, vote) = (core.clone(), Vote::from_field(message.vote));
+            let (node, core, vote) = (node.clone(), core.clone(), Vote::from_field(message.vote));
             async move {
-                let index = reads::read_index_for(&core, envelope.sender, vote).await?;
+                let index = reads::read_index_for(&node, &core, envelope.sender, vote).await?;
                 Ok(peer::ReadIndexStreamResponse { index })
             }
         });

@@ -187,11 +187,15 @@ async fn run(node: &Arc<Node>, log: &Log) -> io::Result<Infallible> {
     }
     spawn!(
         forward::send_to_leader,
-        reads::serve,
         compaction::run,
         membership::discover,
         membership::maintain,
         membership::ask_levels
+    );
+    let (reading, read_core) = (node.clone(), core.clone());
+    tasks.spawn_on(
+        async move { reads::serve(&reading, &read_core).await },
+        &node.callers,
     );
     monitor::run(node, &core).await;
     tasks.shutdown().await;

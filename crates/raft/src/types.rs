@@ -29,6 +29,10 @@ pub const LEASE: Duration = Duration::from_millis(700);
 /// More voters would slow every write; further members are learners.
 pub const MAX_VOTERS: usize = 5;
 
+/// A gRPC stream keeps a buffer the size of its largest message at each end, so one that has carried
+/// more than this is replaced.
+pub const LARGE_MESSAGE_BYTES: u64 = 3 << 20;
+
 /// The pause before a refused or failed call is made again.
 pub const RETRY: Duration = Duration::from_millis(50);
 

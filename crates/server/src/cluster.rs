@@ -20,6 +20,7 @@ pub(crate) fn start<M: StateMachine>(
         data_dir: settings.data_dir.clone(),
         address,
         seeds: settings.peers.clone(),
+        expects_peers: settings.cluster_secret.is_some() || settings.peer_tls_ca.is_some(),
         leader_timeout: settings.leader_timeout,
         snapshot_after: settings.snapshot_after as u64,
         min_free_disk: settings.min_free_disk,

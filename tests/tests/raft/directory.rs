@@ -280,6 +280,25 @@ async fn damage_heals_from_the_peers_under_a_new_id_while_pubsub_serves() {
     }
 }
 
+#[tokio::test]
+async fn a_leader_replaces_a_snapshot_that_was_damaged_under_it() {
+    let cluster = Cluster::of(1).args(["--snapshot-after", "256KiB"]);
+    let mut cluster = cluster.start_with_quorum().await;
+    call(&cluster[0], &["SET", "key:0", &value_of(0, 1 << 20)]).await;
+    eventually("the log to be trimmed", async || {
+        cluster[0].metric("belfry_raft_log_bytes").await < 200e3
+    })
+    .await;
+    let path = cluster[0].data_dir().join("snapshot");
+    let mut bytes = fs::read(&path).unwrap();
+    flip_middle(&mut bytes);
+    fs::write(path, bytes).unwrap();
+
+    let second = cluster.add().await;
+    assert_filled(&cluster[second], 1, 1 << 20).await;
+    cluster[0].logged(&["snapshot is damaged"]).await;
+}
+
 /// Starts the node so that no file can grow past `bytes`, which to it is a disk that fills up.
 pub async fn start_with_room(node: &Node, bytes: usize) {
     let (serve, mut shell) = (node.command(), Command::new("sh"));

@@ -218,3 +218,14 @@ async fn empty_nodes_that_hear_of_a_cluster_join_it_and_found_none() {
     }
     has_members(&cluster, 5).await;
 }
+
+#[tokio::test]
+async fn a_wiped_first_node_with_no_list_of_peers_is_found_by_its_cluster() {
+    let cluster = Cluster::of(3).args(["--cluster-secret", "between-the-nodes-only"]);
+    let mut cluster = cluster.alone().start_with_quorum().await;
+    cluster[0].wipe();
+    call(&cluster[1], &["SET", "key", "value"]).await;
+    cluster[0].settings.peers.clear();
+    cluster[0].start().await;
+    assert_eq!(call(&cluster[0], &["GET", "key"]).await, bulk("value"));
+}

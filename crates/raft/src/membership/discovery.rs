@@ -178,7 +178,7 @@ async fn found(node: &Node, core: &Core, answers: &Answers, began: Instant) -> R
     {
         return Err(format!("waiting for {address} to found the cluster"));
     }
-    if founders.len() > 1 && began.elapsed() < FOUNDING_DELAY {
+    if (founders.len() > 1 || options.expects_peers) && began.elapsed() < FOUNDING_DELAY {
         return Ok(());
     }
     let voters = founders

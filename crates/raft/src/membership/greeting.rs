@@ -33,13 +33,7 @@ pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
         node.members.heard(caller.sender, &caller.sender_address);
         node.disk.heard(caller.sender, caller.disk_low);
     }
-    if caller.cluster.is_some() && !is_ours {
-        if node.cluster().is_none() {
-            *node.called_from.lock() = Some(caller.sender_address.clone());
-        } else if known_addresses(node).contains(&caller.sender_address) {
-            node.search_wanted.notify_one();
-        }
-    }
+    note_other_cluster(node, caller);
     let status = node.status.borrow().clone();
     GreetResponse {
         node: node.id,
@@ -54,6 +48,19 @@ pub fn answer_greeting(node: &Node, caller: &RaftEnvelope) -> GreetResponse {
         storage_error: status.storage_error,
         max_level: node.options.max_level,
         time_ms: Some((node.clock.wall)()),
+    }
+}
+
+/// Takes note of a caller from a cluster that this node is not in.
+pub fn note_other_cluster(node: &Node, caller: &RaftEnvelope) {
+    match (caller.cluster, node.cluster()) {
+        (Some(_), None) => *node.called_from.lock() = Some(caller.sender_address.clone()),
+        (Some(theirs), Some(ours))
+            if theirs != ours && known_addresses(node).contains(&caller.sender_address) =>
+        {
+            node.search_wanted.notify_one();
+        }
+        _ => {}
     }
 }
 

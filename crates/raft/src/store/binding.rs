@@ -46,6 +46,7 @@ impl<M: StateMachine> Application for Binding<M> {
         applied: &AppliedState,
         is_old: bool,
     ) -> io::Result<()> {
+        let is_ours = command.session == self.proposals.session;
         let (locals, answers) = self.proposals.claim(&command);
         let mut locals = locals.into_iter();
         let proposals = command.proposals.into_iter().map(|data| Proposal {
@@ -60,10 +61,10 @@ impl<M: StateMachine> Application for Binding<M> {
             replay: is_old && answers.is_empty(),
             proposals: &mut proposals,
         })?;
-        for (proposal, answer) in proposals.into_iter().zip(answers) {
-            if let Some(local) = proposal.local {
-                let _ = answer.send(Ok(local));
-            }
+        if is_ours {
+            let outcomes = answers.into_iter().zip(proposals);
+            self.proposals
+                .answer(outcomes.filter_map(|(answer, proposal)| Some((answer, proposal.local?))));
         }
         Ok(())
     }

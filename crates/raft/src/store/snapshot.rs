@@ -298,7 +298,7 @@ impl Snapshots {
     pub fn publish(&self, snapshot: &mut SnapshotFile) -> io::Result<()> {
         let publishing = self.publishing.lock();
         self.received.lock().take();
-        if snapshot.applied.meta.last_log_id <= self.meta().last_log_id {
+        if snapshot.applied.meta.last_log_id < self.meta().last_log_id {
             return Ok(());
         }
         let Some(path) = snapshot.unfinished.take() else {

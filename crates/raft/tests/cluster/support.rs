@@ -75,6 +75,7 @@ impl Node {
             data_dir: folder.path().join("data"),
             address: listener.local_addr().unwrap().to_string(),
             seeds: Vec::new(),
+            expects_peers: false,
             leader_timeout: Duration::from_secs(30),
             snapshot_after: 64 << 20,
             min_free_disk: 0,

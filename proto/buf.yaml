@@ -5,5 +5,5 @@ lint:
     - COMMENT_RPC
     - COMMENT_SERVICE
   except:
-    # The services are called PubSub, Keyspace and Cluster.
+    # The services are called PubSub, Keyspace, Streams and Cluster.
     - SERVICE_SUFFIX

@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .retain(|file| file.name().ends_with("/raft.proto"));
     fs::write(
         out.join("numbers.rs"),
-        field_numbers(&public) + &field_numbers(&raft),
+        field_numbers(&public) + "pub mod raft {\n" + &field_numbers(&raft) + "}\n",
     )?;
 
     for descriptors in [public.clone(), peer] {
@@ -61,6 +61,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         ".belfry.v1.PublishStreamRequest",
         "crate::encoded::Undecoded",
     )
+    .extern_path(".belfry.v1.AppendRequest", "crate::encoded::Undecoded")
+    .extern_path(
+        ".belfry.v1.AppendStreamRequest",
+        "crate::encoded::Undecoded",
+    )
+    .extern_path(".belfry.v1.ConsumeRequest", "crate::encoded::Undecoded")
+    .extern_path(".belfry.v1.ReadResponse", "crate::encoded::Encoded")
+    .extern_path(".belfry.v1.ConsumeResponse", "crate::encoded::Encoded")
     .extern_path(".belfry.v1.SubscribeResponse", "crate::encoded::Encoded")
     .extern_path(".belfry.v1.ListenResponse", "crate::encoded::Encoded")
     .compile_fds(served)?;

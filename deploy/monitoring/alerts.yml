@@ -100,3 +100,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.setting }} of {{ $labels.instance }} expires within a week."
+
+      - alert: BelfryGroupFallingBehind
+        expr: belfry_streams_longest_lag > 10000 and deriv(belfry_streams_longest_lag[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A consumer group is over 10,000 entries behind and losing ground, as {{ $labels.instance }} sees it."
+
+      - alert: BelfryEntryStuck
+        expr: belfry_streams_oldest_pending_seconds > 600
+        labels: {severity: warning}
+        annotations:
+          summary: "A consumer has held an entry for over ten minutes, as {{ $labels.instance }} sees it."

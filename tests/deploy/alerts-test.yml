@@ -26,8 +26,10 @@ tests:
       - {series: 'belfry_access_reload_failed{job="belfry", instance="a"}', values: 0+0x10 1+0x10}
       # A week and 15 minutes.
       - {series: 'belfry_tls_certificate_expiry_seconds{job="belfry", instance="a", setting="tls-cert"}', values: 605700+0x21}
+      - {series: 'belfry_streams_longest_lag{job="belfry", instance="a"}', values: 20000+0x10 21000+1000x10}
+      - {series: 'belfry_streams_oldest_pending_seconds{job="belfry", instance="a"}', values: 30+0x10 120+60x10}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 20m
-        exp_samples: [{labels: "{}", value: 15}]
+        exp_samples: [{labels: "{}", value: 17}]

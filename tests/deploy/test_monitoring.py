@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import redis
 import yaml
 from deploy.web import http_get
 
@@ -20,6 +21,8 @@ def promtool(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def scrape(cluster):
+    with redis.Redis.from_url(cluster[0].redis_url) as client:
+        client.xgroup_create('stream "\\\n', b"\xff", mkstream=True)
     return http_get(f"{cluster[0].http_url}/metrics")
 
 

@@ -96,3 +96,14 @@ def test_traffic_shows_in_the_graphs_the_tail_and_the_slowest_subscribers(page, 
 
     page.get_by_role("button", name="Stop").click()
     wait_until("the tail to unsubscribe", lambda: publisher.pubsub_numpat() == 0)
+
+
+def test_it_shows_streams_with_their_groups(page, nodes):
+    writer = client(nodes[1])
+    for _ in range(3):
+        writer.xadd(MARKUP, {"a": "b"})
+    writer.xgroup_create(MARKUP, MARKUP, id=0)
+    writer.xreadgroup(MARKUP, "worker", {MARKUP: ">"}, count=1)
+    cells = [MARKUP, MARKUP, "3", "0 B", "2", "1", re.compile(r"\d+ s"), "1"]
+    expect(page.locator("#streams td")).to_have_text(cells)
+    assert page.locator("main img, main script").count() == 0

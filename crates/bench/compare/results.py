@@ -50,6 +50,14 @@ METRICS = {
         "Commands per second of server CPU (and per wall second)", "per_cpu_second", ("per_second",)
     ),
     **{
+        phase: Metric(
+            "Entries per second of server CPU (and per wall second)",
+            f"{phase}_per_cpu_second",
+            (f"{phase}_per_second",),
+        )
+        for phase in ("append", "consume")
+    },
+    **{
         key: Metric("Resident memory of each of 3 nodes, against one Redis", key, (), size, True)
         for key in ("idle_bytes", "filled_bytes", "bytes_per_key", "large_bytes", "flushed_bytes")
     },

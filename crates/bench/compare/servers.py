@@ -28,6 +28,8 @@ class Setup:
     users: bool = False
     # Redis and Valkey sync every write, as belfry always does.
     durable: bool = False
+    # NATS runs JetStream, on files.
+    jetstream: bool = False
     # Redis and Valkey take more than their default of 10,000 clients.
     crowded: bool = False
     cluster_ack: bool = False
@@ -223,12 +225,16 @@ class Servers:
                 flags += ["--tls", "--tlscert", self._cert, "--tlskey", self._key]
             if setup.users:
                 flags += ["--user", USER, "--pass", PASSWORD]
+            if setup.jetstream:
+                flags += ["--jetstream", "--store_dir", self.folder / str(node.port)]
+                flags += ["--server_name", f"node-{index}"]
             if setup.nodes > 1:
                 flags += ["--http_port", node.http, "--cluster_name", "bench"]
                 flags += ["--cluster", f"nats://{HOST}:{node.peer}"]
-            if index > 0:
-                routes = (f"nats://{HOST}:{other.peer}" for other in self.nodes[:index])
-                flags += ["--routes", ",".join(routes)]
+            # JetStream counts its peers by each node's routes.
+            others = self.nodes if setup.jetstream and setup.nodes > 1 else self.nodes[:index]
+            if others:
+                flags += ["--routes", ",".join(f"nats://{HOST}:{other.peer}" for other in others)]
             self._spawn(flags)
         self._await_listeners()
 

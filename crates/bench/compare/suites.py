@@ -7,6 +7,7 @@ from pubsub_rows import core, more
 from rows import Job, Row
 from servers import Setup
 from soak import soak
+from stream_rows import stream_rows
 from wide_rows import latency, wide
 
 
@@ -21,11 +22,12 @@ SUITES = {
     "core": Suite("Publish and subscribe", 0.7),
     "more": Suite("gRPC, shard channels and scale", 0.5),
     "keys": Suite("Keys", 0.3),
+    "streams": Suite("Streams", 0.4),
     "wide": Suite("Other interfaces and shapes", 0.3),
     "latency": Suite("Latency at a fixed rate", 1),
     "soak": Suite("Soak", 1200),
 }
-DEFAULT_SUITES = ["core", "more", "keys"]
+DEFAULT_SUITES = ["core", "more", "keys", "streams"]
 
 
 def rows_by_suite(seed: int) -> dict[str, list[Row]]:
@@ -36,6 +38,7 @@ def rows_by_suite(seed: int) -> dict[str, list[Row]]:
         "core": [*core()],
         "more": [*more()],
         "keys": key_rows(seed),
+        "streams": [*stream_rows()],
         "wide": wide(seed),
         "latency": [*latency()],
         "soak": [Row("soak", about, job, None, None, limits, (), rounds=1)],

@@ -28,6 +28,10 @@ pub struct Args {
     /// Print a line of JSON for each workload in place of the table
     #[arg(long)]
     pub(crate) json: bool,
+    /// In place of a workload: append to a durable stream, then consume it with acks
+    #[arg(long, conflicts_with_all = ["workloads", "ShapeArgs", "commands", "acked"])]
+    #[arg(conflicts_with_all = ["rate", "churn", "probe", "storm", "idle"])]
+    pub(crate) stream: bool,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]

@@ -14,6 +14,7 @@ mod measure;
 mod names;
 mod report;
 mod shape;
+mod streams;
 mod target;
 mod task;
 mod tracker;
@@ -37,6 +38,13 @@ pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result
     let mut print = |text: String| writeln!(out, "{text}").map_err(Error::Output);
     let target = args.target(credentials);
     usage::allow_many_connections()?;
+    if args.stream {
+        let reports = streams::measure(target, args.run.clone())?;
+        return print(match args.json {
+            true => reports.each_ref().map(json).join("\n"),
+            false => report::table(streams::COLUMNS, &reports),
+        });
+    }
     if let Some(pipelines) = args.pipelines()? {
         let report = keys::measure::measure(pipelines, target, args.run.clone())?;
         return print(match args.json {

@@ -82,7 +82,7 @@ pub fn abbreviate(number: f64) -> String {
     }
 }
 
-type Column<R> = (&'static str, fn(&R) -> Option<String>);
+pub type Column<R> = (&'static str, fn(&R) -> Option<String>);
 
 pub const COLUMNS: &[Column<Report>] = &[
     ("Workload", |report| Some(report.workload.clone())),

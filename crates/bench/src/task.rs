@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::panic::resume_unwind;
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::task::JoinError;
+use tokio::time::timeout;
 
 use crate::error::Error;
 
@@ -21,6 +23,15 @@ pub fn on_this_thread<T: 'static>(
         .map_err(Error::Setup)?;
     // A task is woken without a system call, unlike the future that a runtime blocks on.
     joined(runtime.block_on(runtime.spawn_local(run)))
+}
+
+pub async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(patience, work)
+        .await
+        .map_err(|_| Error::Silent(patience))?
 }
 
 /// The result of a task that nobody cancels.

@@ -12,6 +12,7 @@ mod output;
 mod publish;
 mod secret;
 mod serve;
+mod stream;
 mod subscribe;
 mod watch;
 
@@ -41,6 +42,9 @@ enum Command {
     Sub(subscribe::Args),
     /// Print the changes to a key or a prefix
     Watch(watch::Args),
+    /// Append to a stream, read it, and consume it in a group
+    #[command(subcommand)]
+    Stream(stream::Command),
     /// Show and change the members; back up and restore
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -62,6 +66,7 @@ impl Command {
             Self::Pub(args) => block_on(publish::run(args)),
             Self::Sub(args) => block_on(subscribe::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
+            Self::Stream(command) => block_on(stream::run(command)),
             Self::Cluster(command) => block_on(cluster::run(command)),
             Self::Bench(args) => bench::run(*args),
             Self::Health(connection) => block_on(health::run(connection)),

@@ -13,7 +13,7 @@ use crate::connect::{Connection, with_advice};
 use crate::output::notice;
 
 const READ_BYTES: usize = 256 << 10;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(clap::Args)]
 #[command(after_help = "Prints the number of deliveries.

@@ -20,7 +20,8 @@
 //! A [`Client`] talks to one node at a time. When that node fails, freezes or shuts down, it moves
 //! to the next address: a [`Subscription`] goes on after a [`Notice::Gap`], a [`Watcher`] goes on
 //! with nothing missed, and a publish or write that may have happened is reported as
-//! [`Error::OutcomeUnknown`] and never sent again.
+//! [`Error::OutcomeUnknown`] and never sent again. A stream's [`Reader`] and [`Consumer`] go on too,
+//! and an append is sent again, since the stream knows a repeat.
 
 #![warn(missing_docs)]
 
@@ -37,11 +38,15 @@ mod link;
 mod node;
 mod publish;
 mod queue;
+mod streams;
 mod subscription;
 mod tls;
 mod watch;
 
-pub use belfry_proto::v1::{Ack, Event as Change, EventKind as ChangeKind, FieldChange};
+pub use belfry_proto::v1::{
+    Ack, Event as Change, EventKind as ChangeKind, Field, FieldChange, GroupInfo,
+    InfoResponse as StreamInfo,
+};
 pub use builder::Builder;
 pub use bytes::Bytes;
 pub use client::Client;
@@ -50,6 +55,7 @@ pub use key_pipeline::KeyPipeline;
 pub use keys::WriteOptions;
 pub use node::{Credentials, Transport};
 pub use publish::{Pipeline, PipelineError};
+pub use streams::{Appender, Consume, Consumer, Entry, EntryId, ParseEntryIdError, Read, Reader};
 pub use subscription::{Callback, Message, Notice, Subscription, Topics};
 pub use tls::Tls;
 pub use watch::{ParsePositionError, Position, Update, Watch, Watcher};

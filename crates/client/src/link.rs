@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_proto::v1::UNWRITTEN_TRAILER;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::{Response, Status};
@@ -16,7 +17,11 @@ use crate::dial::{Dialed, Dialer};
 use crate::error::{ended_early, never_ran};
 use crate::node::Node;
 use crate::queue::{Queue, Unanswered};
+use crate::streams::Producer;
 use crate::{Ack, Error, Transport};
+
+/// Well within the 100 s for which a stream remembers an append.
+const DEDUPLICATED_FOR: Duration = Duration::from_secs(60);
 
 /// The current node, or why there is none.
 type Current = Result<Arc<Node>, Error>;
@@ -25,6 +30,8 @@ type Current = Result<Arc<Node>, Error>;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Repeat {
     Harmless,
+    /// A write that the node knows again, and makes only once.
+    Deduplicated,
     Never,
 }
 
@@ -32,6 +39,8 @@ pub(crate) struct Link {
     pub(crate) queue: Arc<Queue>,
     pub(crate) current: watch::Receiver<Current>,
     pub(crate) failover_timeout: Duration,
+    /// Those that have no append under way.
+    pub(crate) producers: Mutex<Vec<Producer>>,
 }
 
 impl Link {
@@ -55,6 +64,7 @@ impl Link {
             queue,
             current,
             failover_timeout,
+            producers: Mutex::default(),
         }))
     }
 
@@ -84,10 +94,16 @@ impl Link {
         let time_left = || self.failover_timeout.saturating_sub(start.elapsed());
         let mut current = self.current.clone();
         let mut backoff = Backoff::default();
+        // Why a try of a deduplicated write may have had its effect.
+        let mut doubt = None;
         loop {
             // However the wait ends, the value says what there is to say.
             drop(timeout(time_left(), current.wait_for(Result::is_ok)).await);
-            let node = current.borrow_and_update().clone()?;
+            let node = current.borrow_and_update().clone();
+            let node = node.map_err(|error| doubt.clone().unwrap_or(error))?;
+            if let Some(doubt) = doubt.take_if(|_| start.elapsed() > DEDUPLICATED_FOR) {
+                return Err(doubt);
+            }
             let status = tokio::select! {
                 biased;
                 outcome = call(node) => match outcome {
@@ -99,15 +115,20 @@ impl Link {
             let never_ran = never_ran(&status);
             let wrote_nothing = never_ran || status.metadata().contains_key(UNWRITTEN_TRAILER);
             let error = match (Error::from(status), repeat) {
-                (Error::Unavailable(reason), Repeat::Never) if !wrote_nothing => {
+                (Error::OutcomeUnknown(reason), Repeat::Harmless) => Error::Unavailable(reason),
+                (Error::Unavailable(reason), Repeat::Never | Repeat::Deduplicated)
+                    if !wrote_nothing =>
+                {
                     Error::OutcomeUnknown(reason)
                 }
-                (Error::OutcomeUnknown(reason), Repeat::Harmless) => Error::Unavailable(reason),
                 (error, _) => error,
             };
-            let again = never_ran || (repeat == Repeat::Harmless && error.is_transient());
+            if matches!(error, Error::OutcomeUnknown(_)) {
+                doubt = Some(error.clone());
+            }
+            let again = never_ran || (repeat != Repeat::Never && error.is_transient());
             if !again || time_left().is_zero() {
-                return Err(error);
+                return Err(doubt.unwrap_or(error));
             }
             backoff.wait().await;
         }

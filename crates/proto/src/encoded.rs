@@ -7,7 +7,7 @@ use prost::encoding::{DecodeContext, WireType, encode_key, key_len, skip_field};
 
 include!(concat!(env!("OUT_DIR"), "/encoded/belfry.v1.rs"));
 
-/// The wire form of a `SubscribeResponse` or `ListenResponse`, in pieces. It is only ever sent.
+/// The wire form of a response that carries messages or entries, in pieces. It is only ever sent.
 #[derive(Debug, Default)]
 pub struct Encoded(pub Vec<Bytes>);
 

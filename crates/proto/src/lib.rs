@@ -13,6 +13,7 @@ pub mod numbers {
             && subscribe_response::CONFIRMATION == listen_response::CONFIRMATION
             && subscribe_response::NOTICE == listen_response::NOTICE
     );
+    const _: () = assert!(read_response::ENTRIES == consume_response::ENTRIES);
 }
 
 /// The public API, `belfry.v1`.

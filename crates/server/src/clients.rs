@@ -7,6 +7,7 @@ use belfry_broker::{CloseReason, Outbox};
 use belfry_config::User;
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 
 pub(crate) struct Client {
     pub outbox: Arc<Outbox>,
@@ -25,6 +26,14 @@ pub(crate) struct Details {
     pub queued: Option<u32>,
     pub last_command: &'static str,
     pub active_at: Instant,
+    /// Present while a command is blocked.
+    pub unblock: Option<oneshot::Sender<Unblock>>,
+}
+
+/// What a blocked command answers after `CLIENT UNBLOCK`.
+pub(crate) enum Unblock {
+    Timeout,
+    Error,
 }
 
 #[derive(Default, Clone)]
@@ -67,6 +76,7 @@ impl Clients {
             queued: None,
             last_command: "",
             active_at: now,
+            unblock: None,
         };
         let client = Arc::new(Client {
             outbox,
@@ -79,6 +89,10 @@ impl Clients {
 
     pub(crate) fn remove(&self, client: &Client) {
         self.0.remove(&client.outbox.id());
+    }
+
+    pub(crate) fn get(&self, id: u64) -> Option<Arc<Client>> {
+        self.0.get(&id).map(|client| Arc::clone(&client))
     }
 
     pub(crate) fn len(&self) -> usize {

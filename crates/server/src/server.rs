@@ -47,6 +47,8 @@ impl Server {
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
         let timekeeper = Arc::clone(&node);
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
+        let checker = Arc::clone(&node);
+        other_tasks.spawn(async move { checker.keys.check_waiters().await });
         other_tasks.spawn(readiness::run(Arc::clone(&node)));
 
         let Addresses {

@@ -37,6 +37,7 @@ pub(crate) fn apply_request(
     let mut steps = Steps::new(&request.commands, request.is_transaction);
     // Where the reply to this command, or to its transaction, starts.
     let mut reply = Cursor::default();
+    let mut earlier_revision = keyspace.revision();
     loop {
         steps.look_ahead(|keys| keyspace.warm(call.db, keys));
         if !steps.in_transaction {
@@ -48,6 +49,7 @@ pub(crate) fn apply_request(
         };
         match step {
             Step::Key(command) => {
+                earlier_revision = keyspace.revision();
                 let visible = |key: &[u8]| outcome.visible.as_ref().is_none_or(|shows| shows(key));
                 let (answer, effects) = (&mut outcome.answer, &mut events.effects);
                 keyspace.apply(call, command, &steps.args, &visible, answer, effects);
@@ -77,7 +79,10 @@ pub(crate) fn apply_request(
                         request.keyspace_bytes.saturating_add(TRANSACTION_ALLOWANCE);
                 }
             }
-            Step::Exec => {}
+            Step::IfChanged if keyspace.revision() == earlier_revision => {
+                steps.of_transaction().for_each(drop);
+            }
+            Step::Exec | Step::IfChanged => {}
             Step::Select(db) => {
                 call = Call {
                     db: db.unwrap_or(call.db),

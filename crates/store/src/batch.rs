@@ -195,6 +195,12 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// In a mixed batch, the rest of the open transaction runs only if its last command changed a
+    /// key. It has no reply.
+    pub fn add_if_changed(&mut self) {
+        put_command(self.commands.to_mut(), &[names::IF_CHANGED]);
+    }
+
     pub fn end_transaction(&mut self) {
         if self.is_mixed() {
             put_command(self.commands.to_mut(), &[names::EXEC]);

@@ -7,6 +7,7 @@
 
 mod apply;
 mod batch;
+mod blocking;
 mod event_batch;
 mod events;
 mod expiry;
@@ -17,11 +18,15 @@ mod read;
 mod request;
 mod steps;
 mod store;
+mod stream_wait;
 #[cfg(test)]
 mod tests;
+mod waiters;
 
 pub use batch::{Batch, Client, Outcome};
+pub use blocking::{Blocking, Readiness};
 pub use events::PublishSink;
 pub use history::{Scope, TooOld, Unread, Watcher};
 pub use keys::{Keys, Reads, new_history, of_a_read};
 pub use store::Store;
+pub use stream_wait::StreamWait;

@@ -92,6 +92,7 @@ impl StateMachine for KeyMachine {
         }
 
         events.effects.source = bytes::Bytes::new();
+        store.waiters.wake_ready(&events.effects.ready);
         events.effects.ready.clear();
         events.record();
         store.announce_first_deadline(keyspace.first_deadline());
@@ -131,6 +132,7 @@ impl StateMachine for KeyMachine {
             self.events.report_gap(counts);
         }
         self.events.counts = counts;
+        self.store.waiters.wake_all();
         self.store.applied.send_replace(index);
         Ok(())
     }

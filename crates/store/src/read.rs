@@ -30,7 +30,8 @@ pub(crate) fn read_batch(
             Step::Multi => outcome.answer.ok(),
             Step::Select(db) => call.db = db.unwrap_or(call.db),
             Step::Watch => drop(outcome.watch(view, call.db, &steps.args[1..])),
-            Step::Exec | Step::Unwatch | Step::NotifyFlags(_) | Step::Unknown => {}
+            Step::Exec | Step::IfChanged | Step::Unwatch | Step::NotifyFlags(_) | Step::Unknown => {
+            }
         }
     }
     (outcome.unrun, outcome.db, outcome.revision) = (steps.left(), call.db, view.revision());

@@ -14,6 +14,7 @@ pub(crate) mod names {
     pub const EXEC: &[u8] = b"exec";
     pub const WATCH: &[u8] = b"watch";
     pub const UNWATCH: &[u8] = b"unwatch";
+    pub const IF_CHANGED: &[u8] = b"if-changed";
     pub const NOTIFY_FLAGS: &[u8] = b"notify-flags";
 }
 
@@ -25,6 +26,8 @@ pub(crate) enum Step<'a> {
     Exec,
     Watch,
     Unwatch,
+    /// Ends its transaction unless the command before it changed a key.
+    IfChanged,
     /// Reads the flags, after setting them if there are any.
     NotifyFlags(Option<NotifyFlags>),
     /// From a newer belfry.
@@ -131,6 +134,7 @@ impl<'a> Steps<'a> {
             [db] if is(names::SELECT) => Step::Select(parse_database(db).ok()),
             [_, ..] if is(names::WATCH) => Step::Watch,
             [] if is(names::UNWATCH) => Step::Unwatch,
+            [] if is(names::IF_CHANGED) => Step::IfChanged,
             [] if is(names::NOTIFY_FLAGS) => Step::NotifyFlags(None),
             [bits] if is(names::NOTIFY_FLAGS) => {
                 Step::NotifyFlags(parse_integer(bits).map(|bits| NotifyFlags(bits as u32)))

@@ -12,12 +12,14 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
 use crate::history::History;
+use crate::waiters::Waiters;
 
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Store {
     pub(crate) keyspace: Mutex<Keyspace>,
     pub(crate) history: Mutex<History>,
+    pub(crate) waiters: Waiters,
     /// The last log entry to be applied.
     pub(crate) applied: watch::Sender<u64>,
     /// Receivers hear only of its moving earlier.
@@ -33,6 +35,7 @@ impl Store {
         Arc::new(Self {
             keyspace: Mutex::default(),
             history: Mutex::new(History::new(history_bytes)),
+            waiters: Waiters::default(),
             applied: watch::Sender::new(0),
             first_deadline: watch::Sender::new(NEVER),
             missed: AtomicU64::new(0),
@@ -48,6 +51,11 @@ impl Store {
 
     pub fn stats(&self) -> [DatabaseStats; DATABASES] {
         self.keyspace().stats(unix_time_ms())
+    }
+
+    /// How many commands and calls are blocked on this node.
+    pub fn blocked(&self) -> usize {
+        self.waiters.len()
     }
 
     pub fn key_count(&self) -> usize {

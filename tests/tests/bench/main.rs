@@ -178,3 +178,16 @@ async fn a_wrong_reply_voids_the_run() {
         assert_fails(bench, "void run: expected").await;
     }
 }
+
+#[tokio::test]
+async fn a_stream_is_filled_consumed_and_deleted() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    for protocol in ["resp2", "resp3", "grpc"] {
+        let flags = format!("--stream --json --protocol {protocol}");
+        let reports = results(&cluster, &flags).await;
+        let entries = |line| serde_json::from_str::<Json>(line).unwrap()["entries"].as_u64();
+        let entries: Vec<_> = reports.lines().filter_map(entries).collect();
+        assert!(matches!(entries[..], [added, taken] if added > 0 && added == taken));
+    }
+    assert_eq!(cluster[0].metric("belfry_keys").await, 0.0);
+}

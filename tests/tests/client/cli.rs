@@ -23,7 +23,7 @@ pub struct Finished {
 }
 
 impl Finished {
-    fn json(&self) -> Vec<Value> {
+    pub fn json(&self) -> Vec<Value> {
         let lines = str::from_utf8(&self.out).unwrap().lines();
         lines
             .map(|line| serde_json::from_str(line).unwrap())

@@ -1,6 +1,7 @@
 //! The native client, the command line and redis-rs, against real nodes.
 
 mod access;
+mod blocking;
 mod cli;
 mod dev;
 mod failover;
@@ -9,6 +10,7 @@ mod keys;
 mod proxy;
 mod publishing;
 mod redis_rs;
+mod streams;
 mod subscribing;
 
 use belfry_client::{Ack, Builder, Change, Client, Message, Notice, Subscription, Update, Watcher};

@@ -42,7 +42,7 @@ impl Call<'_> {
     async fn send<M: Message + 'static>(&self, message: M) -> Code {
         let mut grpc = Grpc::new(self.node.grpc().await);
         grpc.ready().await.unwrap();
-        let is_two_way = ["Listen", "PublishStream"]
+        let is_two_way = ["Listen", "PublishStream", "Consume"]
             .iter()
             .any(|name| self.path.ends_with(name));
         let messages = stream::iter([message]).chain(stream::pending().take(is_two_way.into()));
@@ -60,6 +60,28 @@ impl Call<'_> {
             .map_or_else(Status::code, |_| Code::Ok)
     }
 
+    /// It reports a refusal in its response.
+    async fn append_stream(&self, append: AppendRequest) -> Code {
+        let append = Some(append);
+        let requests = request(
+            self.authorization,
+            stream::iter([AppendStreamRequest { append }]),
+        );
+        let mut service = streams_client::StreamsClient::new(self.node.grpc().await);
+        let answer = async {
+            service
+                .append_stream(requests)
+                .await?
+                .into_inner()
+                .message()
+                .await
+        };
+        match within(self.path, answer).await {
+            Ok(response) => response.unwrap().code.into(),
+            Err(status) => status.code(),
+        }
+    }
+
     /// Runs a sample of the RPC. Returns the rights that it needs, and its outcome.
     #[rustfmt::skip]
     async fn sample(&self) -> (&'static [Right], Code) {
@@ -75,6 +97,11 @@ impl Call<'_> {
         let publications = both().into_iter().map(|channel| Publication { channel, payload: SECRET });
         let field = Field { name: SECRET, value: SECRET };
         let hash = Bytes::from("secret hash");
+        let log = Bytes::from("secret stream");
+        let entries = vec![NewEntry { fields: vec![field.clone()] }];
+        let append = AppendRequest { key: log.clone(), entries, ..Default::default() };
+        let (group, consumer, create_after) = (SECRET, SECRET, "0".into());
+        let settings = ConsumerSettings { key: log.clone(), group, consumer, create_after, ..Default::default() };
         match self.path.trim_start_matches("/belfry.v1.") {
             "PubSub/Publish" => (&[Publish], send!(PublishRequest { channel: SECRET })),
             "PubSub/PublishStream" => (&[Publish], send!(PublishStreamRequest { messages: publications.collect() })),
@@ -95,6 +122,11 @@ impl Call<'_> {
                 (&[Read, Write], send!(PipelineRequest { operations: operations }))
             }
             "Keyspace/Watch" => (&[Read], send!(WatchRequest { key: SECRET })),
+            "Streams/Append" => (&[Write], self.send(append).await),
+            "Streams/AppendStream" => (&[Write], self.append_stream(append).await),
+            "Streams/Read" => (&[Read], send!(ReadRequest { key: log })),
+            "Streams/Consume" => (&[Read, Write], send!(ConsumeRequest { settings: Some(settings) })),
+            "Streams/Info" => (&[Read], send!(InfoRequest { key: log })),
             "Cluster/Status" => (&[Admin], send!(StatusRequest {})),
             "Cluster/Backup" => (&[Admin, Read], send!(BackupRequest { allow_stale: false })),
             "Cluster/Remove" => match send!(RemoveRequest { node: "127.0.0.1:1".into() }) {

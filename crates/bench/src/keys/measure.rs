@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::grpc::GrpcSession;
 use super::model::{Command, KeyNames, Model, Pipelines};
@@ -13,7 +12,7 @@ use crate::error::Error;
 use crate::names::random_tag;
 use crate::report::KeyReport;
 use crate::target::Target;
-use crate::task::{joined, on_this_thread};
+use crate::task::{joined, on_this_thread, within};
 use crate::usage::Meter;
 
 pub fn measure(pipelines: Pipelines, target: Target, run: RunArgs) -> Result<KeyReport, Error> {
@@ -43,15 +42,6 @@ pub fn measure(pipelines: Pipelines, target: Target, run: RunArgs) -> Result<Key
             usage: used,
         })
     })
-}
-
-async fn within<T>(
-    patience: Duration,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    timeout(patience, work)
-        .await
-        .map_err(|_| Error::Silent(patience))?
 }
 
 /// Returns the workers, and how many pipelines they sent.

@@ -2,7 +2,7 @@
 
 mod grpc;
 mod native;
-mod nats;
+pub mod nats;
 pub mod resp;
 pub mod text;
 

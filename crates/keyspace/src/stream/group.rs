@@ -138,6 +138,25 @@ impl Group {
         Some(self.queue.first()?.place.0.saturating_sub(1))
     }
 
+    /// The longest that any consumer has held an entry since it was last delivered.
+    pub fn longest_held_ms(&self, now: u64) -> Option<u64> {
+        let oldest = self.queue.iter_from(&(1, 0)).next()?;
+        Some(now.saturating_sub(oldest.place.0 - 1))
+    }
+
+    /// How often a pending entry has been delivered.
+    pub fn deliveries(&self, id: StreamId) -> Option<u64> {
+        Some(self.pending(id)?.deliveries)
+    }
+
+    /// How many consumers have asked in vain since this one last got an entry, of the first few.
+    pub fn passed_over_for(&self, name: &[u8]) -> usize {
+        const LOOKED_AT: usize = 256;
+        let served = self.consumer(name).and_then(|own| own.active_ms);
+        let is_owed = |other: &&Consumer| other.active_ms < served && served <= Some(other.seen_ms);
+        self.consumers().take(LOOKED_AT).filter(is_owed).count()
+    }
+
     /// What it counts towards the keyspace's limit.
     pub(super) fn size(&self) -> usize {
         GROUP_OVERHEAD + self.name.len() + self.consumers_size + self.pending.len() * PENDING_SIZE

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use belfry_proto::fields::{field_size, put_field_header};
-use belfry_proto::numbers::{raft_command, raft_payload};
+use belfry_proto::numbers::raft::{raft_command, raft_payload};
 use prost::Message;
 
 use crate::files::{Checksummed, invalid, read_array, read_framed, write_framed, write_length};

@@ -10,11 +10,12 @@ use crate::node::{Node, Phase};
 
 const REQUEST_BYTES: usize = 1024;
 /// Each service, and whether it needs a quorum.
-const SERVICES: [(&str, bool); 4] = [
+const SERVICES: [(&str, bool); 5] = [
     ("", false),
     ("belfry.v1.PubSub", false),
     ("belfry.v1.Cluster", false),
     ("belfry.v1.Keyspace", true),
+    ("belfry.v1.Streams", true),
 ];
 
 /// Like `/readyz`, these need no password.

@@ -23,15 +23,10 @@ pub(super) struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub(super) fn of(node: &'a Node, caller: Caller, db: u32) -> Result<Self, Status> {
-        if db >= DATABASES as u32 {
-            return Err(Status::invalid_argument(format!(
-                "db must be below {DATABASES}"
-            )));
-        }
         Ok(Self {
             node,
             user: caller.user,
-            db: db as u8,
+            db: database(db)?,
         })
     }
 
@@ -163,4 +158,13 @@ pub(super) fn check_name(node: &Node, key: &[u8]) -> Result<(), Status> {
         .limits
         .check_names([key].into_iter())
         .map_err(key_refusal)
+}
+
+pub(super) fn database(db: u32) -> Result<u8, Status> {
+    match db < DATABASES as u32 {
+        true => Ok(db as u8),
+        false => Err(Status::invalid_argument(format!(
+            "db must be below {DATABASES}"
+        ))),
+    }
 }

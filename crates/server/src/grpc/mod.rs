@@ -12,6 +12,7 @@ mod keyspace;
 mod pubsub;
 mod responses;
 mod status;
+mod streams;
 mod subscription;
 mod watch;
 
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use belfry_net::{Incoming, RPC_CONNECTION_WINDOW, RPC_STREAM_WINDOW, Stream};
 use belfry_proto::encoded::keyspace_server::KeyspaceServer;
 use belfry_proto::encoded::pub_sub_server::PubSubServer;
+use belfry_proto::encoded::streams_server::StreamsServer;
 use belfry_proto::v1::{DESCRIPTORS, UNWRITTEN_TRAILER};
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -89,6 +91,9 @@ async fn routes(node: &Arc<Node>) -> Routes {
     .add_service(cluster::service(node.raft.clone()))
     .add_service(
         KeyspaceServer::new(keyspace::Service(Arc::clone(node))).max_decoding_message_size(most),
+    )
+    .add_service(
+        StreamsServer::new(streams::Service(Arc::clone(node))).max_decoding_message_size(most),
     )
     .add_service(health)
     .add_service(reflection().build_v1().expect(BUILT_IN))

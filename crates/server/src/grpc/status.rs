@@ -47,6 +47,9 @@ pub(super) fn unavailable_with(trailer: &'static str, cause: impl ToString) -> S
 pub(super) fn key_refusal(error: Error) -> Status {
     match error {
         Error::WrongType => Status::failed_precondition(error.to_string()),
+        Error::NoGroup(_) => Status::not_found(error.to_string()),
+        Error::DiskLow => Status::resource_exhausted(error.to_string()),
+        Error::Unreadable(_) => Status::data_loss(error.to_string()),
         Error::OutOfMemory => Status::resource_exhausted("the keyspace has reached max-keyspace"),
         _ => Status::invalid_argument(error.to_string()),
     }

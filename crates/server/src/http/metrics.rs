@@ -8,6 +8,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use belfry_bus::PeerStatus;
+use belfry_config::User;
 use belfry_raft::Role;
 use http::header::CONTENT_TYPE;
 use nix::time::ClockId;
@@ -15,6 +16,7 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
 use super::scrape::{Samples, Scrape};
+use super::streams::Surveys;
 use crate::command_stats::CommandTotals;
 use crate::listeners::Certificates;
 use crate::logins::Listener;
@@ -23,6 +25,8 @@ use crate::node::Node;
 pub(super) async fn get(
     State(node): State<Arc<Node>>,
     Extension(certificates): Extension<Certificates>,
+    Extension(user): Extension<Arc<User>>,
+    Extension(surveys): Extension<Surveys>,
 ) -> impl IntoResponse {
     let mut scrape = Scrape::default();
     for add in [
@@ -30,6 +34,10 @@ pub(super) async fn get(
     ] {
         add(&mut scrape, &node);
     }
+    surveys
+        .latest(&node)
+        .await
+        .add_metrics(&mut scrape, &node, &user);
     let mut expiries = Vec::new();
     for (setting, certificate) in certificates {
         let expiry = certificate.expiry().await.duration_since(UNIX_EPOCH);

@@ -7,6 +7,7 @@ mod probes;
 pub(crate) mod report;
 mod scrape;
 mod status;
+mod streams;
 mod tail;
 
 use std::collections::VecDeque;
@@ -37,7 +38,9 @@ pub(crate) async fn serve(
     http.timer(TokioTimer::new())
         .header_read_timeout(node.settings.auth_timeout)
         .max_buf_size(MAX_HEAD_BYTES);
-    let router = router(node).layer(Extension(certificates));
+    let router = router(node)
+        .layer(Extension(certificates))
+        .layer(Extension(streams::Surveys::default()));
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let (stream, address) = incoming.accept().await;

@@ -16,9 +16,10 @@ struct Family {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
-    /// Each with its label, if any.
-    samples: Vec<(Option<(&'static str, String)>, f64)>,
+    samples: Vec<(Labels, f64)>,
 }
+
+pub(super) type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug, Default)]
 pub(super) struct Scrape(Vec<Family>);
@@ -29,7 +30,7 @@ pub(super) struct Samples<'a>(&'a mut Family);
 
 impl Samples<'_> {
     pub(super) fn is(self, value: f64) {
-        self.0.samples.push((None, value));
+        self.0.samples.push((Vec::new(), value));
     }
 
     pub(super) fn by(
@@ -37,8 +38,12 @@ impl Samples<'_> {
         label: &'static str,
         samples: impl IntoIterator<Item = (impl Into<String>, f64)>,
     ) {
-        let sample = |(text, value): (_, f64)| (Some((label, Into::into(text))), value);
-        self.0.samples.extend(samples.into_iter().map(sample));
+        let sample = |(text, value): (_, f64)| (vec![(label, Into::into(text))], value);
+        self.labelled(samples.into_iter().map(sample));
+    }
+
+    pub(super) fn labelled(self, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        self.0.samples.extend(samples);
     }
 }
 

@@ -12,6 +12,7 @@ use belfry_proto::peer::ReportResponse;
 use serde_json::{Value, json};
 
 use super::report;
+use super::streams::Surveys;
 use crate::node::Node;
 
 const CHANNELS: usize = 6;
@@ -19,6 +20,7 @@ const CHANNELS: usize = 6;
 pub(super) async fn get(
     State(node): State<Arc<Node>>,
     Extension(user): Extension<Arc<User>>,
+    Extension(surveys): Extension<Surveys>,
 ) -> Json<Value> {
     let own_address = node.settings.advertised(node.addresses.peer);
     let mut reports = BTreeMap::from_iter(node.peer_reports().await);
@@ -53,6 +55,7 @@ pub(super) async fn get(
         "version": env!("CARGO_PKG_VERSION"),
         "term": raft.term,
         "nodes": Vec::from_iter(addresses.iter().map(describe)),
+        "streams": surveys.latest(&node).await.for_page(&user),
         "channels": busiest_channels(&node, &user, reports.values()).await,
     }))
 }

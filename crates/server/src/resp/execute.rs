@@ -8,7 +8,7 @@ use belfry_config::PublishAck;
 use belfry_keyspace::{Answer, NotifyFlags, Reply, Watched, flags};
 use belfry_resp::split_command;
 
-use super::commands::{connection, describe, pubsub, settings};
+use super::commands::{blocking, connection, describe, pubsub, settings};
 use super::error::{Failure, Outcome, keyspace_error};
 use super::plan::{Action, Plan, Step, permit};
 use super::session::{ReplyMode, Session};
@@ -137,6 +137,10 @@ impl Execution<'_, '_> {
                 return self.publish(command, offset, steps);
             }
             (Action::Call(raw), Some(command)) => return self.call(command, raw).await,
+            (Action::Block(raw), _) => {
+                let (arguments, hang_up) = (words(raw), self.store.hang_up);
+                return Box::pin(blocking::run(session, &arguments, hang_up)).await;
+            }
             (Action::Watch(raw), _) => return self.watch(raw),
             (Action::Config(raw), Some(command)) => {
                 let flags = NotifyFlags(self.store.integer(session)? as u32);

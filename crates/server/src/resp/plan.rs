@@ -7,7 +7,7 @@ use belfry_config::User;
 use belfry_keyspace::{Args, flags};
 use belfry_store::Batch;
 
-use super::commands::{pubsub, settings};
+use super::commands::{blocking, pubsub, settings};
 use super::error::{Failure, Outcome};
 use super::queueing;
 use super::session::Session;
@@ -45,6 +45,8 @@ pub(super) enum Action<'a> {
     Publish(usize),
     /// Its handler runs once the steps before it have.
     Call(Cow<'a, [u8]>),
+    /// A key command that waits, once the steps before it have run.
+    Block(Cow<'a, [u8]>),
     Watch(Cow<'a, [u8]>),
     /// `CONFIG GET` or `SET`, whose use of the notification flags is part of a transaction.
     Config(Cow<'a, [u8]>),
@@ -61,7 +63,8 @@ impl Step<'_> {
     /// Whether its own handler may wait.
     #[inline]
     pub(super) fn may_wait(&self) -> bool {
-        matches!((&self.action, self.command), (Action::Call(_), Some(command)) if matches!(command.handler, Handler::Later(_)))
+        matches!(self.action, Action::Block(_))
+            || matches!((&self.action, self.command), (Action::Call(_), Some(command)) if matches!(command.handler, Handler::Later(_)))
     }
 }
 
@@ -184,6 +187,10 @@ impl Session {
             };
         }
         match command.handler {
+            Handler::Key if command.has(flags::BLOCKS) && blocking::would_wait(arguments) => {
+                plan.push(command, Action::Block(plan.keep(raw)));
+                plan.is_closed = true;
+            }
             Handler::Key if !plan.batch.takes_key(command.flags, raw.len()) => {
                 return Planned::NotYet;
             }

@@ -28,19 +28,23 @@ pub(super) struct HangUp {
 }
 
 impl HangUp {
-    async fn given_up(&self, since: Instant) {
+    pub(super) async fn happened(&self) {
         poll_fn(|_| match self.has_happened.load(Relaxed) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         })
         .await;
+    }
+
+    async fn given_up(&self, since: Instant) {
+        self.happened().await;
         tokio::time::sleep_until((since + HUNG_UP_PATIENCE).into()).await;
     }
 }
 
 pub(super) struct Submission<'s, 'a> {
     pub batch: &'s mut Batch<'a>,
-    hang_up: &'s HangUp,
+    pub hang_up: &'s HangUp,
     /// Of the commands that ran last. An error is that of all the rest.
     result: Option<Result<Box<Applied>, Error>>,
     cursor: Cursor,

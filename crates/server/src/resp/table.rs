@@ -9,7 +9,7 @@ use belfry_keyspace::flags::{
 use belfry_keyspace::{Args, Descriptor, KeyExtent, KeySpec, KeyStart, NameIndex};
 use futures_util::future::BoxFuture;
 
-use super::commands::{client, connection, info, introspect, pubsub, settings, slowlog};
+use super::commands::{blocking, client, connection, info, introspect, pubsub, settings, slowlog};
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::session::Session;
 use crate::command_stats::{CommandId, MOST_COMMANDS};
@@ -149,6 +149,7 @@ const ROWS: &[Descriptor<Handler>] = {
         row("client|reply", 3, INDEPENDENT, Now(client::reply)),
         row("client|list", -2, ADMIN, Now(client::list)),
         row("client|kill", -3, ADMIN, Now(client::kill)),
+        row("client|unblock", -3, ADMIN, Now(blocking::unblock)),
         row("client|help", 2, 0, Describe(Topic::Help)),
 
         row("command", -1, INDEPENDENT, Describe(Topic::All)),

@@ -121,12 +121,35 @@ function addLabelsAndColours(nodes) {
   });
 }
 
-function show({ address, version, term, nodes, channels }) {
+function streamRow({ db, key, length, disk_bytes, group }) {
+  const name = (text) => html("td", { class: "name", title: text }, html("bdi", {}, text));
+  const stream = name(key);
+  if (db > 0) stream.prepend(html("span", { class: "quiet" }, `db ${db} `));
+  const optional = (value, format) => (Number.isFinite(value) ? format(value) : "–");
+  const figures = [
+    count(length),
+    bytes(disk_bytes),
+    optional(group?.lag, count),
+    optional(group?.pending, count),
+    optional(group?.oldest_pending_ms, (ms) => duration(ms / 1000)),
+    optional(group?.consumers, count),
+  ];
+  return html("tr", {}, stream, name(group?.name ?? "–"), ...figures.map((figure) => html("td", {}, figure)));
+}
+
+function showStreams({ total, entries, disk_bytes, rows }) {
+  find("#streams").hidden = total === 0;
+  find("#streams h2 span").textContent = `· ${count(total)} with ${count(entries)} entries, ${bytes(disk_bytes)} on disk`;
+  update(find("#streams tbody"), rows.map(streamRow));
+}
+
+function show({ address, version, term, nodes, channels, streams }) {
   addLabelsAndColours(nodes);
   const rates = recordRates(nodes);
   find("#about").textContent = `Seen from ${address} · version ${version} · term ${term}`;
   showHealth(nodes);
   showGraphs(nodes);
+  showStreams(streams);
   drawMesh(find("#mesh"), nodes);
   update(find("#nodes tbody"), nodes.map((node) => nodeRow(node, rates.get(node.address))));
   update(find("#channels"), channels.map((channel) => channelBar(channel, channels[0].subscribers)));

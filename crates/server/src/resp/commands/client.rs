@@ -216,6 +216,8 @@ fn describe(session: &Session, client: &Client) -> String {
     let labels = details.labels.as_deref().cloned().unwrap_or_default();
     let [sub, psub, ssub] = Namespace::ALL.map(|namespace| outbox.subscriptions_in(namespace));
     let flags = match (outbox.subscriptions() > 0, details.queued.is_some()) {
+        (false, false) if details.unblock.is_some() => "b",
+        (true, false) if details.unblock.is_some() => "Pb",
         (false, false) => "N",
         (false, true) => "x",
         (true, false) => "P",

@@ -75,7 +75,7 @@ fn clients(node: &Node) -> String {
     fields! {
         connected_clients: node.admission.open(),
         maxclients: node.admission.limit,
-        blocked_clients: 0,
+        blocked_clients: node.keys.store.blocked(),
         pubsub_clients: node.broker.stats().subscribers,
     }
 }

@@ -1,5 +1,6 @@
 //! The handlers that the command table names.
 
+pub(super) mod blocking;
 pub(super) mod client;
 pub(super) mod connection;
 pub(super) mod describe;

@@ -25,7 +25,11 @@ fn read_files(root: &Path) -> Files {
             fs::read(path).unwrap(),
         )
     };
-    paths.filter(|path| path.is_file()).map(read).collect()
+    // The bus writes its own file whatever the state of the rest.
+    paths
+        .filter(|path| path.is_file() && !path.ends_with("bus-debt"))
+        .map(read)
+        .collect()
 }
 
 fn write_files(root: &Path, files: &Files) {

@@ -6,9 +6,8 @@ import queue
 import pytest
 import redis
 import redis.asyncio
-from faststream.redis import RedisBroker, StreamSub
-
 from clients.test_grpcio import Service
+from faststream.redis import RedisBroker, StreamSub
 
 NUMBERS = list(range(30))
 

@@ -28,6 +28,8 @@ const MOST_RIVALS: u32 = 4;
 pub trait Blocking: Send {
     fn keys(&self) -> &[&[u8]];
 
+    fn timeout(&self) -> Option<Duration>;
+
     /// For a command that takes: the name that it shares with those who compete for the same
     /// items, and how many it takes of each key.
     fn queue(&self) -> Option<(Blob, u64)>;
@@ -60,8 +62,8 @@ fn is_empty(outcome: &Outcome) -> bool {
 }
 
 impl Keys {
-    /// Runs `command` once it has something to give. After `stop` it takes nothing more, and gives
-    /// `None` unless its write had already left.
+    /// Runs `command` once it has something to give, or gives `None` at its timeout. After `stop` it
+    /// takes nothing more, and gives `None` unless its write had already left.
     pub async fn block(
         &self,
         db: u8,
@@ -70,6 +72,11 @@ impl Keys {
         stop: impl Future<Output = ()>,
     ) -> Result<Option<Box<Outcome>>, Error> {
         let mut stop = pin!(stop);
+        // It ends only a wait: however short it is, what is there already is taken.
+        let mut timeout = pin!(match command.timeout() {
+            Some(time) => sleep(time).left_future(),
+            None => std::future::pending().right_future(),
+        });
         let (queue, wanted) = command.queue().unzip();
         let mut waiter = self.store.waiters.join(db, command.keys(), queue);
         // What takes is decided in the log, and needs a fresh view only to be sure of waiting.
@@ -107,6 +114,7 @@ impl Keys {
                 if empty_turns > 3 {
                     tokio::select! {
                         () = &mut stop => return Ok(None),
+                        () = &mut timeout => return Ok(None),
                         () = sleep(EMPTY_TURN_PAUSE * (empty_turns - 3).min(100)) => {}
                     }
                 }
@@ -118,6 +126,7 @@ impl Keys {
                 tokio::select! {
                     biased;
                     () = &mut stop => return Ok(None),
+                    () = &mut timeout => return Ok(None),
                     () = waiter.signal.woken.notified() => was_woken = true,
                     () = sleep(delay), if due != NEVER => {}
                 }

@@ -1,5 +1,7 @@
 //! What `XREAD` and `XREADGROUP` wait for.
 
+use std::time::Duration;
+
 use belfry_keyspace::flags::Flags;
 use belfry_keyspace::{Args, Blob, Command, Group, NEVER, Reader, Stream, StreamId, StreamRead};
 use belfry_raft::unix_time_ms;
@@ -31,11 +33,6 @@ impl<'a> StreamWait<'a> {
         })
     }
 
-    /// 0 for none.
-    pub fn timeout_ms(&self) -> u64 {
-        self.read.block_ms.unwrap_or(0)
-    }
-
     fn group_readiness(&self, stream: &Stream, group: &Group) -> Readiness {
         if stream.has_after(group.last_delivered()) {
             return Readiness::Items(stream.lag(group).unwrap_or(1).clamp(1, u32::MAX.into()));
@@ -51,6 +48,11 @@ impl<'a> StreamWait<'a> {
 impl Blocking for StreamWait<'_> {
     fn keys(&self) -> &[&[u8]] {
         self.read.keys
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        let ms = self.read.block_ms.filter(|&ms| ms > 0);
+        ms.map(Duration::from_millis)
     }
 
     fn queue(&self) -> Option<(Blob, u64)> {

@@ -130,6 +130,16 @@ async fn consumers_on_every_node_get_entries() {
 }
 
 #[tokio::test]
+async fn the_shortest_timeout_still_takes_what_is_there() {
+    let cluster = with_group(3).await;
+    for (id, node) in (1..=30).zip(cluster.iter().cycle()) {
+        call(&cluster[0], &format!("XADD s {id}-0 a b")).await;
+        let reply = call(node, "XREADGROUP GROUP g c BLOCK 1 STREAMS s >").await;
+        assert_eq!(reply, entry(&format!("{id}-0")));
+    }
+}
+
+#[tokio::test]
 async fn a_consumer_that_has_hung_up_takes_nothing() {
     let cluster = with_group(1).await;
     let node = &cluster[0];

@@ -28,7 +28,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     ]),
     (&[Admin], &[
         "client list", "client kill id 999999", "config set notify-keyspace-events KEA",
-        "slowlog get", "slowlog len", "slowlog reset",
+        "client unblock 999999", "slowlog get", "slowlog len", "slowlog reset",
     ]),
     (&[Publish], &["publish secret x", "spublish secret x"]),
     (&[Subscribe], &[

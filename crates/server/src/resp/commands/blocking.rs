@@ -1,12 +1,9 @@
 //! Commands that wait for a key, and `CLIENT UNBLOCK`.
 
-use std::time::Duration;
-
 use belfry_keyspace::{Args, Cursor, Reply};
 use belfry_resp::parse_integer;
 use belfry_store::{Blocking, StreamWait, of_a_read};
 use tokio::sync::oneshot;
-use tokio::time::sleep;
 
 use crate::clients::Unblock;
 use crate::node::Phase;
@@ -26,7 +23,7 @@ pub(in crate::resp) async fn run(
     hang_up: &HangUp,
 ) -> Outcome {
     let mut command = StreamWait::new(arguments).ok_or_else(Failure::syntax)?;
-    let (timeout_ms, takes) = (command.timeout_ms(), command.queue().is_some());
+    let takes = command.queue().is_some();
     session.output.released(session.subscriber.outbox()).await;
     session.show_state();
     let (unblock, unblocked) = oneshot::channel();
@@ -42,7 +39,6 @@ pub(in crate::resp) async fn run(
                 Unblock::Timeout => Ok(()),
                 Unblock::Error => Err(Failure::new("UNBLOCKED client unblocked via CLIENT UNBLOCK")),
             },
-            () = sleep(Duration::from_millis(timeout_ms)), if timeout_ms > 0 => Ok(()),
         };
     };
     let outcome = node

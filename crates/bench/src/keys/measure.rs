@@ -87,7 +87,7 @@ impl Worker {
         number: usize,
     ) -> Result<Self, Error> {
         let names = KeyNames::new(&format!("{tag}.{number}"), pipelines);
-        let mut model = Model::new(pipelines, number, target.protocol.is_resp());
+        let mut model = Model::new(pipelines, number);
         let session = if target.protocol.is_resp() {
             let mut session = RespSession::open(target, pipelines, names).await?;
             session.run(session.encode(&model.fill()), |_| ()).await?;

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 
 /// A value starts with its version, in this many hexadecimal digits.
 pub const VALUE_DIGITS: usize = 16;
-/// Of all connections together, unless their pipelines need more.
+/// Of all connections together.
 const KEYS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -56,7 +56,7 @@ impl Pipelines {
     }
 
     fn keys_per_connection(&self) -> usize {
-        self.depth.max(KEYS.div_ceil(self.connections))
+        KEYS.div_ceil(self.connections)
     }
 }
 
@@ -107,8 +107,6 @@ impl KeyNames {
 
 pub struct Model {
     pipelines: Pipelines,
-    /// Concurrent calls have no order, so a pipeline of them names no key twice.
-    ordered: bool,
     random: fastrand::Rng,
     strings: Vec<Option<u64>>,
     fields: Vec<Option<u64>>,
@@ -117,12 +115,11 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(pipelines: &Pipelines, connection: usize, ordered: bool) -> Self {
+    pub fn new(pipelines: &Pipelines, connection: usize) -> Self {
         let absent = vec![None; pipelines.keys_per_connection()];
         let seed = pipelines.seed.unwrap_or(0).wrapping_add(connection as u64);
         Self {
             pipelines: pipelines.clone(),
-            ordered,
             random: fastrand::Rng::with_seed(seed),
             strings: absent.clone(),
             fields: absent,
@@ -147,10 +144,7 @@ impl Model {
             Some(_) => operations[self.random.usize(..operations.len())],
             None => operations[turn % operations.len()],
         };
-        let key = match self.ordered {
-            true => self.random.usize(..self.strings.len()),
-            false => turn % self.strings.len(),
-        };
+        let key = self.random.usize(..self.strings.len());
         self.apply(operation, key)
     }
 

@@ -6,6 +6,10 @@ from differential.forms import CHOICES, FORMS, FRAGILE, RARE_FORMS, SESSION_FORM
 
 ODD_FLOATS = ["inf", "-Infinity", "nan", "", " 1", "1 ", "1e", ".", "0x1.8p1", "1e5000", "1e-5000"]
 YEAR_2100 = 4102444800
+# Stream ids start at this millisecond, which no clock has reached.
+FIRST_MS = YEAR_2100 * 1000
+TOP = 2**64 - 1
+ODD_IDS = ["0", "0-0", "0-1", "-", "+", "1-", "-1", "1-2-3", "x", "", "007-+1", f"{TOP + 1}", "1-*"]
 
 
 def parse(text):
@@ -19,6 +23,7 @@ class Commands:
         self.random, self.spoiled = random, spoiled
         self.forms = [form for name in types for form in parse(FORMS[name])]
         self.lifetimes = iter(random.sample(range(1000, 1_000_000), 100_000))
+        self.newest = FIRST_MS
 
     def command(self, may_swap=True):
         if self.random.random() > 0.005:
@@ -80,8 +85,29 @@ class Commands:
                 return ["EXAT", YEAR_2100 + self.random.randrange(3)]
             case "seconds" | "millis" | "unix" | "unixms":
                 return [self.time(kind)]
+            case "newid":
+                self.newest += choose([0, 1, 1])
+                return [f"{self.newest}{choose(['-*', '-*', '-*', '', '-1'])}"]
+            case "id":
+                return [self.stream_id()]
+            case "start" | "end":
+                widest = "-" if kind == "start" else "+"
+                edge = choose([f"({TOP}-{TOP}", "(0-0", "(-", "(", f"{TOP}"])
+                return [choose([widest] * 4 + [self.stream_id(), f"({self.stream_id()}", edge])]
+            case "trim":
+                strategy = choose(["MAXLEN_{}length", "MINID_{}id"])
+                limit = choose(["", "", "", "_LIMIT_length"])
+                return self.expand(strategy.format(choose(["", "=_", "~_", "~_"])) + limit)
+            case "delivered":
+                return self.expand("(IDLE_5000000|IDLE_x|IDLE_-9|TIME_0|TIME_1000|TIME_-1)")
             case _:
                 return [choose(CHOICES[kind]) if kind in CHOICES else kind]
+
+    def stream_id(self):
+        if self.random.random() < 0.04:
+            return self.random.choice(ODD_IDS)
+        age = self.random.randint(-1, self.random.choice([3, 10, 40, 200]))
+        return f"{self.newest - age}{self.random.choice(['', '-0', '-0', '-1'])}"
 
     def time(self, kind):
         if self.random.random() < 0.2:

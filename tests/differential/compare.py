@@ -10,6 +10,9 @@ TIMES = {
     **dict.fromkeys(["PTTL", "PEXPIRETIME", "HPTTL", "HPEXPIRETIME"], 1000),
 }
 UNORDERED = {"KEYS", "HKEYS", "HVALS", "HRANDFIELD"}
+# In XINFO's maps: times in milliseconds, and figures of Redis's own layout.
+TIME_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time"}
+LAYOUT_FIELDS = {b"radix-tree-keys", b"radix-tree-nodes"}
 
 
 def comparable(command, reply):
@@ -30,7 +33,25 @@ def comparable(command, reply):
     return reply
 
 
+def agree_but_for_times(ours, theirs, is_time=False):
+    """For streams, where a time is a named field, or comes before the count of deliveries."""
+    if is_time and ours[0] == theirs[0] == ":" and min(ours[1], theirs[1]) >= 0:
+        return abs(ours[1] - theirs[1]) <= TOLERANCE_SECONDS * 1000
+    if ours[0] != theirs[0] or not all(isinstance(reply[1], list) for reply in (ours, theirs)):
+        return comparable([""], ours) == comparable([""], theirs)
+    kinds = "".join(kind for kind, _ in theirs[1])
+    is_delivery = kinds in ("$::", "$$::", "$*::")
+    names = [b""] + [name if kind == "$" else b"" for kind, name in theirs[1]]
+    return len(ours[1]) == len(kinds) and all(
+        name in LAYOUT_FIELDS
+        or agree_but_for_times(*pair, name in TIME_FIELDS or (is_delivery and at == len(kinds) - 2))
+        for at, (name, *pair) in enumerate(zip(names, ours[1], theirs[1], strict=False))
+    )
+
+
 def agree(command, ours, theirs):
+    if command[0] in ("XINFO", "XPENDING", "XREADGROUP"):
+        return agree_but_for_times(ours, theirs)
     unit = TIMES.get(command[0])
     if unit and ours[0] == theirs[0] == "*":
         return len(ours[1]) == len(theirs[1]) and all(

@@ -44,7 +44,31 @@ HSETEX hash FIELDS count {field_value} [(FNX|FXX|expiry)] [(FXX|KEEPTTL)]
 HGETEX hash (expiry|EXAT_1) FIELDS 3 x field x; HEXPIREAT hash unix when when FIELDS 3 x field x
 HSETEX hash (expiry|EXAT_1) FIELDS 2 x value x value
 """,
+    "streams": """
+XADD stream newid {field_word}; XADD stream newid field word; XADD stream newid x word
+XADD stream [NOMKSTREAM] [refs] [trim] [refs] (newid|id) {field_word}; XTRIM stream [refs] trim
+XLEN stream; XRANGE stream start end [COUNT_few]; XREVRANGE stream end start [COUNT_few]
+XDEL stream {id}; XDELEX stream [refs] IDS count {id}; XACKDEL stream group IDS count {id} [refs]
+XREAD [COUNT_few] STREAMS stream (id|start|$|+|>); XREAD STREAMS stream stream id (id|+)
+XREADGROUP GROUP group consumer [COUNT_few] [CLAIM_idle] [NOACK] STREAMS stream (>|>|>|0|id|$|+)
+XREADGROUP GROUP group consumer COUNT few STREAMS stream >
+XREADGROUP [NOACK] [COUNT_few] GROUP group consumer STREAMS stream stream (>|0) (>|0)
+XACK stream group {id}; XPENDING stream group
+XPENDING stream group [IDLE_idle] start end few [consumer]
+XNACK stream group (SILENT|FAIL|FATAL|LOUD) [FORCE] IDS count {id} [RETRYCOUNT_few]
+XCLAIM stream group consumer idle {id} [delivered] [RETRYCOUNT_few] [FORCE] [JUSTID]
+XCLAIM stream group consumer 0 {id} [LASTID_id]
+XAUTOCLAIM stream group consumer idle start [COUNT_few] [JUSTID]
+XGROUP CREATE stream group (0|0|$|id) [MKSTREAM] [ENTRIESREAD_few]
+XGROUP SETID stream group (0|$|id|start) [ENTRIESREAD_few]; XGROUP (DESTROY|NOSUCH) stream group
+XGROUP (CREATECONSUMER|DELCONSUMER) stream group consumer
+XINFO STREAM stream; XINFO STREAM stream FULL [COUNT_few]; XINFO GROUPS stream
+XINFO CONSUMERS stream group; XSETID stream (newid|id) [ENTRIESADDED_length] [MAXDELETEDID_id]
+XCFGSET stream [IDMP-DURATION_(0|900|86400)] [IDMP-MAXSIZE_few]; XIDMPRECORD stream word word id
+""",
 }
+# They leave the id to the server. Once a stream's ids are ahead of the clock, it plays no part.
+AUTO_ID_FORMS = "XADD stream [(IDMP_word_word|IDMPAUTO_word)] [IDMPAUTO_word] * {field_word}"
 # They wipe out what the others have built.
 RARE_FORMS = "FLUSHDB [ASYNC]; FLUSHALL [(SYNC|NOW)]; SWAPDB db db"
 # Drawn between key commands, so that transactions begin and end anywhere.
@@ -58,9 +82,11 @@ FRAGILE = {"SCAN", "HSCAN", "HRANDFIELD", "CONFIG"}
 
 KEYS = ["a", "b", "c", "", "k|1", "two\nlines"]
 HASHES = ["h", "g", "h|\n"]
+STREAMS = ["s", "t"]
 LARGEST = 2**63 - 1
 CHOICES = {
-    "key": KEYS * 4 + HASHES,
+    "key": KEYS * 4 + HASHES + STREAMS,
+    "stream": STREAMS * 15 + ["a", "h"],
     "hash": HASHES * 10 + KEYS,
     "field": ["x", "y", "z", "", "1:a,b", b"\xff\x00"],
     "value": ["", "v", "w", "0", "7", "-3", "1.5", "007", b"\r\n\x00\xfe", "long" * 3000],
@@ -68,12 +94,20 @@ CHOICES = {
     "index": [0, 1, 2, 5, -1, -2, -100, 100, 9000, "x"],
     "db": [0, 0, 1, 1, 2, 16, -1, "x"],
     "pattern": ["*", "?", "[a-c]", "[^a]*", "*\n*", "", "h*"],
-    "type": ["string", "hash", "HASH", "list"],
+    "type": ["string", "hash", "HASH", "stream", "list"],
     # Those of "" and "v".
     "digest": ["2d06800538d394c2", "f7042be43fb80714", "2D06800538D394C2"],
     # With GET, Redis gives two replies to these.
     "malformed": ["2d06", "z" * 16, ""],
-    "flags": ["KEASTIVnocm", "KEASTIVnoc", "Kg$hm", "ESVhn", "", "KEA"],
+    "flags": ["KEASTIVnocm", "KEASTIVnoc", "Kg$htm", "ESVhn", "", "KEA"],
     "channel": ["__news", "unheard"],
     "when": ["NX", "XX", "GT", "LT", "gt"],
+    "word": ["v", "w", "7", b"\r\n\xfe"] * 3 + [""],
+    "group": ["g"] * 6 + ["streams", ""],
+    "consumer": ["ann", "ann", "bob", "streams", ""],
+    "refs": ["KEEPREF", "DELREF", "ACKED"],
+    "few": [1, 1, 2, 2, 3, 5, 10, 1000, 0, -1, -2, "x"],
+    "length": [0, 3, 10, 30, 120, 120, 250, 250, 1000, -1, "x"],
+    # Milliseconds, so far apart that it does not matter how long a test takes.
+    "idle": [0, 0, 0, 0, 1_000_000, 1_000_000, 10_000_000, -1, "x"],
 }

@@ -5,9 +5,9 @@ import os
 import random
 
 import pytest
-from differential.commands import Commands
+from differential.commands import FIRST_MS, Commands, parse
 from differential.compare import compare
-from differential.forms import CHOICES, FORMS, HASHES, KEYS
+from differential.forms import AUTO_ID_FORMS, CHOICES, FORMS, HASHES, KEYS, STREAMS
 from differential.wire import Connection
 
 SEEDS = range(int(os.environ.get("BELFRY_SEEDS", "8")))
@@ -48,6 +48,14 @@ def messages_until_end(subscriber):
     return messages
 
 
+def compare_events(client, subscribers, batch):
+    # A transaction that writes publishes in order with key events.
+    for connection in client:
+        connection.pipeline([["MULTI"], ["DEL", END], ["PUBLISH", "__", END], ["EXEC"]])
+    ours, theirs = map(messages_until_end, subscribers)
+    assert ours == theirs, f"after {batch!r:.3000}"
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_replies_and_events(connect, seed):
     chance = random.Random(seed)
@@ -66,15 +74,43 @@ def test_replies_and_events(connect, seed):
         if chance.random() < 0.2:
             batch = [["MULTI"], *batch[:8], [chance.choice(["EXEC"] * 9 + ["DISCARD"])]]
             if chance.random() < 0.5:
-                compare(client, [["WATCH", *chance.sample(KEYS + HASHES, 2)]])
+                compare(client, [["WATCH", *chance.sample(KEYS + HASHES + STREAMS, 2)]])
                 rival = [commands.command(may_swap=False) for _ in range(4)]
                 compare(chance.choice(clients), rival)
         compare(client, batch)
-        # A transaction that writes publishes in order with key events.
-        for connection in client:
-            connection.pipeline([["MULTI"], ["DEL", END], ["PUBLISH", "__", END], ["EXEC"]])
-        ours, theirs = map(messages_until_end, subscribers)
-        assert ours == theirs, f"after {batch!r:.3000}"
+        compare_events(client, subscribers, batch)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("sealed", [False, True], ids=["in memory", "sealed"])
+def test_streams(connect, sealed, seed):
+    """Streams that live long enough to fill Redis's nodes, or belfry's blocks."""
+    chance = random.Random(seed)
+    commands = Commands(chance, ["streams"], spoiled=0.02)
+    clients = [connect(node, protocol) for node, protocol in enumerate([2, 3, 2])]
+    compare(clients[0], [["FLUSHALL"], ["CONFIG", "SET", "notify-keyspace-events", "KEAnocm"]])
+    subscribers = connect(seed % 3)
+    subscribe(subscribers)
+    for _ in range(ROUNDS // 3):
+        batch = []
+        if chance.random() < 0.3:
+            stream, value = chance.choice(STREAMS), chance.randbytes(40_000 if sealed else 4)
+            for _ in range(chance.randrange(10 if sealed else 150)):
+                batch.append(["XADD", stream, *commands.fill("newid"), "f", value])
+        batch += [commands.draw(commands.forms) for _ in range(30)]
+        for _ in range(3):
+            append = commands.draw(parse(AUTO_ID_FORMS))
+            batch += [["XADD", key, f"{FIRST_MS}-*", "f", "v"] for key in append[1:2]] + [append]
+        if sealed:
+            # Where `~` stops depends on the sizes of nodes and blocks.
+            batch = [command for command in batch if "~" not in command]
+        client = chance.choice(clients)
+        if chance.random() < 0.1:
+            compare(client, [["WATCH", chance.choice(STREAMS)]])
+            compare(chance.choice(clients), [batch.pop(-7)])
+            batch = [["MULTI"], *batch, ["EXEC"]]
+        compare(client, batch)
+        compare_events(client, subscribers, batch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

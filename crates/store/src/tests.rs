@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use belfry_broker::{Broker, Format, Limits, Message, Namespace, Origin, Pressure, Subscriber};
-use belfry_keyspace::{Answer, Command, NotifyFlags};
+use belfry_keyspace::{Answer, Command, NotifyFlags, STREAM_LEVEL};
 use belfry_raft::{CommittedEntry, Proposal, SnapshotInfo, StateMachine};
 use belfry_resp::put_command;
 use bytes::Bytes;
@@ -102,12 +102,12 @@ fn encode(line: &str) -> Vec<u8> {
 }
 
 /// A key command's flags and array form.
-fn random_command(random: &mut Rng) -> (u16, Vec<u8>) {
+fn random_command(random: &mut Rng, level: u32) -> (u16, Vec<u8>) {
     let (key, hash, ms) = (random.u8(..200), random.u8(..3), random.u16(1..400));
     let fields = |random: &mut Rng, value| {
         String::from_iter((0..20).map(|_| format!(" f{}{value}", random.u8(..))))
     };
-    let line = match random.u8(..20) {
+    let line = match random.u8(..if level < STREAM_LEVEL { 20 } else { 30 }) {
         0..4 => format!("SET k{key} {ms}"),
         4..6 => format!("SET k{key} v PX {ms}"),
         6 => format!("INCR k{key}"),
@@ -120,23 +120,43 @@ fn random_command(random: &mut Rng) -> (u16, Vec<u8>) {
         15 => format!("HGETALL h{hash}"),
         16 => format!("HRANDFIELD h{hash} 5 WITHVALUES"),
         17 => format!("HSCAN h{hash} 0"),
-        _ => random
+        20.. => random_stream_command(random),
+        18 | 19 => random
             .choice(["KEYS *", "SCAN 0", "RANDOMKEY", "SWAPDB 0 1"])
             .unwrap()
             .into(),
     };
-    let name = line.split(' ').next().unwrap();
-    (
-        Command::named(name.as_bytes()).unwrap().flags,
-        encode(&line),
-    )
+    let words = Vec::from_iter(line.split(' ').map(str::as_bytes));
+    (Command::of(&words).unwrap().flags, encode(&line))
+}
+
+fn random_stream_command(random: &mut Rng) -> String {
+    let (s, c, n) = (random.u8(..2), random.u8(..3), random.u8(1..60));
+    let ids = String::from_iter((0..5).map(|_| format!(" 1-{}", random.u8(..))));
+    match random.u8(..20) {
+        0..5 => format!("XADD s{s} 1-* f {n}"),
+        5 => format!("XADD auto IDMP p{c} {n} MAXLEN 30 * f v"),
+        6 => format!("XGROUP CREATE s{s} g 0 MKSTREAM"),
+        7 | 8 => format!("XREADGROUP GROUP g c{c} COUNT 3 STREAMS s{s} >"),
+        9 => format!("XREADGROUP GROUP g c{c} COUNT 3 CLAIM {n} STREAMS s{s} >"),
+        10 => format!("XREADGROUP GROUP g c{c} STREAMS s{s} 0"),
+        11 => format!("XACK s{s} g{ids}"),
+        12 => format!("XNACK s{s} g FAIL IDS 5{ids}"),
+        13 => format!("XACKDEL s{s} g ACKED IDS 5{ids}"),
+        14 => format!("XCLAIM s{s} g c{c} 0{ids} IDLE {n}"),
+        15 => format!("XAUTOCLAIM s{s} g c{c} {n} 0 COUNT 2"),
+        16 => format!("XTRIM s{s} DELREF MAXLEN 1{n}"),
+        17 => format!("XDEL s{s}{ids}"),
+        18 => "XINFO STREAM auto".into(),
+        _ => format!("XINFO STREAM s{s} FULL"),
+    }
 }
 
 /// Adds whatever the batch says that it takes.
 fn random_request(random: &mut Rng, level: u32) -> Request {
     let mut batch = Batch::new(random.u8(..2), level);
     for _ in 0..random.usize(1..30) {
-        let (flags, command) = random_command(random);
+        let (flags, command) = random_command(random, level);
         match random.u8(..10) {
             0 if batch.takes_group(flags, 0) => {
                 batch.begin_transaction(false);

@@ -279,6 +279,32 @@ async fn a_watch_gives_typed_events_without_any_flags() {
 }
 
 #[tokio::test]
+async fn a_stream_shows_as_changed_without_its_entries() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let mut redis = cluster[0].resp().await;
+    run(&mut redis, "XADD ps 1 f v").await;
+    let from_snapshot = prefix("p", Some(Start::Snapshot(true)));
+    let mut watch = Watch::open(&cluster[0], from_snapshot).await.unwrap();
+    let snapshot = watch.snapshot().await;
+    assert_eq!(
+        Vec::from_iter(snapshot.iter().map(show)),
+        ["StreamChanged ps"]
+    );
+    run(
+        &mut redis,
+        "XGROUP CREATE ps g 0; XADD ps MAXLEN 1 2 f v; RENAME ps pt",
+    )
+    .await;
+    let changes = [
+        "StreamChanged xadd ps",
+        "StreamChanged xtrim ps",
+        "Deleted rename_from ps",
+        "StreamChanged rename_to pt",
+    ];
+    watch.expect(&changes).await;
+}
+
+#[tokio::test]
 async fn a_snapshot_joins_up_with_the_changes_after_it() {
     let cluster = Cluster::of(3).start_with_quorum().await;
     let mut redis = cluster[0].resp().await;

@@ -22,7 +22,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "client id", "client getname", "client setname x", "client setinfo lib-ver 1", "client info",
         "client reply on", "client help", "config get *", "config help",
         "command", "command count", "command info get", "command list", "command help",
-        "command getkeys get secret", "role", "slowlog help",
+        "command getkeys get secret", "role", "slowlog help", "xgroup help", "xinfo help",
         // These leave out what the user may not see, as `leaks` checks.
         "pubsub channels", "pubsub shardchannels", "keys *", "scan 0", "randomkey",
     ]),
@@ -44,6 +44,8 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "hkeys secret", "hvals secret", "hgetall secret", "hscan secret 0", "hrandfield secret",
         "httl secret fields 1 f", "hpttl secret fields 1 f",
         "hexpiretime secret fields 1 f", "hpexpiretime secret fields 1 f",
+        "xlen secret", "xrange secret - +", "xrevrange secret + -", "xread streams open secret 0 0",
+        "xpending secret g", "xinfo stream secret", "xinfo groups secret", "xinfo consumers secret g",
     ]),
     (&[Write], &[
         "set secret x", "setnx secret x", "setex secret 9 x", "psetex secret 9 x", "append secret x",
@@ -55,6 +57,11 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "hsetex secret fields 1 f x", "hpersist secret fields 1 f",
         "hexpire secret 9 fields 1 f", "hpexpire secret 9 fields 1 f",
         "hexpireat secret 9 fields 1 f", "hpexpireat secret 9 fields 1 f",
+        "xadd secret * f x", "xtrim secret maxlen 0", "xdel secret 1", "xdelex secret ids 1 1",
+        "xsetid secret 1", "xcfgset secret idmp-maxsize 1", "xidmprecord secret p i 1",
+        "xack secret g 1", "xackdel secret g ids 1 1", "xnack secret g fail ids 1 1",
+        "xgroup create secret g 0", "xgroup setid secret g 0", "xgroup destroy secret g",
+        "xgroup createconsumer secret g c", "xgroup delconsumer secret g c",
     ]),
     // Each of these could tell a writer what a key holds.
     (&[Read, Write], &[
@@ -65,6 +72,8 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "copy open secret", "rename open secret",
         "move secret 1", "hincrby secret f 1", "hincrbyfloat secret f 1",
         "hgetex secret fields 1 f", "hgetdel secret fields 1 f",
+        "xreadgroup group g c streams open secret > >", "xclaim secret g c 0 1", "xautoclaim secret g c 0 0",
+        "xreadgroup noack noack group streams open streams secret >",
     ]),
 ];
 

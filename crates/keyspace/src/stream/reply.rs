@@ -118,35 +118,45 @@ pub(crate) fn write_entries(entries: &[Found], out: &mut Answer) {
     write_elements(entries, out);
 }
 
-/// How many bytes of entries a command may still return. The entry that spends the last goes too.
-pub(crate) struct ByteBudget(usize);
+/// How many bytes of entries a command may return. The entry that reaches the limit goes too.
+pub(crate) struct ByteBudget {
+    limit: usize,
+    spent: usize,
+}
 
 impl ByteBudget {
     /// For reads that may return fewer entries than they were asked for.
-    pub const READ: Self = Self(16 << 20);
-    pub const REPLY: Self = Self(Answer::MAX);
+    pub const READ: Self = Self::of(16 << 20);
+    pub const REPLY: Self = Self::of(Answer::MAX);
+
+    const fn of(limit: usize) -> Self {
+        Self { limit, spent: 0 }
+    }
 
     /// Returns whether any is left.
     #[inline]
     pub fn spend(&mut self, found: Option<&Found>) -> bool {
-        self.0 = (self.0).saturating_sub(found.map_or(ENTRY_FRAMING, Found::bytes));
-        self.0 > 0
+        self.spent += found.map_or(ENTRY_FRAMING, Found::bytes);
+        !self.is_spent()
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0 == 0
+        self.spent >= self.limit
     }
 
-    /// Adds `entries` to `taken` while the budget lasts, and one in any case.
+    /// Adds `entries` to `taken` while the budget lasts. After that it still adds one, so that no
+    /// stream of several is starved, unless the reply could then become too large to send.
     #[inline]
     pub fn take<'a>(
         &mut self,
         mut entries: impl Iterator<Item = Found<'a>>,
         taken: &mut Vec<Found<'a>>,
     ) {
-        entries.all(|found| {
-            taken.push(found);
-            self.spend(Some(&found))
-        });
+        if self.spent < Answer::MAX / 2 {
+            entries.all(|found| {
+                taken.push(found);
+                self.spend(Some(&found))
+            });
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod replicas;
 mod storage;
+mod streams;
 
 use std::collections::BTreeSet;
 

@@ -335,28 +335,26 @@ pub fn xcfgset(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn xidmprecord(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    let (producer, name, call) = (args[2], args[3], db.call);
+    let (producer, name, id, now) = (args[2], args[3], id(args[4])?, db.call.now);
+    if producer.is_empty() {
+        return Err(Error::Refused("producer ID must be non-empty"));
+    }
+    if name.is_empty() {
+        return Err(Error::Refused("idempotent ID must be non-empty"));
+    }
+    db.call.limits.check_names([producer, name].into_iter())?;
     let recorded = db.edit_stream(args[1], |stream, _| {
-        let id = id(args[4])?;
-        call.limits.check_names([producer, name].into_iter())?;
-        let complaint = if producer.is_empty() {
-            "producer ID must be non-empty"
-        } else if name.is_empty() {
-            "idempotent ID must be non-empty"
-        } else if stream.entries.get(id).is_none() {
-            "No such message in stream"
-        } else {
-            let producers = stream.producers.get_or_insert_default();
-            match producers.find(producer, name, call.now) {
-                Some(known) if known == id => return Ok(()),
-                Some(_) => "IID already exists for this producer with a different stream ID",
-                None => {
-                    producers.record(producer, name, id, call.now);
-                    return Ok(());
-                }
+        (stream.entries.get(id)).ok_or(Error::Refused("No such message in stream"))?;
+        let producers = stream.producers.get_or_insert_default();
+        match producers.find(producer, name, now) {
+            None => producers.record(producer, name, id, now),
+            Some(known) if known == id => {}
+            Some(_) => {
+                let complaint = "IID already exists for this producer with a different stream ID";
+                return Err(Error::Refused(complaint));
             }
-        };
-        Err(Error::Refused(complaint))
+        }
+        Ok(())
     })?;
     recorded.ok_or(NO_SUCH_KEY).map(|()| out.ok())
 }

@@ -2,7 +2,7 @@
 
 use super::args::{id, integer_or, range_start, unrecognized_option};
 use super::groups::see_consumer;
-use super::{check_room, no_key_or_group, read_stream};
+use super::{check_room, no_key_or_group, note_miss};
 use crate::commands::args::{Keyword, positive};
 use crate::error::Result;
 use crate::stream::{ByteBudget, Found, Group, StreamEntries, write_entries};
@@ -107,7 +107,7 @@ fn find_group<'w>(db: &'w Writer, args: Args) -> Result<&'w Group> {
 }
 
 pub fn xclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    read_stream(db, args[1])?;
+    note_miss(db, args[1]);
     find_group(db, args)?;
     let mut claim = Claim::new(
         args,
@@ -151,6 +151,7 @@ pub fn xclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn xautoclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
+    note_miss(db, args[1]);
     let mut claim = Claim::new(
         args,
         db.call.now,
@@ -167,7 +168,6 @@ pub fn xautoclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
             return Err(Error::Refused(BAD_COUNT));
         }
     }
-    read_stream(db, args[1])?;
     claim.in_group(db, args, |entries, group| {
         let first_from = |group: &Group, id| group.pending_from(id).next().map(|first| first.id);
         let (mut claimed, mut deleted, mut budget) = (Vec::new(), Vec::new(), ByteBudget::READ);

@@ -1,7 +1,7 @@
 //! Deleting entries by id.
 
 use super::args::{ids, references};
-use super::read_stream;
+use super::note_miss;
 use crate::commands::args::{Keyword, positive};
 use crate::error::Result;
 use crate::stream::{References, Stream};
@@ -44,7 +44,10 @@ pub fn xdelex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 
 pub fn xackdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let (key, group) = (args[1], args[2]);
-    let exists = read_stream(db, key)?.is_some_and(|stream| stream.group(group).is_some());
+    note_miss(db, key);
+    let exists = db
+        .stream(key)?
+        .is_some_and(|stream| stream.group(group).is_some());
     delete_each(db, out, key, exists, &args[3..], |stream, id, policy| {
         if stream.edit_group(group, |_, group| group.acknowledge(id)) != Some(true) {
             NOT_FOUND

@@ -11,7 +11,7 @@ pub mod read;
 
 use crate::Error;
 use crate::error::{Result, shown};
-use crate::stream::{Group, Stream};
+use crate::stream::Group;
 use crate::writer::Writer;
 
 /// The feature level that brought streams.
@@ -34,11 +34,10 @@ fn no_group(key: &[u8], group: &[u8]) -> Error {
 }
 
 /// For a write that Redis counts as a read of its key, and so tells of a miss.
-fn read_stream<'w>(db: &'w mut Writer, key: &[u8]) -> Result<Option<&'w Stream>> {
+fn note_miss(db: &mut Writer, key: &[u8]) {
     if db.entry(key).is_none() {
         db.missed(key);
     }
-    db.stream(key)
 }
 
 /// Checks what a consumer's command may add: the consumer itself, and entries if `adds_pending`.

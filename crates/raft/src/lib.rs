@@ -9,6 +9,7 @@ mod client;
 mod clock;
 mod compaction;
 mod disk;
+mod disk_space;
 mod error;
 mod files;
 mod forward;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 
 use crate::clock::Clock;
-use crate::disk::DiskSpace;
+use crate::disk_space::DiskSpace;
 use crate::error::Error;
 use crate::log::Log;
 use crate::machine::FIRST_LEVEL;

@@ -93,6 +93,8 @@ impl Node {
             ("--peer", self.peer_address.to_string()),
             ("--advertise", self.advertised.to_string()),
             ("--data-dir", self.data_dir().display().to_string()),
+            // However full the disk of the machine that runs the tests is.
+            ("--min-free-disk", "0%".to_owned()),
         ];
         if !settings.peers.is_empty() {
             let peers: Vec<_> = settings.peers.iter().map(ToString::to_string).collect();

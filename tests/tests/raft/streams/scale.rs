@@ -83,7 +83,7 @@ async fn a_large_stream_is_not_kept_in_memory() {
     let megabytes = std::env::var("BELFRY_STREAM_MB").map_or(megabytes, |it| it.parse().unwrap());
     let count = (megabytes * MB) as usize / VALUE.len() / PIPELINE * PIPELINE;
     let cluster = Cluster::of(1).args(["--snapshot-after", snapshot_after]);
-    let cluster = cluster.args(["--leader-timeout", "60s", "--min-free-disk", "0%"]);
+    let cluster = cluster.args(["--leader-timeout", "60s"]);
     let cluster = cluster.start_with_quorum().await;
     let node = &cluster[0];
     let (empty_restart, idle) = (restart(node, "s", 0).await, node.rss());

@@ -10,7 +10,7 @@ use super::{Check, GROUP, Payload, READ_COUNT, Session};
 use crate::connection::Connection;
 use crate::error::Error;
 use crate::target::Target;
-use crate::wire::nats::Nats;
+use crate::wire::nats::{Nats, await_routes};
 use crate::wire::text::{Dialect, open};
 
 /// A cluster that has yet to elect its leaders does not answer.
@@ -130,6 +130,8 @@ impl Session for JetStream {
             requests: 0,
         };
         session.api("INFO", "").await?;
+        // A node drops a publish for a new stream until it has heard where that lives.
+        await_routes(target).await?;
         Ok(session)
     }
 

@@ -140,6 +140,11 @@ impl Session for JetStream {
         let stream = json!({"name": name, "storage": "file", "num_replicas": nodes});
         let call = format!("STREAM.CREATE.{name}");
         self.api(&call, &stream.to_string()).await?;
+        // A repeated create is answered before the stream has a leader, without which it drops publishes.
+        let call = format!("STREAM.INFO.{name}");
+        while nodes > 1 && self.api(&call, "").await?["cluster"]["leader"].is_null() {
+            sleep(POLL_PAUSE).await;
+        }
         // Acks trail the next pull, and must not hold it up.
         let config =
             json!({"durable_name": GROUP, "ack_policy": "explicit", "max_ack_pending": -1});

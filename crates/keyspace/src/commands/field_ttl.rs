@@ -202,6 +202,7 @@ impl<'a> Options<'a> {
                     deadline = Some(Some(parse_deadline(db, unit, time)?));
                 }
                 (b"FIELDS", _) if fields.is_some() => return Err(FIELDS_TWICE),
+                (b"FIELDS", _) if words.is_empty() => return Err(Error::Arity(db.command)),
                 (b"FIELDS", _) => {
                     fields = Some(take_fields(&mut words, width, "invalid number of fields")?);
                 }

@@ -28,7 +28,7 @@ pub(crate) struct Delivery<'a> {
     /// Those of the current run. `origin` has those of the later ones.
     keys: &'a [&'a [u8]],
     /// The current run in each format, made when first needed.
-    encodings: [Encoding; 3],
+    encodings: [Encoding; 4],
     /// The current message's payload, if it is large.
     payload: Option<Arc<Chunk>>,
     /// The size of the runs served so far.
@@ -91,20 +91,21 @@ impl<'a> Delivery<'a> {
                 subscribers,
                 Run {
                     messages,
-                    pattern: None,
+                    pattern: None, position: self.origin.position,
                 },
             ),
             (None, [pattern]) => self.serve(
                 &pattern.subscribers.read(),
                 Run {
                     messages,
-                    pattern: Some(&pattern.text),
+                    pattern: Some(&pattern.text), position: self.origin.position,
                 },
             ),
             (by_name, patterns) => self.serve_several(broker, by_name, patterns, messages),
         };
         drop(by_name);
         self.payload = None;
+        self.origin.position = self.origin.position.map(|first| first.after(messages.len()));
         broker.enforce_total_backlog();
         deliveries
     }
@@ -138,14 +139,16 @@ impl<'a> Delivery<'a> {
                 .any(|message| message.payload.len() >= APART_FROM)
                 || overlap(sets.iter().map(|(subscribers, _)| *subscribers)));
         let (mut deliveries, mut keys) = (0, self.keys);
+        let mut position = self.origin.position;
         for messages in messages.chunks(if one_by_one { 1 } else { messages.len() }) {
             self.keys = keys.split_off(..messages.len()).unwrap_or_default();
             deliveries = 0;
             for &(subscribers, pattern) in &sets {
-                deliveries += self.serve(subscribers, Run { messages, pattern });
+                deliveries += self.serve(subscribers, Run { messages, pattern, position });
                 broker.enforce_total_backlog();
             }
             self.payload = None;
+            position = position.map(|first| first.after(messages.len()));
         }
         deliveries
     }
@@ -162,8 +165,7 @@ impl<'a> Delivery<'a> {
             let set_apart = || Arc::new(Chunk::of_payload(message.payload, buffer, memory));
             for member in subscribers.members() {
                 served += self.give(member, run, |state, encodings| match state.format {
-                    Format::Grpc => {
-                        encodings[Format::Grpc as usize].share(run, size, state, memory)
+                    format if format.is_grpc() => { encodings[format as usize].share(run, size, state, memory)
                     }
                     _ => frame_around(run, payload.get_or_insert_with(set_apart), state, memory),
                 });
@@ -205,13 +207,16 @@ impl<'a> Delivery<'a> {
         &mut self,
         member: &Member,
         run: Run<'_>,
-        enqueue: impl FnOnce(&mut State, &mut [Encoding; 3]) -> usize,
+        enqueue: impl FnOnce(&mut State, &mut [Encoding; 4]) -> usize,
     ) -> u64 {
         if !member.was_there(self.origin.published_at) {
             return 0;
         }
         let mut given = 0;
         member.outbox.push(self.burst, |state| {
+            if state.format == Format::Resumable && run.position.is_none() {
+ return;
+ }
             let bytes = match &state.key_filter {
                 Some(may_read) if !self.keys.iter().all(|key| may_read(key)) => {
                     self.copy_readable(run, state)
@@ -234,9 +239,10 @@ impl<'a> Delivery<'a> {
     #[cold]
     fn copy_readable(&mut self, run: Run<'_>, state: &mut State) -> usize {
         let (format, memory, mut bytes) = (state.format, &self.common.memory, 0);
-        for (messages, key) in run.messages.chunks(1).zip(self.keys) {
+        for (offset, (messages, key)) in run.messages.chunks(1).zip(self.keys).enumerate() {
             if state.key_filter.as_ref().is_none_or(|passes| passes(key)) {
-                let run = Run { messages, ..run };
+                let position = run.position.map(|first| first.after(offset));
+let run = Run { messages, position, ..run };
                 bytes += (state.queue)
                     .write(run.estimated_size(), memory, |out| run.encode(format, out));
                 self.messages += 1;

@@ -1,11 +1,11 @@
 //! A delivery in each wire format.
 
 use belfry_proto::fields::{field_size, put_field, put_field_header};
-use belfry_proto::numbers::message::{CHANNEL, PATTERN, PAYLOAD};
+use belfry_proto::numbers::message::{CHANNEL, PATTERN, PAYLOAD, POSITION};
 use belfry_proto::numbers::subscribe_response::MESSAGES;
 use belfry_resp::{Protocol, put_bulk};
 
-use crate::Message;
+use crate::{Message, Position};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -14,6 +14,14 @@ pub enum Format {
     /// Entries of `belfry.v1.SubscribeResponse.messages`. Any number of them, end to end, is a
     /// valid response.
     Grpc,
+    /// The same, and each ends with its position.
+    Resumable,
+}
+
+impl Format {
+    pub fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc | Self::Resumable)
+    }
 }
 
 impl From<Protocol> for Format {
@@ -30,6 +38,7 @@ impl From<Protocol> for Format {
 pub(crate) struct Run<'a> {
     pub messages: &'a [Message<'a>],
     pub pattern: Option<&'a [u8]>,
+    pub position: Option<Position>,
 }
 
 /// No format adds more than this to a message of a usual size.
@@ -48,7 +57,13 @@ impl Run<'_> {
     pub(crate) fn encode(&self, format: Format, out: &mut Vec<u8>) {
         match format {
             Format::Resp2 | Format::Resp3 => self.encode_resp(format, out),
-            Format::Grpc => self.encode_grpc(out),
+            Format::Grpc => (self.messages.iter()).for_each(|message| put_grpc_message(out, message, self.pattern, None)),
+            Format::Resumable => {
+                for (offset, message) in self.messages.iter().enumerate() {
+                    let position = self.position.map(|first| first.after(offset));
+                    put_grpc_message(out, message, self.pattern, position);
+                }
+            }
         }
     }
 
@@ -81,18 +96,22 @@ impl Run<'_> {
             put_bulk(out, message.payload);
         }
     }
+}
 
-    fn encode_grpc(&self, out: &mut Vec<u8>) {
-        for message in self.messages {
-            let length = field_size(message.channel.len())
-                + self.pattern.map_or(0, |pattern| field_size(pattern.len()))
-                + field_size(message.payload.len());
-            put_field_header::<MESSAGES>(out, length);
-            put_field::<CHANNEL>(out, message.channel);
-            if let Some(pattern) = self.pattern {
-                put_field::<PATTERN>(out, pattern);
-            }
-            put_field::<PAYLOAD>(out, message.payload);
-        }
+/// Appends one entry of `SubscribeResponse.messages`.
+#[inline(always)]
+pub fn put_grpc_message(out: &mut Vec<u8>, message: &Message<'_>, pattern: Option<&[u8]>, position: Option<Position>) {
+    let length = field_size(message.channel.len())
+        + pattern.map_or(0, |pattern| field_size(pattern.len()))
+        + field_size(message.payload.len())
+        + position.map_or(0, |_| field_size(Position::BYTES));
+    put_field_header::<MESSAGES>(out, length);
+    put_field::<CHANNEL>(out, message.channel);
+    if let Some(pattern) = pattern {
+        put_field::<PATTERN>(out, pattern);
+    }
+    put_field::<PAYLOAD>(out, message.payload);
+    if let Some(position) = position {
+        put_field::<POSITION>(out, &position.to_bytes());
     }
 }

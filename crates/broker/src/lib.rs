@@ -28,10 +28,10 @@ mod subscriber_set;
 
 pub use broker::{Broker, MANY_NAMES, RegistryObserver};
 pub use close_reason::CloseReason;
-pub use format::Format;
+pub use format::{Format, put_grpc_message};
 pub use limits::{Limits, Refused};
 pub use long_work::run_long;
-pub use message::{Message, Origin};
+pub use message::{Message, Origin, Position};
 pub use namespace::Namespace;
 pub use notices::Missed;
 pub use outbox::{KeyFilter, Outbox};

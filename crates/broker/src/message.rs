@@ -12,6 +12,48 @@ pub struct Message<'a> {
     pub payload: &'a [u8],
 }
 
+/// Where a message stands among those of its source, alike on every node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    pub source: u32,
+    pub sequence: u64,
+    /// Its publisher may send it again.
+    pub is_retriable: bool,
+}
+
+impl Position {
+    pub const BYTES: usize = 12;
+    const RETRIABLE: u64 = 1 << 63;
+
+    pub fn new(source: u32, sequence: u64) -> Self {
+        Self { source, sequence, is_retriable: false }
+    }
+
+    #[inline]
+    pub fn after(self, messages: usize) -> Self {
+        Self { sequence: self.sequence + messages as u64, ..self }
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let flag = if self.is_retriable { Self::RETRIABLE } else { 0 };
+        let mut bytes = [0; Self::BYTES];
+        bytes[..4].copy_from_slice(&self.source.to_le_bytes());
+        bytes[4..].copy_from_slice(&(self.sequence | flag).to_le_bytes());
+        bytes
+    }
+
+    #[inline]
+    pub fn from_bytes([a, b, c, d, sequence @ ..]: [u8; Self::BYTES]) -> Self {
+        let sequence = u64::from_le_bytes(sequence);
+        Self {
+            source: u32::from_le_bytes([a, b, c, d]),
+            sequence: sequence & !Self::RETRIABLE,
+            is_retriable: sequence & Self::RETRIABLE != 0,
+        }
+    }
+}
+
 /// Where a batch comes from. The default is a fresh publish, for everyone.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Origin<'a> {
@@ -21,6 +63,8 @@ pub struct Origin<'a> {
     pub keys: &'a [&'a [u8]],
     /// What every payload is a slice of. A large one is then sent from there, without a copy.
     pub buffer: Option<&'a Bytes>,
+    /// That of the first message. Without it, resumable streams are skipped.
+    pub position: Option<Position>,
 }
 
 impl Message<'_> {

@@ -27,7 +27,7 @@ impl Broker {
     pub fn report_gap(&self, missed: Missed<'_>, published_at: Option<Instant>, notice: &[u8]) {
         run_long(self.subscriptions() > MANY_NAMES, || {
             for outbox in self.concerned(missed, published_at) {
-                if outbox.format() == Format::Grpc {
+                if outbox.format().is_grpc() {
                     outbox.notify(notice);
                 } else {
                     outbox.close(CloseReason::Gap);
@@ -36,11 +36,11 @@ impl Broker {
         });
     }
 
-    /// Sends an encoded response to every gRPC stream that has a subscription.
-    pub fn notify_streams(&self, notice: &[u8]) {
+    /// Sends an encoded response to every stream in `format` that has a subscription.
+    pub fn notify_streams(&self, format: Format, notice: &[u8]) {
         let subscribers = self.outboxes().into_iter();
         subscribers
-            .filter(|outbox| outbox.format() == Format::Grpc && outbox.subscriptions() > 0)
+            .filter(|outbox| outbox.format() == format && outbox.subscriptions() > 0)
             .for_each(|outbox| outbox.notify(notice));
     }
 

@@ -5,18 +5,19 @@ use std::time::Instant;
 
 use indexmap::IndexMap;
 
-use crate::Outbox;
+use crate::{Format, Outbox};
 
 pub(crate) struct Member {
     pub outbox: Arc<Outbox>,
-    since: Instant,
+    /// `None` for a resumable stream, which goes by positions and may have begun on another node.
+    since: Option<Instant>,
 }
 
 impl Member {
     /// `None` is now.
     #[inline]
     pub(crate) fn was_there(&self, at: Option<Instant>) -> bool {
-        at.is_none_or(|at| self.since <= at)
+        at.is_none_or(|at| self.since <= Some(at))
     }
 }
 
@@ -34,7 +35,7 @@ impl SubscriberSet {
     pub(crate) fn add(&mut self, outbox: &Arc<Outbox>) {
         let member = Member {
             outbox: Arc::clone(outbox),
-            since: Instant::now(),
+            since: (outbox.format() != Format::Resumable).then(Instant::now),
         };
         let by_id = |member: Member| (member.outbox.id(), member);
         *self = match std::mem::take(self) {

@@ -11,7 +11,7 @@ mod status;
 
 pub use belfry_broker::Message;
 pub use config::Config;
-pub use driver::{Bus, Connector};
-pub use protocol::{Ack, Acks, LogPosition, LogSource, Sent};
-pub use sink::{Gap, Sink, Wait};
+pub use driver::{Bus, Connector, WeakBus};
+pub use protocol::{Ack, Acks, InterestKey, InterestSet, LogPosition, LogSource, Sending, Sent};
+pub use sink::{Arrival, Gap, Place, Producer, Sink, Wait};
 pub use status::{AckWaits, PeerStatus, Status, Traffic};

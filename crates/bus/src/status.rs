@@ -29,6 +29,8 @@ pub struct PeerStatus {
     pub live: bool,
     /// What the ring holds that the peer has not acknowledged.
     pub lag_bytes: u64,
+    /// It speaks version 1 of the bus, which knows no interests and no producers.
+    pub is_outdated: bool,
     /// The last dial found nothing listening at its address.
     pub refused: bool,
     /// How many channels and patterns it has subscribers for. `None` while it counts as wanting all.
@@ -59,4 +61,6 @@ pub struct Traffic {
     /// Links that began with a backlog. Only the sender knows this.
     pub replays: u64,
     pub gaps: u64,
+    /// The sender's incarnation, and the end of what has been delivered. Only the receiver knows this.
+    pub position: Option<(u64, u64)>,
 }

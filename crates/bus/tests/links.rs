@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use belfry_broker::Namespace;
-use belfry_bus::{Ack, Acks, Bus, Config, Connector, Gap, LogPosition, Message, Sink, Wait};
+use belfry_bus::{Ack, Acks, Arrival, Bus, Config, Connector, Gap, LogPosition, Message, Producer, Sending, Sink, Wait};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::{Semaphore, mpsc};
@@ -35,13 +35,7 @@ impl Recorder {
 }
 
 impl Sink for Recorder {
-    fn deliver(
-        &self,
-        _: u64,
-        messages: &[Message<'_>],
-        _: Duration,
-        counts: Option<&mut Vec<u64>>,
-    ) -> Option<Wait> {
+    fn deliver(&self, _: Arrival, messages: &[Message<'_>], counts: Option<&mut Vec<u64>>) -> Option<Wait> {
         for message in messages {
             self.record(Event::Message(message.payload.to_vec()));
         }
@@ -429,6 +423,10 @@ async fn nodes_of_neighbouring_versions_link_both_ways() {
     let unwanted = [message(true, b"other", b"all the same")];
     soon(new.bus.send(&unwanted, Ack::Queued).acks.unwrap()).await;
     old.expect(b"all the same").await;
+    let producer = Some(Producer { id: 1, number: 2 });
+    let request = [message(false, b"news", b"numbered")];
+    drop(new.bus.send(&request, Sending { producer, ..Ack::None.into() }));
+    old.expect(b"numbered").await;
     old.send(b"back", false);
     new.expect(b"back").await;
 }

@@ -35,3 +35,6 @@ pub mod v1 {
 pub mod peer {
     tonic::include_proto!("belfry.peer.v1");
 }
+
+/// A response header of publish calls: the whole cluster drops a request that it has had before.
+pub const DEDUPLICATES_HEADER: &str = "belfry-deduplicates";

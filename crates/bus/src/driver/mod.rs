@@ -8,7 +8,7 @@ mod timers;
 mod wire;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -20,8 +20,8 @@ use tracing::warn;
 
 use self::outbound::Dialer;
 use self::shared::Shared;
-use crate::protocol::{Announcer, InterestKey, Sender};
-use crate::{Ack, Acks, Config, LogPosition, LogSource, Message, PeerStatus, Sent, Sink, Status};
+use crate::protocol::{Announcer, Identity, InterestKey, Sender};
+use crate::{Ack, Acks, Config, LogPosition, LogSource, Message, PeerStatus, Sending, Sent, Sink, Status};
 
 /// Opens streams to peers.
 pub trait Connector: Send + Sync + 'static {
@@ -33,6 +33,15 @@ pub trait Connector: Send + Sync + 'static {
 /// One node's end of the bus. Its tasks stop when the last clone is dropped.
 #[derive(Clone)]
 pub struct Bus(Arc<Owner>);
+
+/// For the sink, which the bus owns.
+pub struct WeakBus(Weak<Owner>);
+
+impl WeakBus {
+    pub fn upgrade(&self) -> Option<Bus> {
+        self.0.upgrade().map(Bus)
+    }
+}
 
 struct Owner {
     shared: Arc<Shared>,
@@ -124,12 +133,57 @@ impl Bus {
 
     /// Queues messages for the peers. While the bus [is congested](Self::is_congested) afterwards,
     /// the publisher should send no more.
-    pub fn send(&self, messages: &[Message<'_>], ack: Ack) -> Sent {
-        let shared = self.shared();
-        if shared.skipping.load(Ordering::Acquire) {
+    pub fn send(&self, messages: &[Message<'_>], sending: impl Into<Sending>) -> Sent {
+        let (shared, sending) = (self.shared(), sending.into());
+        if !sending.is_retained && shared.skipping.load(Ordering::Acquire) {
             return Sent::default();
         }
-        shared.feed(|sender, now| sender.send(messages, ack, now))
+        shared.feed(|sender, now| sender.send(messages, sending, now))
+    }
+
+    pub fn downgrade(&self) -> WeakBus {
+        WeakBus(Arc::downgrade(&self.0))
+    }
+
+    pub fn identity(&self) -> Identity {
+        *self.shared().identity.read()
+    }
+
+    /// The end of this node's stream.
+    pub fn position(&self) -> u64 {
+        self.shared().outbound.lock().sender.position()
+    }
+
+    /// Whether every live peer has this node's stream up to `position`.
+    pub fn is_stable(&self, position: u64) -> bool {
+        self.shared().stable_position.load(Ordering::Acquire) >= position
+    }
+
+    /// Waits for that, without hurrying the peers.
+    pub async fn stable(&self, position: u64) {
+        self.shared().until(|| self.is_stable(position)).await;
+    }
+
+    /// Adds to and removes from what this node tells its peers that it wants.
+    pub fn change_interests(&self, added: &[InterestKey], removed: &[InterestKey]) {
+        let mut announcer = self.shared().announcer.lock();
+        added.iter().for_each(|key| announcer.add(*key));
+        removed.iter().for_each(|key| announcer.remove(*key));
+        drop(announcer);
+        self.shared().wake_readers();
+    }
+
+    /// Waits until each peer that can be heard has sent all that it had when this was called.
+    pub fn catch_up(&self) -> Option<Acks> {
+        self.shared().announcer.lock().bump();
+        self.announce()
+    }
+
+    /// The keys of the resumable subscriptions on this node and on those linked with it.
+    pub fn resumable_keys(&self) -> Vec<InterestKey> {
+        let mut keys = Vec::from_iter(self.shared().announcer.lock().resumable_keys());
+        keys.extend(self.shared().outbound.lock().sender.resumable_keys());
+        keys
     }
 
     /// Waits until every live peer has this node's stream up to `position`.
@@ -145,7 +199,7 @@ impl Bus {
 
     /// Names this node in a log entry whose publishes follow those up to `position` on the bus.
     pub fn log_source(&self, position: u64) -> LogSource {
-        let identity = self.shared().identity.read();
+        let identity = self.identity();
         LogSource {
             node: identity.node,
             incarnation: identity.incarnation,

@@ -14,7 +14,7 @@ use super::Connector;
 use super::shared::Shared;
 use super::wire::Wire;
 use crate::protocol::frame::{self, Control, Frame, MAX_BODY};
-use crate::protocol::{Answer, LinkError, NodeName, PeerKey};
+use crate::protocol::{Answer, InterestKey, LinkError, NodeName, PeerKey};
 
 const MIN_BACKOFF: Duration = Duration::from_millis(5);
 /// How often an alias is dialled again, since a name can come to mean another node.
@@ -167,6 +167,11 @@ impl Dialer {
     ) -> Result<(), LinkError> {
         let mut consumed = 0;
         while let Some((frame, length)) = frame::decode(&wire.input[consumed..], MAX_BODY)? {
+            if let Frame::Control(Control::Interest(changes)) = &frame
+                && let keys @ [_, ..] = &InterestKey::resumable_in(changes)[..]
+            {
+                self.shared.sink.retain(keys);
+            }
             self.shared.update(|sender, now| match frame {
                 Frame::Control(Control::Ack(ack)) => sender.acknowledged(self.key, &ack, now),
                 Frame::Control(Control::Interest(changes)) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -44,6 +44,7 @@ pub(super) struct Shared {
     pub identity: RwLock<Identity>,
     pub skipping: AtomicBool,
     pub congested: AtomicBool,
+    pub stable_position: AtomicU64,
     pub has_peers_set: AtomicBool,
     /// Signalled at each ack, tick and change of links.
     pub changed: Notify,
@@ -72,6 +73,7 @@ impl Shared {
             readers: Mutex::default(),
             skipping: AtomicBool::new(false),
             congested: AtomicBool::new(false),
+            stable_position: AtomicU64::new(0),
             has_peers_set: AtomicBool::new(false),
             changed: Notify::new(),
             redial: Notify::new(),
@@ -99,6 +101,7 @@ impl Shared {
         self.skipping.store(sender.is_skipping(), Ordering::Release);
         self.congested
             .store(sender.is_congested(), Ordering::Release);
+        (self.stable_position).store(sender.stable_position(), Ordering::Release);
         if !*is_lazy_timer_set && sender.lazy_deadline().is_some() {
             *is_lazy_timer_set = true;
             self.lazy_wait_began.notify_one();

@@ -103,6 +103,17 @@ impl Announcer {
         }
     }
 
+    /// Has the next [`Self::announce`] take a round trip, in which each peer sends all that it has.
+    pub fn bump(&mut self) {
+        self.version += 1;
+    }
+
+    /// The keys of this node's resumable subscriptions.
+    pub fn resumable_keys(&self) -> impl Iterator<Item = InterestKey> {
+        let used = self.names.iter().filter(|(_, names)| **names > 0);
+        used.filter_map(|(key, _)| key.of_resumable())
+    }
+
     fn queue(&mut self, change: u64) {
         for table in &mut self.tables {
             if let State::Current(changes) = &mut table.state {

@@ -4,7 +4,8 @@
 //! frame    = length:u32 kind:u8 body          (length is that of the body)
 //! control  = BusControl
 //! marker   = sequence:u64 index:u64 [ordinal:u32 record+]
-//! messages = sequence:u64 time:u64 record+    (the first one's sequence, the last one's time)
+//! messages = sequence:u64 time:u64 [producer] record+    (the first one's sequence, the last one's time)
+//! producer = tag:u8 id:u64 number:u64         (the frame is one whole request of it)
 //! record   = tag:u8 length:u32 payload [length:u32 channel]    (no channel if it is repeated)
 //!          | tag:u8 count:u32                                 (messages not for this peer)
 //! ```
@@ -15,7 +16,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message as _;
 
 use super::{LinkError, LogPosition, Nanos};
-use crate::Message;
+use crate::{Message, Producer};
 
 /// The longest body that is read before the handshake is done.
 pub const MAX_HELLO: usize = 1 << 10;
@@ -35,6 +36,8 @@ const SAME_CHANNEL: u8 = 0;
 const PLAIN_CHANNEL: u8 = 1;
 const SHARD_CHANNEL: u8 = 2;
 const SKIPPED: u8 = 3;
+const PRODUCER: u8 = 4;
+pub(super) const PRODUCER_LENGTH: usize = 17;
 
 const TRUNCATED: LinkError = LinkError::Malformed("a frame is shorter than its contents");
 
@@ -46,6 +49,7 @@ pub enum Frame<'a> {
         time: Nanos,
         /// The sender wants delivery counts.
         counted: bool,
+        producer: Option<Producer>,
         records: Records<'a>,
     },
     Marker {
@@ -78,6 +82,7 @@ pub fn decode(input: &[u8], max_body: usize) -> Result<Option<(Frame<'_>, usize)
             sequence: take_u64(&mut body)?,
             time: take_u64(&mut body)?,
             counted: kind == COUNTED_MESSAGES,
+            producer: take_producer(&mut body)?,
             records: Records(body),
         },
         MARKER => Frame::Marker {
@@ -142,6 +147,29 @@ impl<'a> Records<'a> {
         }
         Ok(())
     }
+}
+
+fn take_producer(input: &mut &[u8]) -> Result<Option<Producer>, LinkError> {
+    let Some(rest) = input.strip_prefix(&[PRODUCER]) else { return Ok(None) };
+    *input = rest;
+    Ok(Some(Producer { id: take_u64(input)?, number: take_u64(input)? }))
+}
+
+pub(super) fn put_producer(out: &mut BytesMut, producer: Producer) {
+    out.put_u8(PRODUCER);
+    out.put_u64_le(producer.id);
+    out.put_u64_le(producer.number);
+}
+
+/// A frame as version 1 has it.
+pub(super) fn without_producer(frame: Bytes) -> Bytes {
+    if !matches!(frame[PREFIX - 1], MESSAGES | COUNTED_MESSAGES) || frame[MESSAGES_HEADER] != PRODUCER {
+        return frame;
+    }
+    let mut out = [&frame[..MESSAGES_HEADER], &frame[MESSAGES_HEADER + PRODUCER_LENGTH..]].concat();
+    let length = (out.len() - PREFIX) as u32;
+    (&mut out[..]).put_u32_le(length);
+    out.into()
 }
 
 fn take_u64(input: &mut &[u8]) -> Result<u64, LinkError> {

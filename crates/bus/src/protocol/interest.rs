@@ -12,11 +12,12 @@ use crate::Message;
 pub(super) const REMOVED: u64 = 1 << 63;
 const KIND_SHIFT: u32 = 60;
 const LENGTH_SHIFT: u32 = 54;
+const RESUMABLE: u64 = 1 << 53;
 /// A pattern's prefix or suffix is cut to this.
 const MAX_LITERAL: usize = 63;
 /// An inner literal is cut to this, since each length costs a look-up per byte of a channel.
 const MAX_INNER: usize = 8;
-/// A longer channel is taken to contain any inner literal.
+/// Under the lock that all publishers need, a longer channel is taken to contain any inner literal.
 const MAX_SEARCHED: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -30,8 +31,9 @@ enum Kind {
 
 /// Stands for a channel, or for a pattern by the longest literal that all its matches contain.
 ///
-/// Its bits, from the top: 0, the kind (3), the literal's length (6), and a hash (54).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Its bits, from the top: 0, the kind (3), the literal's length (6), whether a resumable
+/// subscription has it, and a hash (53).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InterestKey(pub(super) u64);
 
 impl InterestKey {
@@ -43,6 +45,21 @@ impl InterestKey {
                 Glob::new(name).map_or(Self::new(Kind::Prefix, b""), |glob| Self::of_glob(&glob))
             }
         }
+    }
+
+    /// The key that has every node keep this one's messages.
+    pub fn resumable(self) -> Self {
+        Self(self.0 | RESUMABLE)
+    }
+
+    /// The reverse, if this is such a key.
+    pub(super) fn of_resumable(self) -> Option<Self> {
+        (self.0 & (RESUMABLE | REMOVED) == RESUMABLE).then_some(Self(self.0 & !RESUMABLE))
+    }
+
+    /// The keys of the resumable subscriptions that `frame` adds.
+    pub fn resumable_in(frame: &BusInterest) -> Vec<Self> {
+        (frame.changes.iter()).filter_map(|change| Self(*change).of_resumable()).collect()
     }
 
     fn of_glob(glob: &Glob) -> Self {
@@ -76,7 +93,7 @@ impl InterestKey {
     #[inline]
     fn new(kind: Kind, text: &[u8]) -> Self {
         let length = text.len().min(MAX_LITERAL) as u64;
-        let hash = xxh3_64(text) >> (u64::BITS - LENGTH_SHIFT);
+        let hash = xxh3_64(text) >> (u64::BITS - RESUMABLE.ilog2());
         Self((kind as u64) << KIND_SHIFT | length << LENGTH_SHIFT | hash)
     }
 
@@ -122,12 +139,61 @@ impl Lengths {
     }
 }
 
+/// Keys, and the search for those that a message may match.
 #[derive(Default)]
-pub(super) struct InterestTable {
+pub struct InterestSet {
     keys: HashSet<InterestKey>,
     /// For prefixes, suffixes and inner literals.
     literals: Box<[Lengths; 3]>,
-    has_patterns: bool,
+    patterns: usize,
+}
+
+impl InterestSet {
+    pub fn insert(&mut self, key: InterestKey) {
+        if self.keys.insert(key) {
+            self.count_literal(key, 1);
+        }
+    }
+
+    pub fn remove(&mut self, key: InterestKey) {
+        if self.keys.remove(&key) {
+            self.count_literal(key, -1);
+        }
+        if self.keys.len() < self.keys.capacity() / 8 {
+            self.keys.shrink_to(2 * self.keys.len());
+        }
+    }
+
+    fn count_literal(&mut self, key: InterestKey, by: i32) {
+        let (kind, length) = key.kind_and_length();
+        if let Some(lengths) = self.literals.get_mut(kind) {
+            lengths.change(length, by);
+            self.patterns = self.patterns.wrapping_add_signed(by as isize);
+        }
+    }
+
+    /// Offers `found` each key that `message` may match, perhaps more than once, until it says true.
+    pub fn any(&self, message: &Message<'_>, mut found: impl FnMut(InterestKey) -> bool) -> bool {
+        let key = InterestKey::of_message(message);
+        (self.keys.contains(&key) && found(key)) || (self.patterns > 0 && !message.shard && self.any_pattern(message.channel, found))
+    }
+
+    fn any_pattern(&self, channel: &[u8], mut found: impl FnMut(InterestKey) -> bool) -> bool {
+        let mut has = |kind, literal: &[u8]| {
+            let key = InterestKey::new(kind, literal);
+            self.keys.contains(&key) && found(key)
+        };
+        let ([prefixes, suffixes, inner], end) = (&*self.literals, channel.len());
+        (prefixes.up_to(end)).any(|length| has(Kind::Prefix, &channel[..length]))
+            || (suffixes.up_to(end)).any(|length| has(Kind::Suffix, &channel[end - length..]))
+            || (inner.up_to(MAX_INNER)).any(|length| channel.windows(length.max(1)).any(|piece| has(Kind::Inner, piece)))
+    }
+}
+
+/// One peer's interests, as its frames tell them.
+#[derive(Default)]
+pub(super) struct InterestTable {
+    set: InterestSet,
     is_complete: bool,
     /// It passed its limit, and takes no changes until a reset.
     has_overflowed: bool,
@@ -143,69 +209,42 @@ impl InterestTable {
         for &change in &frame.changes {
             if self.has_overflowed {
                 break;
-            }
-            let key = InterestKey(change & !REMOVED);
-            let by = if change & REMOVED != 0 {
-                -i32::from(self.keys.remove(&key))
-            } else if (self.keys.len() as u64) < limit {
-                i32::from(self.keys.insert(key))
+            } else if change & REMOVED != 0 {
+                self.set.remove(InterestKey(change & !REMOVED));
+            } else if (self.set.keys.len() as u64) < limit {
+                self.set.insert(InterestKey(change));
             } else {
                 self.clear();
                 self.has_overflowed = true;
-                0
-            };
-            let (kind, length) = key.kind_and_length();
-            if let Some(lengths) = self.literals.get_mut(kind) {
-                lengths.change(length, by);
             }
         }
-        if self.keys.len() < self.keys.capacity() / 8 {
-            self.keys.shrink_to(2 * self.keys.len());
-        }
-        self.has_patterns = self.literals.iter().any(|lengths| lengths.present != 0);
         self.is_complete = frame.complete && !self.has_overflowed;
     }
 
     fn clear(&mut self) {
-        *self = Self {
-            version: self.version,
-            ..Self::default()
-        };
+        *self = Self { version: self.version, ..Self::default() };
     }
 
     /// `None` unless the table is whole.
     pub fn len(&self) -> Option<usize> {
-        self.is_complete.then_some(self.keys.len())
+        self.is_complete.then_some(self.set.keys.len())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = InterestKey> {
+        self.set.keys.iter().copied()
     }
 
     pub fn bytes(&self) -> usize {
         // A control byte for each slot, and an eighth of the slots stay free.
-        self.keys.capacity() * (size_of::<InterestKey>() + 1) * 8 / 7
+        self.set.keys.capacity() * (size_of::<InterestKey>() + 1) * 8 / 7
     }
 
     /// `key` must be that of `message`.
     #[inline]
     pub fn wants(&self, key: InterestKey, message: &Message<'_>) -> bool {
-        self.keys.contains(&key)
-            || (self.has_patterns && !message.shard && self.matches(message.channel))
-    }
-
-    fn matches(&self, channel: &[u8]) -> bool {
-        let has = |kind, literal: &[u8]| self.keys.contains(&InterestKey::new(kind, literal));
-        let [prefixes, suffixes, inner] = &*self.literals;
-        let end = channel.len();
-        prefixes
-            .up_to(end)
-            .any(|length| has(Kind::Prefix, &channel[..length]))
-            || suffixes
-                .up_to(end)
-                .any(|length| has(Kind::Suffix, &channel[end - length..]))
-            || inner.up_to(MAX_INNER).any(|length| {
-                end > MAX_SEARCHED
-                    || channel
-                        .windows(length.max(1))
-                        .any(|piece| has(Kind::Inner, piece))
-            })
+        let set = &self.set;
+        let is_too_long = || message.channel.len() > MAX_SEARCHED && set.literals[Kind::Inner as usize].present != 0;
+        set.keys.contains(&key) || (set.patterns > 0 && !message.shard && (is_too_long() || set.any_pattern(message.channel, |_| true)))
     }
 }
 
@@ -299,6 +338,6 @@ mod tests {
     fn keys_are_the_same_in_every_release() {
         let key = InterestKey::of_subscription(Namespace::Shard, b"");
         // The published XXH3 of the empty text.
-        assert_eq!(key.0, 4 << 60 | 0x2d06_8005_38d3_94c2 >> 10);
+        assert_eq!(key.0, 4 << 60 | 0x2d06_8005_38d3_94c2 >> 11);
     }
 }

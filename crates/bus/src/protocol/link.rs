@@ -6,7 +6,7 @@ use belfry_proto::peer::{BusGoodbye, BusHeartbeat};
 use bytes::Bytes;
 
 use super::Nanos;
-use super::frame::{Control, encode_control};
+use super::frame::{self, Control, encode_control};
 use super::ring::{PeerSet, Ring};
 use crate::{Config, Traffic};
 
@@ -45,16 +45,20 @@ pub(super) struct Link {
     pub confirmation_due: bool,
     /// The version of them that it has been told of.
     confirmed: u64,
+    /// The confirmation follows all that was published before those interests arrived.
+    pub confirmation_after: u64,
+    is_outdated: bool,
     pub said_goodbye: bool,
     pub silent_ticks: u32,
 }
 
 impl Link {
-    pub fn new(next: u64) -> Self {
+    pub fn new(next: u64, is_outdated: bool) -> Self {
         Self {
             next,
             asked: next,
             heartbeat_due: true,
+            is_outdated,
             ..Self::default()
         }
     }
@@ -100,7 +104,7 @@ impl Link {
                 traffic.messages += u64::from(messages);
             }
             traffic.bytes += written.len() as u64;
-            out.push_back(written);
+            out.push_back(if self.is_outdated { frame::without_producer(written) } else { written });
             bytes += frame.bytes.len();
             if bytes >= WRITE_BYTES {
                 break;
@@ -120,8 +124,11 @@ impl Link {
         if asks {
             (self.asked, self.unasked_bytes) = (self.next, 0);
         }
-        if std::mem::take(&mut self.confirmation_due) || asks {
-            self.confirmed = turn.heartbeat.interests;
+        let confirms = self.confirmation_due && self.next >= self.confirmation_after;
+        if confirms {
+            (self.confirmation_due, self.confirmed) = (false, turn.heartbeat.interests);
+        }
+        if confirms || asks {
             out.push_back(self.heartbeat(turn, !asks));
         }
     }

@@ -19,6 +19,7 @@ mod receiver;
 mod ring;
 mod routes;
 mod sender;
+mod undelivered;
 
 pub use acks::{Ack, Acks};
 pub use announcer::Announcer;
@@ -26,8 +27,8 @@ pub use clock::Nanos;
 pub use error::LinkError;
 pub use handshake::Identity;
 pub(crate) use handshake::NodeName;
-pub use interest::InterestKey;
+pub use interest::{InterestKey, InterestSet};
 pub use logged::{LogPosition, LogSource};
 pub use receiver::{InboundLink, Progress, Receiver};
 pub use routes::PeerKey;
-pub use sender::{Answer, Sender, Sent};
+pub use sender::{Answer, Sender, Sending, Sent};

@@ -13,7 +13,7 @@ use super::interest::InterestTable;
 use super::link::{Link, Turn};
 use super::missed::Missed;
 use super::ring::{PeerSet, Ring};
-use super::{LinkError, LogPosition, Nanos};
+use super::{InterestKey, LinkError, LogPosition, Nanos};
 use crate::{Config, PeerStatus, Traffic};
 
 pub(super) struct Peer {
@@ -47,6 +47,7 @@ pub(super) struct Peer {
     /// One of the two nodes has said goodbye.
     pub parted: bool,
     refused: bool,
+    pub is_outdated: bool,
     /// How far it may lag while it catches up after an absence.
     allowance: u64,
     /// The end of what `traffic` has counted.
@@ -82,6 +83,7 @@ impl Peer {
             live: true,
             parted: false,
             refused: false,
+ is_outdated: false,
             allowance: ring.bytes(),
             counted: 0,
             traffic: Traffic::default(),
@@ -118,16 +120,21 @@ impl Peer {
         (now < self.interests_until && self.interests.len().is_some()).then_some(&self.interests)
     }
 
+    /// The keys of its resumable subscriptions, while it can be heard to keep them.
+    pub fn resumable_keys(&self) -> impl Iterator<Item = InterestKey> {
+        (self.link.iter()).flat_map(|_| self.interests.keys().filter_map(InterestKey::of_resumable))
+    }
+
     pub fn forget_interests(&mut self) {
         self.interests = InterestTable::default();
         self.interests_until = 0;
     }
 
-    pub fn take_interests(&mut self, frame: &BusInterest, config: &Config) {
+    pub fn take_interests(&mut self, frame: &BusInterest, ring: &Ring, config: &Config) {
         let before = self.interests.version;
         self.interests.apply(frame, config.max_interests());
-        if let Some(link) = &mut self.link {
-            link.confirmation_due |= self.interests.version > before;
+        if let Some(link) = self.link.as_mut().filter(|_| self.interests.version > before) {
+            (link.confirmation_due, link.confirmation_after) = (true, ring.next());
         }
     }
 
@@ -182,7 +189,7 @@ impl Peer {
             self.bit_since = ring.next();
         }
         (self.parted, self.refused) = (false, false);
-        self.link = Some(Link::new(next));
+        self.link = Some(Link::new(next, self.is_outdated));
         self.opening = Some(lacks_dropped);
         self.progress(ring, now, hello.now);
     }
@@ -327,6 +334,7 @@ impl Peer {
             live: self.live && self.identity.is_some(),
             lag_bytes: self.lag(ring),
             refused: self.refused,
+ is_outdated: self.is_outdated,
             interests: self
                 .interests(now)
                 .and_then(InterestTable::len)

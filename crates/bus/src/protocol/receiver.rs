@@ -10,11 +10,12 @@ use tracing::warn;
 use super::clock::at_least;
 use super::counts::Counts;
 use super::debt::Debt;
-use super::frame::{self, Control, Frame, MAX_BODY, Record, Records};
+use super::frame::{self, Control, Frame, MAX_BODY, Records};
 use super::handshake::check_cluster;
 use super::logged::Logged;
+use super::undelivered::Undelivered;
 use super::{Announcer, Identity, LinkError, LogPosition, LogSource, Nanos, NodeName};
-use crate::{Config, Gap, Message, Sink, Traffic, Wait};
+use crate::{Arrival, Config, Gap, Place, Sink, Traffic, Wait};
 
 /// Keeps arithmetic on a peer's sequence numbers from overflowing.
 const MAX_SEQUENCE: u64 = 1 << 62;
@@ -51,17 +52,6 @@ pub struct Progress {
     pub consumed: usize,
     /// Must finish before the next call, which is then due even with no new input.
     pub wait: Option<Wait>,
-}
-
-/// Neighbouring frames that are delivered in one call.
-#[derive(Default)]
-struct Undelivered<'a> {
-    messages: Vec<Message<'a>>,
-    /// How many sequence numbers among them are for other peers.
-    skipped: u64,
-    age: Nanos,
-    /// If counts are wanted: where skipped numbers stand among the messages, and how many.
-    skips: Option<Vec<(usize, u32)>>,
 }
 
 #[derive(Default)]
@@ -148,7 +138,7 @@ impl Receiver {
         while wait.is_none()
             && let Some((frame, length)) = frame::decode(&input[consumed..], MAX_BODY)?
         {
-            if batch.len() > 0 && !batch.takes(&frame, link) {
+            if batch.len() > 0 && !batch.takes(&frame, link.clock) {
                 wait = self.deliver(&mut batch, sink);
                 continue;
             }
@@ -169,13 +159,14 @@ impl Receiver {
                 Frame::Messages {
                     time,
                     counted,
+ producer,
                     records,
                     ..
                 } => {
                     if batch.len() == 0 {
                         batch.messages.reserve(input.len().min(1 << 18) / 64);
                         batch.age = link.clock.saturating_sub(time);
-                        batch.skips = counted.then(Vec::new);
+                        (batch.counted, batch.producer) = (counted, producer);
                     }
                     batch.add(records)?;
                     if self.next + batch.len() > MAX_SEQUENCE {
@@ -228,30 +219,21 @@ impl Receiver {
     }
 
     fn deliver(&mut self, batch: &mut Undelivered<'_>, sink: &dyn Sink) -> Option<Wait> {
-        let mut counts = batch.skips.is_some().then(Vec::new);
-        let wait = (!batch.messages.is_empty()).then(|| {
-            sink.deliver(
-                self.node,
-                &batch.messages,
-                least_age(batch.age),
-                counts.as_mut(),
-            )
-        });
-        if let Some((counts, skips)) = counts.zip(batch.skips.take()) {
-            let (mut first, mut taken) = (self.next, 0);
-            for (position, skipped) in skips.into_iter().chain([(batch.messages.len(), 0)]) {
-                let run = &counts[std::mem::replace(&mut taken, position)..position];
-                if !run.is_empty() {
-                    self.counts.add(first, run.to_vec());
-                }
-                first += run.len() as u64 + u64::from(skipped);
-            }
-        }
+        let (first, incarnation) = (self.next, self.incarnation.unwrap_or_default());
         self.next += batch.len();
         self.traffic.messages += batch.messages.len() as u64;
-        batch.messages.clear();
-        batch.skipped = 0;
-        wait.flatten()
+        let (age, counted, producer) = (least_age(batch.age), batch.counted, batch.producer);
+        let mut wait = None;
+        batch.drain(|distance, messages| {
+            let sequence = first + distance;
+            let arrival = Arrival { peer: self.node, place: Place::Stream { incarnation, sequence }, age, producer };
+            let mut counts = counted.then(Vec::new);
+            wait = sink.deliver(arrival, messages, counts.as_mut()).or(wait.take());
+            if let Some(counts) = counts {
+                self.counts.add(sequence, counts);
+            }
+        });
+        wait
     }
 
     /// Moves past a marker, unless it has to be waited for first.
@@ -281,7 +263,8 @@ impl Receiver {
             return Ok(None);
         }
         self.logged.deliver(position);
-        Ok(sink.deliver(self.node, &copies, Duration::ZERO, None))
+        let arrival = Arrival { peer: self.node, place: Place::Log(position), age: Duration::ZERO, producer: None };
+        Ok(sink.deliver(arrival, &copies, None))
     }
 
     /// Whether the log should deliver the publishes at `position`, rather than the bus.
@@ -314,7 +297,9 @@ impl Receiver {
             self.logged.deliver(LogPosition { index, ordinal });
         }
         let dropped = resume.gap.filter(|_| resume.next > self.next);
+        let has_jumped = resume.next > self.next;
         self.next = self.next.max(resume.next);
+        sink.resumed(self.node, link.hello.incarnation, self.next, has_jumped);
         for gap in dropped.into_iter().chain(resume.omitted) {
             self.report_gap(gap, sink);
         }
@@ -391,6 +376,7 @@ impl Receiver {
 
     /// The peer has left the cluster, or another node has its address.
     pub fn retire(&mut self, now: Nanos, sink: &dyn Sink) {
+        sink.retired(self.node);
         let owed = self.debt.retire(now);
         self.give_up(owed, now, sink);
     }
@@ -481,38 +467,7 @@ impl Receiver {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.traffic
-    }
-}
-
-impl<'a> Undelivered<'a> {
-    /// In sequence numbers.
-    fn len(&self) -> u64 {
-        self.messages.len() as u64 + self.skipped
-    }
-
-    #[inline]
-    fn add(&mut self, records: Records<'a>) -> Result<(), LinkError> {
-        records.for_each(|record| match record {
-            Record::Message(message) => self.messages.push(message),
-            Record::Skipped(count) => {
-                self.skipped += u64::from(count);
-                if let Some(skips) = &mut self.skips {
-                    skips.push((self.messages.len(), count));
-                }
-            }
-        })
-    }
-
-    /// Whether `frame` can be taken before the batch is delivered.
-    fn takes(&self, frame: &Frame<'_>, link: &InboundLink) -> bool {
-        match *frame {
-            Frame::Messages { time, counted, .. } => {
-                counted == self.skips.is_some() && link.clock.saturating_sub(time) == self.age
-            }
-            Frame::Control(Control::Heartbeat(_)) => true,
-            _ => false,
-        }
+        Traffic { position: self.incarnation.map(|incarnation| (incarnation, self.next)), ..self.traffic }
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::frame::{self, Frame};
 use super::{LogPosition, Nanos};
-use crate::Message;
+use crate::{Message, Producer};
 
 /// Frames are cut from blocks of this size, so that a small one costs no allocation.
 const BLOCK: usize = 64 << 10;
@@ -147,6 +147,24 @@ impl Ring {
         }
     }
 
+    /// Stores one request in one frame, so that a peer gets all of it or none.
+    pub fn push_request(&mut self, producer: Producer, messages: &[Message<'_>], counted: bool, now: Nanos) {
+        self.seal();
+        let records = messages.iter().map(frame::record_length).sum::<usize>();
+        self.make_room(frame::MESSAGES_HEADER + frame::PRODUCER_LENGTH + records);
+        self.block.extend_from_slice(&[0; frame::MESSAGES_HEADER]);
+        frame::put_producer(&mut self.block, producer);
+        for run in messages.chunk_by(Message::has_channel_of) {
+            for (position, message) in run.iter().enumerate() {
+                frame::put_record(&mut self.block, message, position > 0);
+            }
+        }
+        self.time = now.max(self.time);
+        frame::finish_messages(&mut self.block, self.next, self.time, counted);
+        self.next += messages.len() as u64;
+        self.store(messages.len() as u32, Box::default());
+    }
+
     pub fn push_marker(&mut self, position: LogPosition, messages: &[Message<'_>], now: Nanos) {
         self.seal();
         self.make_room(frame::marker_length(messages));
@@ -157,9 +175,9 @@ impl Ring {
     }
 
     /// Notes that messages up to `now` were never stored. The ring must be empty.
-    pub fn skip(&mut self, now: Nanos) {
+    pub fn skip(&mut self, messages: u64, now: Nanos) {
         assert_eq!(self.first, self.next);
-        self.next += 1;
+        self.next += messages;
         self.first = self.next;
         self.time = now.max(self.time);
         self.dropped_time = self.time;

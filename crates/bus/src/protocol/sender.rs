@@ -10,8 +10,8 @@ use super::acks::Waiters;
 use super::peer::{Peer, check_position};
 use super::ring::{PeerSet, Ring};
 use super::routes::Routes;
-use super::{Ack, Acks, Identity, LinkError, LogPosition, Nanos, PeerKey};
-use crate::{Config, Message, Status};
+use super::{Ack, Acks, Identity, InterestKey, LinkError, LogPosition, Nanos, PeerKey};
+use crate::{Config, Message, Producer, Status};
 
 const ALL_SEQUENCES: Range<u64> = 0..u64::MAX;
 
@@ -22,6 +22,22 @@ pub enum Answer {
     Peer,
     /// This node, or one that is linked under another name. The connection is not needed.
     Alias,
+}
+
+/// How a batch is sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Sending {
+    pub ack: Ack,
+    /// Only for a batch without shard messages.
+    pub producer: Option<Producer>,
+    /// A resumable subscription wants some of it. Then every peer does, and each message gets a number.
+    pub is_retained: bool,
+}
+
+impl From<Ack> for Sending {
+    fn from(ack: Ack) -> Self {
+        Self { ack, producer: None, is_retained: false }
+    }
 }
 
 /// What came of sending.
@@ -92,25 +108,26 @@ impl Sender {
 
     /// Queues messages: for the peers that have a subscriber at once, and for the others lazily or,
     /// on a shard channel, not at all.
-    pub fn send(&mut self, messages: &[Message<'_>], ack: Ack, now: Nanos) -> Sent {
+    pub fn send(&mut self, messages: &[Message<'_>], sending: Sending, now: Nanos) -> Sent {
         if self.routes.peers().next().is_none() {
             self.skipping = true;
-            return Sent::default();
+            self.ring.skip(messages.len() as u64, now);
+            return Sent { acks: None, position: self.ring.next() };
         }
+        let Sending { ack, producer, is_retained } = sending;
         let (first, counted) = (self.ring.next(), ack == Ack::Counted);
         let (mut interested, mut is_for_all, mut has_omitted) = (0, false, false);
         let interests = self.routes.interests(now);
         for run in messages.chunk_by(|a, b| (!a.shard && !b.shard) || a.has_channel_of(b)) {
-            let peers = interests.of(run);
+            let peers = if is_retained && !run[0].shard { PeerSet::MAX } else { interests.of(run) };
             interested |= peers;
-            if !run[0].shard {
-                is_for_all = true;
-                self.ring.push(run, 0, counted, now);
-            } else if peers != 0 || counted {
-                // Counts are told apart by sequence number, so each message needs one.
-                self.ring.push(run, !peers, counted, now);
-            } else {
-                has_omitted = true;
+            is_for_all |= !run[0].shard;
+            match producer {
+                Some(producer) => self.ring.push_request(producer, run, counted, now),
+                None if !run[0].shard => self.ring.push(run, 0, counted, now),
+                // Counts and positions go by sequence number, so each message needs one.
+                None if peers != 0 || counted || is_retained => self.ring.push(run, !peers, counted, now),
+                None => has_omitted = true,
             }
         }
         drop(interests);
@@ -120,6 +137,11 @@ impl Sender {
         self.forward(interested, is_for_all, now);
         let position = self.ring.next();
         let acks = match ack {
+            Ack::None if is_retained && producer.is_some() => {
+                // Resumable streams here hold a producer's messages until the peers have them.
+                self.routes.peers_mut().for_each(|peer| peer.want_ack(position));
+                None
+            }
             Ack::None => None,
             Ack::Queued => self.wait_for(position..position, interested, now),
             Ack::Counted => self.wait_for(first..position, interested, now),
@@ -230,8 +252,24 @@ impl Sender {
 
     fn end_skipping(&mut self, now: Nanos) {
         if std::mem::take(&mut self.skipping) {
-            self.ring.skip(now);
+            self.ring.skip(1, now);
         }
+    }
+
+    /// The end of this node's stream.
+    pub fn position(&self) -> u64 {
+        self.ring.next()
+    }
+
+    /// The end of what every live peer has.
+    pub fn stable_position(&self) -> u64 {
+        let live = self.routes.peers().filter(|peer| peer.live);
+        live.map(|peer| peer.acked).min().unwrap_or(u64::MAX)
+    }
+
+    /// The keys of the linked peers' resumable subscriptions.
+    pub fn resumable_keys(&self) -> impl Iterator<Item = InterestKey> {
+        self.routes.peers().flat_map(Peer::resumable_keys)
     }
 
     /// Whether publishers should wait for a live peer that lags.
@@ -256,7 +294,10 @@ impl Sender {
         let peer = self
             .routes
             .identify(key, hello, self.identity.node, &self.ring, now)?;
-        let linked = peer.map(|peer| peer.link(hello, asked_at, now, &self.ring));
+        let linked = peer.map(|peer| {
+            peer.is_outdated = !self.identity.shares_leases_with(hello);
+            peer.link(hello, asked_at, now, &self.ring);
+        });
         self.settle(ALL_SEQUENCES, now);
         Ok(linked.map_or(Answer::Alias, |()| Answer::Peer))
     }
@@ -309,7 +350,7 @@ impl Sender {
     pub fn take_interests(&mut self, key: PeerKey, frame: &BusInterest) -> Result<(), LinkError> {
         self.routes
             .peer_mut(key)?
-            .take_interests(frame, &self.config);
+            .take_interests(frame, &self.ring, &self.config);
         Ok(())
     }
 

@@ -55,6 +55,9 @@ pub struct ServerArgs {
     /// Keep a message in the window until its publish is answered too. Over gRPC, ask for cluster acks
     #[arg(long)]
     pub acked: bool,
+    /// Make gRPC subscriptions resumable
+    #[arg(long)]
+    pub resumable: bool,
 }
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
@@ -182,6 +185,7 @@ impl Args {
                 given => given.to_vec(),
             },
             acked: server.acked,
+            resumable: server.resumable,
             credentials,
         }
     }

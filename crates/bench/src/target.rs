@@ -50,6 +50,7 @@ pub struct Target {
     pub protocol: Protocol,
     pub addresses: Vec<String>,
     pub acked: bool,
+    pub resumable: bool,
     pub credentials: Credentials,
 }
 

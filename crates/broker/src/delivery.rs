@@ -91,21 +91,26 @@ impl<'a> Delivery<'a> {
                 subscribers,
                 Run {
                     messages,
-                    pattern: None, position: self.origin.position,
+                    pattern: None,
+                    position: self.origin.position,
                 },
             ),
             (None, [pattern]) => self.serve(
                 &pattern.subscribers.read(),
                 Run {
                     messages,
-                    pattern: Some(&pattern.text), position: self.origin.position,
+                    pattern: Some(&pattern.text),
+                    position: self.origin.position,
                 },
             ),
             (by_name, patterns) => self.serve_several(broker, by_name, patterns, messages),
         };
         drop(by_name);
         self.payload = None;
-        self.origin.position = self.origin.position.map(|first| first.after(messages.len()));
+        self.origin.position = self
+            .origin
+            .position
+            .map(|first| first.after(messages.len()));
         broker.enforce_total_backlog();
         deliveries
     }
@@ -144,7 +149,14 @@ impl<'a> Delivery<'a> {
             self.keys = keys.split_off(..messages.len()).unwrap_or_default();
             deliveries = 0;
             for &(subscribers, pattern) in &sets {
-                deliveries += self.serve(subscribers, Run { messages, pattern, position });
+                deliveries += self.serve(
+                    subscribers,
+                    Run {
+                        messages,
+                        pattern,
+                        position,
+                    },
+                );
                 broker.enforce_total_backlog();
             }
             self.payload = None;
@@ -165,7 +177,8 @@ impl<'a> Delivery<'a> {
             let set_apart = || Arc::new(Chunk::of_payload(message.payload, buffer, memory));
             for member in subscribers.members() {
                 served += self.give(member, run, |state, encodings| match state.format {
-                    format if format.is_grpc() => { encodings[format as usize].share(run, size, state, memory)
+                    format if format.is_grpc() => {
+                        encodings[format as usize].share(run, size, state, memory)
                     }
                     _ => frame_around(run, payload.get_or_insert_with(set_apart), state, memory),
                 });
@@ -215,8 +228,8 @@ impl<'a> Delivery<'a> {
         let mut given = 0;
         member.outbox.push(self.burst, |state| {
             if state.format == Format::Resumable && run.position.is_none() {
- return;
- }
+                return;
+            }
             let bytes = match &state.key_filter {
                 Some(may_read) if !self.keys.iter().all(|key| may_read(key)) => {
                     self.copy_readable(run, state)
@@ -242,7 +255,11 @@ impl<'a> Delivery<'a> {
         for (offset, (messages, key)) in run.messages.chunks(1).zip(self.keys).enumerate() {
             if state.key_filter.as_ref().is_none_or(|passes| passes(key)) {
                 let position = run.position.map(|first| first.after(offset));
-let run = Run { messages, position, ..run };
+                let run = Run {
+                    messages,
+                    position,
+                    ..run
+                };
                 bytes += (state.queue)
                     .write(run.estimated_size(), memory, |out| run.encode(format, out));
                 self.messages += 1;

@@ -57,7 +57,8 @@ impl Run<'_> {
     pub(crate) fn encode(&self, format: Format, out: &mut Vec<u8>) {
         match format {
             Format::Resp2 | Format::Resp3 => self.encode_resp(format, out),
-            Format::Grpc => (self.messages.iter()).for_each(|message| put_grpc_message(out, message, self.pattern, None)),
+            Format::Grpc => (self.messages.iter())
+                .for_each(|message| put_grpc_message(out, message, self.pattern, None)),
             Format::Resumable => {
                 for (offset, message) in self.messages.iter().enumerate() {
                     let position = self.position.map(|first| first.after(offset));
@@ -100,7 +101,12 @@ impl Run<'_> {
 
 /// Appends one entry of `SubscribeResponse.messages`.
 #[inline(always)]
-pub fn put_grpc_message(out: &mut Vec<u8>, message: &Message<'_>, pattern: Option<&[u8]>, position: Option<Position>) {
+pub fn put_grpc_message(
+    out: &mut Vec<u8>,
+    message: &Message<'_>,
+    pattern: Option<&[u8]>,
+    position: Option<Position>,
+) {
     let length = field_size(message.channel.len())
         + pattern.map_or(0, |pattern| field_size(pattern.len()))
         + field_size(message.payload.len())

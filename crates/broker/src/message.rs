@@ -26,17 +26,28 @@ impl Position {
     const RETRIABLE: u64 = 1 << 63;
 
     pub fn new(source: u32, sequence: u64) -> Self {
-        Self { source, sequence, is_retriable: false }
+        Self {
+            source,
+            sequence,
+            is_retriable: false,
+        }
     }
 
     #[inline]
     pub fn after(self, messages: usize) -> Self {
-        Self { sequence: self.sequence + messages as u64, ..self }
+        Self {
+            sequence: self.sequence + messages as u64,
+            ..self
+        }
     }
 
     #[inline]
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        let flag = if self.is_retriable { Self::RETRIABLE } else { 0 };
+        let flag = if self.is_retriable {
+            Self::RETRIABLE
+        } else {
+            0
+        };
         let mut bytes = [0; Self::BYTES];
         bytes[..4].copy_from_slice(&self.source.to_le_bytes());
         bytes[4..].copy_from_slice(&(self.sequence | flag).to_le_bytes());

@@ -113,6 +113,11 @@ impl Outbox {
         state.queue.keep_place(&self.common.memory);
     }
 
+    /// For an outbox that holds nothing yet.
+    pub fn set_format(&self, format: Format) {
+        self.lock().format = format;
+    }
+
     pub fn set_key_filter(&self, filter: Option<KeyFilter>) {
         self.lock().key_filter = filter;
     }

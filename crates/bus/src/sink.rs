@@ -47,7 +47,12 @@ pub type Wait = Pin<Box<dyn Future<Output = ()> + Send>>;
 pub trait Sink: Send + Sync + 'static {
     /// Hands messages from a peer to local subscribers. `counts`, if given, is empty and wants the
     /// number of deliveries of each message.
-    fn deliver(&self, arrival: Arrival, messages: &[Message<'_>], counts: Option<&mut Vec<u64>>) -> Option<Wait>;
+    fn deliver(
+        &self,
+        arrival: Arrival,
+        messages: &[Message<'_>],
+        counts: Option<&mut Vec<u64>>,
+    ) -> Option<Wait>;
 
     /// Messages from `peer` are lost. `age` is that of the newest of them.
     fn gap(&self, peer: u64, gap: Gap, age: Duration);

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use belfry_broker::Namespace;
-use belfry_bus::{Ack, Acks, Arrival, Bus, Config, Connector, Gap, LogPosition, Message, Producer, Sending, Sink, Wait};
+use belfry_bus::{
+    Ack, Acks, Arrival, Bus, Config, Connector, Gap, LogPosition, Message, Producer, Sending, Sink,
+    Wait,
+};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::{Semaphore, mpsc};
@@ -35,7 +38,12 @@ impl Recorder {
 }
 
 impl Sink for Recorder {
-    fn deliver(&self, _: Arrival, messages: &[Message<'_>], counts: Option<&mut Vec<u64>>) -> Option<Wait> {
+    fn deliver(
+        &self,
+        _: Arrival,
+        messages: &[Message<'_>],
+        counts: Option<&mut Vec<u64>>,
+    ) -> Option<Wait> {
         for message in messages {
             self.record(Event::Message(message.payload.to_vec()));
         }
@@ -425,7 +433,13 @@ async fn nodes_of_neighbouring_versions_link_both_ways() {
     old.expect(b"all the same").await;
     let producer = Some(Producer { id: 1, number: 2 });
     let request = [message(false, b"news", b"numbered")];
-    drop(new.bus.send(&request, Sending { producer, ..Ack::None.into() }));
+    drop(new.bus.send(
+        &request,
+        Sending {
+            producer,
+            ..Ack::None.into()
+        },
+    ));
     old.expect(b"numbered").await;
     old.send(b"back", false);
     new.expect(b"back").await;

@@ -27,6 +27,9 @@ pub struct Args {
     /// Print only the payloads, byte for byte, each followed by a newline
     #[arg(long)]
     raw: bool,
+    /// Have the nodes keep no history for this subscription, and report a gap when it changes nodes
+    #[arg(long)]
+    no_resume: bool,
     /// Exit after this many messages
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
@@ -42,6 +45,11 @@ pub async fn run(args: Args) -> Result<()> {
     let topics = Topics::new()
         .channels(args.channels.iter().map(|name| name.as_encoded_bytes()))
         .patterns(args.patterns.iter().map(|glob| glob.as_encoded_bytes()));
+    let topics = if args.no_resume {
+        topics.without_resuming()
+    } else {
+        topics
+    };
     let mut subscription = client.subscribe_to(topics).await.map_err(with_advice)?;
     notice("subscribed");
 

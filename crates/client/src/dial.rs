@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_proto::DEDUPLICATES_HEADER;
 use belfry_proto::v1::PublishStreamResponse;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -12,7 +13,7 @@ use tonic::Streaming;
 use tonic::codegen::http::uri::Authority;
 
 use crate::endpoint::Endpoint;
-use crate::node::{Credentials, Node, open_stream};
+use crate::node::{Credentials, Node, open_call};
 use crate::queue::Requests;
 use crate::{Builder, Error};
 
@@ -28,6 +29,8 @@ pub(crate) struct Dialed {
     pub(crate) node: Arc<Node>,
     pub(crate) requests: oneshot::Sender<Requests>,
     pub(crate) responses: Streaming<PublishStreamResponse>,
+    /// The cluster drops a batch that it has had before.
+    pub(crate) deduplicates: bool,
 }
 
 pub(crate) struct Dialer {
@@ -89,10 +92,12 @@ impl Dialer {
         let (requests, if_chosen) = oneshot::channel();
         let body = if_chosen.map(|sent| stream::iter(sent).flatten());
         let path = "/belfry.v1.PubSub/PublishStream";
+        let call = open_call(node.transport(), path, body.flatten_stream()).await?;
         Ok(Dialed {
             index,
             requests,
-            responses: open_stream(node.transport(), path, body.flatten_stream()).await?,
+            deduplicates: call.metadata().contains_key(DEDUPLICATES_HEADER),
+            responses: call.into_inner(),
             node: Arc::new(node),
         })
     }

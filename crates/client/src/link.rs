@@ -153,6 +153,7 @@ impl Driver {
     async fn run(mut self, mut dialed: Dialed) {
         loop {
             let (index, address) = (dialed.index, dialed.node.address.clone());
+            let deduplicates = dialed.deduplicates;
             let status = self.carry_publishes(dialed).await;
             let never_ran = never_ran(&status);
             let error = Error::from(status);
@@ -161,7 +162,12 @@ impl Driver {
                 (Unanswered::Unpublished, index + 1)
             } else if error.is_transient() {
                 let unknown = Error::OutcomeUnknown(lost.clone());
-                (Unanswered::Unknown(unknown), index + 1)
+                let unanswered = if deduplicates {
+                    Unanswered::Repeatable(unknown)
+                } else {
+                    Unanswered::Unknown(unknown)
+                };
+                (unanswered, index + 1)
             } else {
                 (Unanswered::OldestRefused(error), index)
             };
@@ -177,7 +183,11 @@ impl Driver {
 
     async fn carry_publishes(&self, mut dialed: Dialed) -> Status {
         // If the stream has ended already, its responses say why.
-        drop(dialed.requests.send(self.queue.requests()));
+        drop(
+            dialed
+                .requests
+                .send(self.queue.requests(dialed.deduplicates)),
+        );
         loop {
             let response = match dialed.responses.message().await {
                 Ok(Some(response)) => response,

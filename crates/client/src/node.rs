@@ -12,7 +12,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
-use tonic::{Request, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::endpoint::{CONNECTION_WINDOW, Endpoint, STREAM_WINDOW};
@@ -75,12 +75,24 @@ where
     Out: prost::Message + 'static,
     In: prost::Message + Default + 'static,
 {
+    (open_call(transport, path, requests).await).map(Response::into_inner)
+}
+
+/// The same, with the response's headers.
+pub(crate) async fn open_call<Out, In>(
+    transport: Transport,
+    path: &'static str,
+    requests: impl Stream<Item = Out> + Send + 'static,
+) -> Result<Response<Streaming<In>>, Status>
+where
+    Out: prost::Message + 'static,
+    In: prost::Message + Default + 'static,
+{
     let mut grpc = Grpc::new(transport).max_decoding_message_size(MAX_RESPONSE_BYTES as usize);
     let ready = grpc.ready().await;
     ready.map_err(|error| Status::from_error(error.into()))?;
     let (request, path) = (Request::new(requests), PathAndQuery::from_static(path));
-    let response = grpc.streaming(request, path, ProstCodec::default()).await?;
-    Ok(response.into_inner())
+    grpc.streaming(request, path, ProstCodec::default()).await
 }
 
 /// Adds the client's user and password to each call of a [`Transport`].

@@ -4,9 +4,11 @@
 //! send them, so a batch is whatever piled up meanwhile.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use belfry_proto::encoded::Encoded;
 use belfry_proto::fields::{field_size, put_field, put_field_header};
@@ -28,6 +30,8 @@ const BATCH_BYTES: usize = 128 << 10;
 const QUEUE_BYTES: usize = 4 << 20;
 /// With this many batches unanswered, the newest is left to fill.
 const EAGER_BATCHES: usize = 16;
+/// How long the nodes are sure to remember a batch.
+const REPEAT_TIME: Duration = Duration::from_secs(60);
 
 /// The node's answer to one batch, shared by all who have a message in it.
 pub(crate) type Outcome = Arc<SetOnce<Result<PublishStreamResponse, Error>>>;
@@ -43,6 +47,9 @@ struct Batch<Body> {
     body: Body,
     messages: u32,
     outcome: Outcome,
+    first_sent: Option<Instant>,
+    /// What it fails with, once a node may have published it.
+    doubt: Option<Error>,
 }
 
 #[derive(Default)]
@@ -53,6 +60,8 @@ struct State {
     sealed: VecDeque<Batch<Bytes>>,
     sealed_bytes: usize,
     sent: usize,
+    /// That of the newest batch.
+    number: u64,
     /// Tells the current stream from an ended one that the connection may still poll.
     stream: u64,
     waker: Option<Waker>,
@@ -69,6 +78,8 @@ impl State {
                 body: batch.body.into(),
                 messages: batch.messages,
                 outcome: batch.outcome,
+                first_sent: None,
+                doubt: None,
             });
         }
     }
@@ -77,6 +88,7 @@ impl State {
         if let Some(batch) = self.sealed.pop_front() {
             self.sealed_bytes -= batch.body.len();
             self.sent = self.sent.saturating_sub(1);
+            let outcome = outcome.map_err(|error| batch.doubt.unwrap_or(error));
             let first = batch.outcome.set(outcome).is_ok();
             assert!(first, "a batch leaves the queue once");
         }
@@ -104,12 +116,14 @@ pub(crate) enum Unanswered {
     OldestRefused(Error),
     /// Any of them may have been published.
     Unknown(Error),
+    /// The same, but the cluster would drop a repeat.
+    Repeatable(Error),
 }
 
 pub(crate) struct Queue {
     state: Mutex<State>,
-    /// The fields of a request other than its messages.
-    header: Vec<u8>,
+    /// The fields that all requests share.
+    header: PublishStreamRequest,
     /// Held while waiting for room, so that callers get in in the order that they came.
     turnstile: tokio::sync::Mutex<()>,
     /// How many callers are at the turnstile: the strong count, less this one.
@@ -123,10 +137,13 @@ impl Queue {
             messages: Vec::new(),
             ack: ack.into(),
             skip_refused: true,
+            // Not from a generator that a fork or a fixed seed could make the same elsewhere.
+            producer: RandomState::new().hash_one(Instant::now()) | 1,
+            number: 0,
         };
         Self {
             state: Mutex::default(),
-            header: header.encode_to_vec(),
+            header,
             turnstile: tokio::sync::Mutex::default(),
             waiting: Arc::default(),
             room: Notify::new(),
@@ -162,10 +179,18 @@ impl Queue {
         if state.open.as_ref().is_some_and(overfills) {
             state.seal();
         }
+        state.number += u64::from(state.open.is_none());
+        let number = state.number;
         let batch = state.open.get_or_insert_with(|| Batch {
-            body: self.header.clone(),
+            body: PublishStreamRequest {
+                number,
+                ..self.header.clone()
+            }
+            .encode_to_vec(),
             messages: 0,
             outcome: Outcome::default(),
+            first_sent: None,
+            doubt: None,
         });
         encode_publication(channel, payload, &mut batch.body);
         let ticket = Ticket {
@@ -193,10 +218,25 @@ impl Queue {
         }
     }
 
-    /// The requests of a new stream.
-    pub(crate) fn requests(self: &Arc<Self>) -> Requests {
+    /// The requests of a new stream. Batches that could be delivered twice on it fail instead.
+    pub(crate) fn requests(self: &Arc<Self>, deduplicates: bool) -> Requests {
+        let mut state = self.state.lock();
+        let is_recent = |batch: &Batch<Bytes>| {
+            batch
+                .first_sent
+                .is_some_and(|sent| sent.elapsed() < REPEAT_TIME)
+        };
+        while let Some(batch) = state
+            .sealed
+            .front()
+            .filter(|batch| !(deduplicates && is_recent(batch)))
+            && let Some(doubt) = batch.doubt.clone()
+        {
+            state.settle_oldest(Err(doubt));
+            self.room.notify_waiters();
+        }
         Requests {
-            stream: self.state.lock().stream,
+            stream: state.stream,
             queue: self.clone(),
         }
     }
@@ -223,6 +263,11 @@ impl Queue {
                 while state.sent > 0 {
                     state.settle_oldest(Err(error.clone()));
                 }
+            }
+            Unanswered::Repeatable(error) => {
+                let sent = state.sent;
+                (state.sealed.range_mut(..sent))
+                    .for_each(|batch| batch.doubt = Some(error.clone()));
             }
             _ => {}
         }
@@ -274,7 +319,9 @@ impl Stream for Requests {
         if state.sent == state.sealed.len() && state.sent < EAGER_BATCHES {
             state.seal();
         }
-        if let Some(batch) = state.sealed.get(state.sent) {
+        let next = state.sent;
+        if let Some(batch) = state.sealed.get_mut(next) {
+            batch.first_sent.get_or_insert_with(Instant::now);
             let request = Encoded(vec![batch.body.clone()]);
             state.sent += 1;
             return Poll::Ready(Some(request));

@@ -46,12 +46,20 @@ impl Client {
 pub struct Topics {
     channels: Vec<Bytes>,
     patterns: Vec<Bytes>,
+    never_resumes: bool,
 }
 
 impl Topics {
     /// None yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Spares the nodes keeping a history of these topics. The subscription then gets a
+    /// [`Notice::Gap`] whenever it changes nodes.
+    pub fn without_resuming(mut self) -> Self {
+        self.never_resumes = true;
+        self
     }
 
     /// Adds a channel.
@@ -101,11 +109,12 @@ impl Message {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Notice {
-    /// The client changed nodes, the reader fell too far behind, or a link between nodes was down
-    /// for too long. The subscription is live again, so now is the time to reload any state.
+    /// The subscription was away for longer than the nodes' history reaches, or a link between nodes
+    /// was down for too long. The subscription is live again, so now is the time to reload any state.
     #[error("messages may have been missed: {0}")]
     Gap(String),
-    /// Another node crashed or is cut off. What it had not yet sent may never arrive.
+    /// Another node crashed or is cut off. What it had not answered may never arrive. Only a
+    /// subscription [`without_resuming`](Topics::without_resuming) gets this.
     #[error("a peer was lost: {0}")]
     PeerLost(String),
     /// A node refused to renew the subscription, say because the user has lost the right.
@@ -113,11 +122,11 @@ pub enum Notice {
     Ended(Error),
 }
 
-/// A [`Stream`] of messages, with a [`Notice`] wherever some may be missing. Dropping it
-/// unsubscribes.
+/// A [`Stream`] of messages, with a [`Notice`] wherever some may be missing. If its node is lost, it
+/// goes on at another with nothing missed or repeated. Dropping it unsubscribes.
 ///
 /// A subscription that is not read holds up no other, and no publish. Once its backlog passes the
-/// node's limit, the rest is dropped and it goes on after a [`Notice::Gap`].
+/// node's limit, it goes on from the nodes' history, after a [`Notice::Gap`] if that is too short.
 #[must_use = "dropping a subscription ends it"]
 pub struct Subscription(Feed<Result<Message, Notice>>);
 

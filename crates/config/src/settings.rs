@@ -168,6 +168,10 @@ settings! {
         replay_bytes: usize = size(SIZE, "64MiB");
         /// How long it is kept
         replay_age: Duration = duration(TIME, "30s");
+        /// How many recent messages are kept for resumable subscriptions
+        resume_bytes: usize = size(SIZE, "64MiB");
+        /// How long they are kept
+        resume_age: Duration = duration(TIME, "30s");
         /// The table of what one peer has subscribers for. Past it, that peer counts as wanting everything
         max_interest: usize = size(SIZE, "64MiB");
         /// The keyspace's size, past which writes that grow it are refused

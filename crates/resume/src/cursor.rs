@@ -17,7 +17,10 @@ const VERSION: u8 = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BadCursor {
-    #[error("the cursor is longer than {} bytes, so no node made it", Cursor::MAX_BYTES)]
+    #[error(
+        "the cursor is longer than {} bytes, so no node made it",
+        Cursor::MAX_BYTES
+    )]
     Oversized,
     #[error("the cursor is malformed: pass it on byte for byte")]
     Malformed,
@@ -49,7 +52,12 @@ impl Cursor {
     pub const MAX_BYTES: usize = 4096;
 
     pub fn new(cluster: u64, issued: Millis, is_complete: bool) -> Self {
-        Self { cluster, issued, is_complete, components: Vec::new() }
+        Self {
+            cluster,
+            issued,
+            is_complete,
+            components: Vec::new(),
+        }
     }
 
     pub(crate) fn get(&self, source: Source) -> Option<&Component> {
@@ -61,7 +69,10 @@ impl Cursor {
     pub(crate) fn index_of(&mut self, source: Source) -> usize {
         let known = self.components.iter().position(|it| it.source == source);
         known.unwrap_or_else(|| {
-            self.components.push(Component { source, ..Component::default() });
+            self.components.push(Component {
+                source,
+                ..Component::default()
+            });
             self.components.len() - 1
         })
     }
@@ -85,7 +96,10 @@ impl Cursor {
             out.put_u32_le(component.source);
             encode_varint(component.end, &mut out);
             out.push(component.copies.len() as u8);
-            component.copies.iter().for_each(|copy| out.put_u32_le(*copy));
+            component
+                .copies
+                .iter()
+                .for_each(|copy| out.put_u32_le(*copy));
         }
         out.put_u32_le(xxh3_64(&out) as u32);
         out
@@ -108,7 +122,11 @@ impl Cursor {
         let is_intact = xxh3_64(body) as u32 == u32::from_le_bytes(*checksum);
         let mut body = body.strip_prefix(&[VERSION]).filter(|_| is_intact)?;
         let is_complete = body.try_get_u8().ok()? != 0;
-        let mut cursor = Self::new(body.try_get_u64_le().ok()?, decode_varint(&mut body).ok()?, is_complete);
+        let mut cursor = Self::new(
+            body.try_get_u64_le().ok()?,
+            decode_varint(&mut body).ok()?,
+            is_complete,
+        );
         while !body.is_empty() {
             let index = cursor.index_of(body.try_get_u32_le().ok()?);
             cursor.components[index].end = decode_varint(&mut body).ok()?;
@@ -143,6 +161,9 @@ mod tests {
             bytes[at] ^= random.u8(1..);
             assert_eq!(Cursor::decode(&bytes, 7), Err(BadCursor::Malformed));
         }
-        assert_eq!(Cursor::decode(&[0; Cursor::MAX_BYTES + 1], 7), Err(BadCursor::Oversized));
+        assert_eq!(
+            Cursor::decode(&[0; Cursor::MAX_BYTES + 1], 7),
+            Err(BadCursor::Oversized)
+        );
     }
 }

@@ -75,10 +75,10 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(limits: Limits, own_source: Source) -> Self {
+    pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            sources: Sources::new(limits, own_source),
+            sources: Sources::new(limits),
             interests: InterestSet::default(),
             retentions: HashMap::default(),
             entries: VecDeque::new(),
@@ -102,7 +102,8 @@ impl History {
     }
 
     pub(crate) fn entry(&self, index: u64) -> Option<&Entry> {
-        self.entries.get(index.checked_sub(self.first_index)? as usize)
+        self.entries
+            .get(index.checked_sub(self.first_index)? as usize)
     }
 
     pub(crate) fn end_index(&self) -> u64 {
@@ -110,18 +111,29 @@ impl History {
     }
 
     pub(crate) fn lanes(&self, key: InterestKey) -> &[Lane] {
-        self.retentions.get(&key).map_or(&[], |retention| &retention.lanes)
+        self.retentions
+            .get(&key)
+            .map_or(&[], |retention| &retention.lanes)
     }
 
     /// Keeps the messages of `keys` from now on. `linked` has how far the sources that can be heard
     /// have been delivered. Returns the keys that are new.
-    pub fn retain(&mut self, keys: &[InterestKey], linked: Cursor, now: Millis) -> Vec<InterestKey> {
+    pub fn retain(
+        &mut self,
+        keys: &[InterestKey],
+        linked: Cursor,
+        now: Millis,
+    ) -> Vec<InterestKey> {
         let (since, mut new) = (Arc::new(linked), Vec::new());
         for &key in keys {
             let retention = self.retentions.entry(key).or_insert_with(|| {
                 new.push(key);
                 self.interests.insert(key);
-                Retention { wanted_at: now, since: Arc::clone(&since), lanes: Vec::new() }
+                Retention {
+                    wanted_at: now,
+                    since: Arc::clone(&since),
+                    lanes: Vec::new(),
+                }
             });
             retention.wanted_at = now;
         }
@@ -132,10 +144,13 @@ impl History {
     /// that are kept no longer.
     pub fn expire(&mut self, in_use: &[InterestKey], now: Millis) -> Vec<InterestKey> {
         for key in in_use {
-            self.retentions.entry(*key).and_modify(|retention| retention.wanted_at = now);
+            self.retentions
+                .entry(*key)
+                .and_modify(|retention| retention.wanted_at = now);
         }
         let age = self.limits.age.saturating_add(self.limits.age / 4);
-        let unwanted = (self.retentions).extract_if(|_, retention| now.saturating_sub(retention.wanted_at) > age);
+        let unwanted = (self.retentions)
+            .extract_if(|_, retention| now.saturating_sub(retention.wanted_at) > age);
         let unwanted = Vec::from_iter(unwanted.map(|(key, _)| key));
         unwanted.iter().for_each(|key| self.interests.remove(*key));
         self.trim(now);
@@ -143,20 +158,27 @@ impl History {
         self.retentions.shrink_to(2 * self.retentions.len());
         let forgotten = self.sources.expire(now);
         for retention in self.retentions.values_mut() {
-            retention.lanes.retain(|lane| !forgotten.contains(&lane.source));
-            (retention.lanes.iter_mut()).for_each(|lane| lane.entries.shrink_to(2 * lane.entries.len()));
+            retention
+                .lanes
+                .retain(|lane| !forgotten.contains(&lane.source));
+            (retention.lanes.iter_mut())
+                .for_each(|lane| lane.entries.shrink_to(2 * lane.entries.len()));
         }
         unwanted
     }
 
     pub fn wants(&self, messages: &[Message<'_>]) -> bool {
-        (messages.chunk_by(Message::has_channel_of)).any(|run| self.interests.any(&run[0], |_| true))
+        (messages.chunk_by(Message::has_channel_of))
+            .any(|run| self.interests.any(&run[0], |_| true))
     }
 
     /// Keeps what is wanted of `run`. It must come before the delivery to subscribers.
     pub fn append(&mut self, run: Run<'_>, now: Millis) {
         let (mut next, mut keys) = (run.first, run.keys.iter());
-        for messages in run.messages.chunk_by(|a, b| run.keys.is_empty() && a.has_channel_of(b)) {
+        for messages in run
+            .messages
+            .chunk_by(|a, b| run.keys.is_empty() && a.has_channel_of(b))
+        {
             let (first, key) = (next, keys.next().copied());
             next = first.after(messages.len());
             let mut interests = SmallVec::<[_; 2]>::new();
@@ -167,16 +189,22 @@ impl History {
             if interests.is_empty() {
                 continue;
             }
-            let size = |message: &Message<'_>| FRAMING_BYTES + message.channel.len() + message.payload.len();
+            let size = |message: &Message<'_>| {
+                FRAMING_BYTES + message.channel.len() + message.payload.len()
+            };
             let mut encoded = Vec::with_capacity(messages.iter().map(size).sum());
             for (offset, message) in messages.iter().enumerate() {
                 put_grpc_message(&mut encoded, message, None, Some(first.after(offset)));
             }
             let index = self.end_index();
             for key in &interests {
-                (self.retentions.entry(*key)).and_modify(|retention| retention.lane(first.source).entries.push_back(index));
+                (self.retentions.entry(*key))
+                    .and_modify(|retention| retention.lane(first.source).entries.push_back(index));
             }
-            let bytes = ENTRY_OVERHEAD + encoded.capacity() + key.map_or(0, <[u8]>::len) + LANE_OVERHEAD * interests.len();
+            let bytes = ENTRY_OVERHEAD
+                + encoded.capacity()
+                + key.map_or(0, <[u8]>::len)
+                + LANE_OVERHEAD * interests.len();
             self.bytes += bytes;
             self.sources.appended(first.source, next.sequence);
             self.entries.push_back(Entry {
@@ -194,8 +222,14 @@ impl History {
 
     /// Notes that `run` was dropped as a repeat. Returns whether cursors need to move past it.
     pub fn note_repeat(&mut self, run: Run<'_>, now: Millis) -> bool {
-        let Some(producer) = run.producer.filter(|_| self.wants(run.messages)) else { return false };
-        self.repeats.push_back(Repeat { producer, end: run.first.after(run.messages.len()), time: now });
+        let Some(producer) = run.producer.filter(|_| self.wants(run.messages)) else {
+            return false;
+        };
+        self.repeats.push_back(Repeat {
+            producer,
+            end: run.first.after(run.messages.len()),
+            time: now,
+        });
         self.bytes += ENTRY_OVERHEAD;
         self.trim(now);
         true
@@ -203,10 +237,18 @@ impl History {
 
     fn trim(&mut self, now: Millis) {
         let limits = self.limits;
-        let is_unwanted = |time: Millis, bytes| bytes > limits.bytes || now.saturating_sub(time) > limits.age;
-        while let Some(entry) = self.entries.pop_front_if(|entry| is_unwanted(entry.time, self.bytes)) {
+        let is_unwanted =
+            |time: Millis, bytes| bytes > limits.bytes || now.saturating_sub(time) > limits.age;
+        while let Some(entry) = self
+            .entries
+            .pop_front_if(|entry| is_unwanted(entry.time, self.bytes))
+        {
             for key in &entry.interests {
-                let lanes = self.retentions.get_mut(key).into_iter().flat_map(|it| &mut it.lanes);
+                let lanes = self
+                    .retentions
+                    .get_mut(key)
+                    .into_iter()
+                    .flat_map(|it| &mut it.lanes);
                 for lane in lanes.filter(|lane| lane.entries.front() == Some(&self.first_index)) {
                     lane.entries.pop_front();
                     lane.dropped_end = entry.end;
@@ -215,7 +257,11 @@ impl History {
             self.bytes -= entry.bytes;
             self.first_index += 1;
         }
-        while self.repeats.pop_front_if(|repeat| is_unwanted(repeat.time, self.bytes)).is_some() {
+        while self
+            .repeats
+            .pop_front_if(|repeat| is_unwanted(repeat.time, self.bytes))
+            .is_some()
+        {
             self.bytes -= ENTRY_OVERHEAD;
         }
     }
@@ -234,7 +280,11 @@ impl Retention {
     fn lane(&mut self, source: Source) -> &mut Lane {
         let known = self.lanes.iter().position(|lane| lane.source == source);
         let position = known.unwrap_or_else(|| {
-            self.lanes.push(Lane { source, dropped_end: 0, entries: VecDeque::new() });
+            self.lanes.push(Lane {
+                source,
+                dropped_end: 0,
+                entries: VecDeque::new(),
+            });
             self.lanes.len() - 1
         });
         &mut self.lanes[position]

@@ -25,12 +25,18 @@ pub struct Producers {
 impl Producers {
     /// Hold the result's lock while the request is delivered, so that the next cannot overtake it.
     pub fn numbers_of(&mut self, id: u64, now: Millis) -> Arc<Mutex<Numbers>> {
-        if now.abs_diff(self.started) > GENERATION_TIME || self.generations[0].len() >= GENERATION_SIZE {
+        if now.abs_diff(self.started) > GENERATION_TIME
+            || self.generations[0].len() >= GENERATION_SIZE
+        {
             self.started = now;
             self.generations = [HashMap::default(), std::mem::take(&mut self.generations[0])];
         }
         let [newer, older] = &mut self.generations;
-        Arc::clone(newer.entry(id).or_insert_with(|| older.remove(&id).unwrap_or_default()))
+        Arc::clone(
+            newer
+                .entry(id)
+                .or_insert_with(|| older.remove(&id).unwrap_or_default()),
+        )
     }
 }
 
@@ -48,7 +54,10 @@ impl Numbers {
             Some(range) if range.end == number => range.end += 1,
             _ => ranges.insert(at, number..number + 1),
         }
-        if ranges.get(at + 1).is_some_and(|next| next.start == ranges[at].end) {
+        if ranges
+            .get(at + 1)
+            .is_some_and(|next| next.start == ranges[at].end)
+        {
             ranges[at].end = ranges.remove(at + 1).end;
         }
         if ranges.len() > MAX_RANGES {
@@ -84,6 +93,11 @@ mod tests {
                 assert!(!producers.numbers_of(0, 0).lock().insert(5));
             }
         }
-        assert!(producers.generations.iter().all(|it| it.len() <= GENERATION_SIZE));
+        assert!(
+            producers
+                .generations
+                .iter()
+                .all(|it| it.len() <= GENERATION_SIZE)
+        );
     }
 }

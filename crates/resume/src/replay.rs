@@ -20,8 +20,16 @@ pub struct Topics(HashMap<InterestKey, HashMap<Bytes, Option<Box<Glob>>>>);
 impl Topics {
     /// A pattern that cannot be subscribed to is left out.
     pub fn add(&mut self, namespace: Namespace, name: &[u8]) {
-        let Ok(glob) = (namespace == Namespace::Pattern).then(|| Glob::new(name)).transpose() else { return };
-        let topics = self.0.entry(InterestKey::of_subscription(namespace, name)).or_default();
+        let Ok(glob) = (namespace == Namespace::Pattern)
+            .then(|| Glob::new(name))
+            .transpose()
+        else {
+            return;
+        };
+        let topics = self
+            .0
+            .entry(InterestKey::of_subscription(namespace, name))
+            .or_default();
         topics.insert(Bytes::copy_from_slice(name), glob.map(Box::new));
     }
 }
@@ -38,14 +46,21 @@ impl Replayed {
     /// Whole messages, perhaps none, or `None` for a gap. It may copy, so the history should not be
     /// locked meanwhile.
     pub fn into_messages(self) -> Option<Bytes> {
-        let Self::Messages(encoded, patterns) = self else { return None };
+        let Self::Messages(encoded, patterns) = self else {
+            return None;
+        };
         if let [None] = patterns[..] {
             return Some(encoded);
         }
         let mut out = Vec::with_capacity(encoded.len() * patterns.len());
         for message in wire::messages(&encoded) {
             for pattern in &patterns {
-                put_grpc_message(&mut out, &message.read().0, pattern.as_deref(), Some(message.position));
+                put_grpc_message(
+                    &mut out,
+                    &message.read().0,
+                    pattern.as_deref(),
+                    Some(message.position),
+                );
             }
         }
         Some(out.into())
@@ -68,19 +83,35 @@ pub struct Replay {
 
 impl Replay {
     /// The stream must have subscribed already, so that it gets all that is appended from now on.
-    pub fn new(history: &mut History, cursor: &Cursor, topics: Topics, key_filter: Option<KeyFilter>, now: Millis) -> Self {
-        let is_whole = history.sources.follow(cursor, now) && topics.0.keys().all(|key| history.has_kept(*key, cursor));
+    pub fn new(
+        history: &mut History,
+        cursor: &Cursor,
+        topics: Topics,
+        key_filter: Option<KeyFilter>,
+        now: Millis,
+    ) -> Self {
+        let is_whole = history.sources.follow(cursor, now)
+            && topics.0.keys().all(|key| history.has_kept(*key, cursor));
         let mut lanes = BinaryHeap::new();
         for &key in topics.0.keys() {
             for lane in history.lanes(key) {
-                let lacks_copies = cursor.get(lane.source).is_some_and(|it| !it.copies.is_empty());
-                let start = (history.sources.end_in(cursor, lane.source)).saturating_sub(lacks_copies.into());
-                let is_had = |index: &u64| history.entry(*index).is_some_and(|entry| entry.end <= start);
+                let lacks_copies = cursor
+                    .get(lane.source)
+                    .is_some_and(|it| !it.copies.is_empty());
+                let start = (history.sources.end_in(cursor, lane.source))
+                    .saturating_sub(lacks_copies.into());
+                let is_had = |index: &u64| {
+                    history
+                        .entry(*index)
+                        .is_some_and(|entry| entry.end <= start)
+                };
                 let first = lane.entries.get(lane.entries.partition_point(is_had));
                 lanes.extend(first.map(|index| Reverse((*index, key, lane.source))));
             }
         }
-        let had = (history.repeats.iter()).filter(|repeat| history.sources.end_in(cursor, repeat.end.source) >= repeat.end.sequence);
+        let had = (history.repeats.iter()).filter(|repeat| {
+            history.sources.end_in(cursor, repeat.end.source) >= repeat.end.sequence
+        });
         Self {
             topics,
             key_filter,
@@ -108,27 +139,48 @@ impl Replay {
             return Some(Replayed::Gap);
         }
         let Reverse((index, key, source)) = self.lanes.pop()?;
-        for lane in history.lanes(key).iter().filter(|lane| lane.source == source) {
-            let next = lane.entries.get(lane.entries.partition_point(|later| *later <= index));
+        for lane in history
+            .lanes(key)
+            .iter()
+            .filter(|lane| lane.source == source)
+        {
+            let next = lane
+                .entries
+                .get(lane.entries.partition_point(|later| *later <= index));
             let next = next.filter(|next| **next < self.end_index);
-            self.lanes.extend(next.map(|next| Reverse((*next, key, source))));
+            self.lanes
+                .extend(next.map(|next| Reverse((*next, key, source))));
         }
         let nothing = Some(Replayed::Messages(Bytes::new(), SmallVec::new()));
         // An entry is in the lane of each key that it matches.
         if std::mem::replace(&mut self.next_index, index + 1) > index {
             return nothing;
         }
-        let Some(entry) = history.entry(index) else { return Some(Replayed::Gap) };
-        let is_hidden = (entry.key.as_ref().zip(self.key_filter.as_ref())).is_some_and(|(key, may_read)| !may_read(key));
-        if is_hidden || entry.producer.is_some_and(|producer| self.repeated.contains(&producer)) {
+        let Some(entry) = history.entry(index) else {
+            return Some(Replayed::Gap);
+        };
+        let is_hidden = (entry.key.as_ref().zip(self.key_filter.as_ref()))
+            .is_some_and(|(key, may_read)| !may_read(key));
+        if is_hidden
+            || entry
+                .producer
+                .is_some_and(|producer| self.repeated.contains(&producer))
+        {
             return nothing;
         }
         let channel = wire::messages(&entry.encoded).next()?.read().0.channel;
-        let topics = entry.interests.iter().filter_map(|key| self.topics.0.get(key)).flatten();
+        let topics = entry
+            .interests
+            .iter()
+            .filter_map(|key| self.topics.0.get(key))
+            .flatten();
         let matching = topics.filter_map(|(name, glob)| match glob {
             None => (name == channel).then_some(None),
             Some(glob) => glob.matches(channel).then(|| Some(name.clone())),
         });
-        Some(Replayed::Messages(entry.encoded.clone(), matching.collect()))
+        Some(Replayed::Messages(
+            entry.encoded.clone(),
+            matching.collect(),
+        ))
     }
 }

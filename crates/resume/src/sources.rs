@@ -21,7 +21,7 @@ struct State {
 
 pub struct Sources {
     limits: Limits,
-    own: Source,
+    own: Option<Source>,
     states: HashMap<Source, State>,
     /// When messages were last lost whose numbers are not known.
     lost_at: Option<Millis>,
@@ -30,16 +30,37 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub(crate) fn new(limits: Limits, own: Source) -> Self {
-        let states = HashMap::from_iter([(own, State::default())]);
-        Self { limits, own, states, lost_at: None, unheard: HashMap::default() }
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            own: None,
+            states: HashMap::default(),
+            lost_at: None,
+            unheard: HashMap::default(),
+        }
+    }
+
+    pub fn set_own(&mut self, source: Source) {
+        self.own = Some(source);
+        self.states.entry(source).or_default();
     }
 
     /// A link from `node` goes on at `sequence`; with `has_jumped`, this node lacks some of what came
     /// before. Returns whether streams that have resumed here lack it too, without knowing.
-    pub fn resumed(&mut self, node: u64, incarnation: u64, sequence: u64, has_jumped: bool, now: Millis) -> bool {
+    pub fn resumed(
+        &mut self,
+        node: u64,
+        incarnation: u64,
+        sequence: u64,
+        has_jumped: bool,
+        now: Millis,
+    ) -> bool {
         let source = source::of_incarnation(node, incarnation);
-        for earlier in self.states.values_mut().filter(|state| state.node == Some(node)) {
+        for earlier in self
+            .states
+            .values_mut()
+            .filter(|state| state.node == Some(node))
+        {
             earlier.successor.get_or_insert(source);
             earlier.ended.get_or_insert(now);
         }
@@ -83,7 +104,9 @@ impl Sources {
     pub(crate) fn expire(&mut self, now: Millis) -> Vec<Source> {
         let is_old = |time: Millis| now.saturating_sub(time) > self.limits.source_age();
         self.unheard.retain(|_, (_, named)| !is_old(*named));
-        let old = self.states.extract_if(|_, state| state.ended.is_some_and(is_old));
+        let old = self
+            .states
+            .extract_if(|_, state| state.ended.is_some_and(is_old));
         old.map(|(source, _)| source).collect()
     }
 
@@ -92,7 +115,14 @@ impl Sources {
         for (&source, state) in &self.states {
             let is_silent = state.node.is_some() && linked.get(source).is_none();
             if state.successor.is_none() {
-                linked.advance(source, if is_silent { state.appended.max(state.floor) } else { state.delivered });
+                linked.advance(
+                    source,
+                    if is_silent {
+                        state.appended.max(state.floor)
+                    } else {
+                        state.delivered
+                    },
+                );
             }
         }
         linked
@@ -126,14 +156,19 @@ impl Sources {
     pub(crate) fn follow(&mut self, cursor: &Cursor, now: Millis) -> bool {
         for component in &cursor.components {
             if !self.states.contains_key(&component.source) && self.unheard.len() < MAX_UNHEARD {
-                let (least, named) = self.unheard.entry(component.source).or_insert((u64::MAX, now));
+                let (least, named) = self
+                    .unheard
+                    .entry(component.source)
+                    .or_insert((u64::MAX, now));
                 (*least, *named) = (component.end.min(*least), now);
             }
         }
         // A cursor that does not name this incarnation is older than all that it can know.
-        cursor.get(self.own).is_some()
+        self.own.is_some_and(|own| cursor.get(own).is_some())
             && now.saturating_sub(cursor.issued) <= self.limits.cursor_age()
-            && (self.lost_at).is_none_or(|lost| cursor.issued > lost.saturating_add(self.limits.age))
-            && (self.states.iter()).all(|(source, state)| self.end_in(cursor, *source) >= state.floor)
+            && (self.lost_at)
+                .is_none_or(|lost| cursor.issued > lost.saturating_add(self.limits.age))
+            && (self.states.iter())
+                .all(|(source, state)| self.end_in(cursor, *source) >= state.floor)
     }
 }

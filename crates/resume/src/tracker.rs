@@ -27,7 +27,13 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(cursor: Cursor, limits: Limits) -> Self {
-        Self { limits, had: cursor.clone(), cursor, absent: Vec::new(), may_overlap: false }
+        Self {
+            limits,
+            had: cursor.clone(),
+            cursor,
+            absent: Vec::new(),
+            may_overlap: false,
+        }
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -46,12 +52,16 @@ impl Tracker {
     pub fn take(&mut self, piece: &Bytes, own_source: Source, out: &mut Vec<Bytes>) -> u64 {
         let (mut start, mut end, mut retriable_end) = (0, 0, 0);
         // The source in hand, how far the client has it from elsewhere, and its place in the cursor.
-        let mut current = None;
+        let mut current: Option<(Source, u64, usize)> = None;
         for message in wire::messages(piece) {
             let (position, source) = (message.position, message.position.source);
             current.take_if(|(known, ..)| *known != source);
             let (_, had_end, index) = *current.get_or_insert_with(|| {
-                (source, self.had.get(source).map_or(0, |had| had.end), self.cursor.index_of(source))
+                (
+                    source,
+                    self.had.get(source).map_or(0, |had| had.end),
+                    self.cursor.index_of(source),
+                )
             });
             let before = end;
             end += message.length;
@@ -82,8 +92,13 @@ impl Tracker {
     }
 
     fn has_had(&self, message: &Encoded<'_>, had_end: u64) -> bool {
-        let copies = self.had.get(message.position.source).map_or(&[][..], |had| &had.copies);
-        message.position.sequence + 1 < had_end || copies.is_empty() || copies.contains(&copy_of(message))
+        let copies = self
+            .had
+            .get(message.position.source)
+            .map_or(&[][..], |had| &had.copies);
+        message.position.sequence + 1 < had_end
+            || copies.is_empty()
+            || copies.contains(&copy_of(message))
     }
 
     /// Takes in a snapshot of this node, all of whose messages the stream has been through.
@@ -92,20 +107,30 @@ impl Tracker {
         for component in &snapshot.components {
             cursor.advance(component.source, component.end);
         }
-        (cursor.cluster, cursor.issued, cursor.is_complete) = (snapshot.cluster, snapshot.issued, snapshot.is_complete);
+        (cursor.cluster, cursor.issued, cursor.is_complete) =
+            (snapshot.cluster, snapshot.issued, snapshot.is_complete);
 
-        self.absent.retain(|(source, _)| snapshot.get(*source).is_none());
+        self.absent
+            .retain(|(source, _)| snapshot.get(*source).is_none());
         for source in cursor.components.iter().map(|it| it.source) {
-            if snapshot.get(source).is_none() && self.absent.iter().all(|(known, _)| *known != source) {
+            if snapshot.get(source).is_none()
+                && self.absent.iter().all(|(known, _)| *known != source)
+            {
                 self.absent.push((source, snapshot.issued));
             }
         }
         let mut position = 0;
         while let Some(&(source, since)) = self.absent.get(position) {
             let is_of_its_node = |other: Source| source::are_of_one_node(source, other);
-            let newer = self.absent[position + 1..].iter().filter(|(other, _)| is_of_its_node(*other));
+            let newer = self.absent[position + 1..]
+                .iter()
+                .filter(|(other, _)| is_of_its_node(*other));
             let away = snapshot.issued.saturating_sub(since);
-            let is_forgotten = match snapshot.components.iter().any(|it| is_of_its_node(it.source)) {
+            let is_forgotten = match snapshot
+                .components
+                .iter()
+                .any(|it| is_of_its_node(it.source))
+            {
                 true => away > self.limits.age / 4 || newer.count() >= MAX_PREDECESSORS,
                 false => away > self.limits.source_age() && snapshot.is_complete,
             };
@@ -121,7 +146,10 @@ impl Tracker {
 
 /// Stands for the subscription that a delivery is for.
 fn copy_of(message: &Encoded<'_>) -> u32 {
-    message.read().1.map_or(0, |pattern| xxh3_64(pattern) as u32 | 1)
+    message
+        .read()
+        .1
+        .map_or(0, |pattern| xxh3_64(pattern) as u32 | 1)
 }
 
 #[cfg(test)]
@@ -130,7 +158,13 @@ mod tests {
 
     #[test]
     fn a_cursor_stays_small_over_hundreds_of_restarts() {
-        let mut tracker = Tracker::new(Cursor::default(), Limits { bytes: 0, age: 30_000 });
+        let mut tracker = Tracker::new(
+            Cursor::default(),
+            Limits {
+                bytes: 0,
+                age: 30_000,
+            },
+        );
         let mut incarnations = [0; 3];
         for restart in 1..=900 {
             incarnations[restart % 3] = restart as u64;

@@ -19,14 +19,25 @@ pub(crate) fn messages(mut piece: &[u8]) -> impl Iterator<Item = Encoded<'_>> {
         piece.split_off_first()?;
         let length = decode_varint(&mut piece).ok()?;
         let body = piece.split_off(..length as usize)?;
-        Some(Encoded { length: before - piece.len(), position: Position::from_bytes(*body.last_chunk()?), body })
+        Some(Encoded {
+            length: before - piece.len(),
+            position: Position::from_bytes(*body.last_chunk()?),
+            body,
+        })
     })
 }
 
 impl<'a> Encoded<'a> {
     /// The message, and the pattern that it matched.
     pub fn read(&self) -> (Message<'a>, Option<&'a [u8]>) {
-        let (mut message, mut pattern) = (Message { shard: false, channel: &[], payload: &[] }, None);
+        let (mut message, mut pattern) = (
+            Message {
+                shard: false,
+                channel: &[],
+                payload: &[],
+            },
+            None,
+        );
         read_fields(self.body, |number, field| {
             match (number, field) {
                 (CHANNEL, Field::Bytes(bytes)) => message.channel = bytes,

@@ -19,7 +19,7 @@ use crate::error::StartError;
 use crate::intake::Intake;
 use crate::links::{self, queries::Queries};
 use crate::listeners::Addresses;
-use crate::logged_publisher::LoggedPublisher;
+use crate::resumption::Resumption;
 use crate::logins::Logins;
 use crate::slow_log::SlowLog;
 
@@ -44,6 +44,7 @@ pub(crate) struct Node {
     pub logins: Logins,
     pub broker: Arc<Broker>,
     pub bus: Bus,
+    pub resumption: Arc<Resumption>,
     pub raft: Raft,
     pub keys: Keys,
     pub queries: Queries,
@@ -80,8 +81,8 @@ impl Node {
             belfry_proto::v1::NoticeKind::Gap,
             "this node caught up by snapshot, and skipped key events",
         );
-        let logged = LoggedPublisher::new(Arc::clone(&broker));
-        let machine = store.machine(Arc::clone(&broker), logged.clone(), gap_notice);
+        let resumption = Resumption::new(&settings, Arc::clone(&broker));
+        let machine = store.machine(Arc::clone(&broker), resumption.clone(), gap_notice);
         let (raft, proposer) = cluster::start(&settings, advertised, dialer.clone(), machine)?;
         let node_id = raft.status().borrow().node_id;
         let bus = links::start_bus(
@@ -90,13 +91,15 @@ impl Node {
             dialer.clone(),
             Arc::clone(&broker),
             Arc::clone(&store),
+            Arc::clone(&resumption),
         );
-        logged.bus.get_or_init(|| bus.clone());
+        resumption.attach(&bus);
         Ok(Arc::new(Self {
             addresses,
             logins: Logins::new(&settings),
             broker,
             bus,
+            resumption,
             keys: Keys::new(
                 key_limits(&settings),
                 settings.notify_keyspace_events,

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use belfry_broker::{Message, Origin, Pressure};
-use belfry_bus::{Ack, Acks};
+use belfry_broker::{Message, Origin, Position, Pressure};
+use belfry_bus::{Ack, Acks, Producer, Sending};
 use belfry_config::PublishAck;
 use bytes::Bytes;
 
@@ -55,6 +55,18 @@ impl Node {
         ack: PublishAck,
         counted: impl FnMut(u64),
     ) -> Result<Accepted, ShuttingDown> {
+        self.publish_as(None, messages, buffer, ack, counted)
+    }
+
+    /// The same for one request of a producer, which no subscriber gets twice.
+    pub(crate) fn publish_as(
+        &self,
+        producer: Option<Producer>,
+        messages: &[Message<'_>],
+        buffer: Option<&Bytes>,
+        ack: PublishAck,
+        counted: impl FnMut(u64),
+    ) -> Result<Accepted, ShuttingDown> {
         let is_closed = self.intake.is_closed.read();
         if *is_closed {
             return Err(ShuttingDown);
@@ -64,12 +76,28 @@ impl Node {
             PublishAck::Cluster => Ack::Counted,
             PublishAck::Local => Ack::None,
         };
-        let sent = self.bus.send(messages, ack);
+        let is_retained = self.resumption.wants(messages);
+        let in_order = is_retained.then(|| self.resumption.own_order.lock());
+        let sent = self.bus.send(
+            messages,
+            Sending {
+                ack,
+                producer,
+                is_retained,
+            },
+        );
+        let position = is_retained.then(|| Position {
+            source: self.resumption.own_source(),
+            sequence: sent.position - messages.len() as u64,
+            is_retriable: producer.is_some(),
+        });
         let origin = Origin {
             buffer,
+            position,
             ..Origin::default()
         };
-        let subscribers = self.broker.publish(messages, origin, counted);
+        let subscribers = self.resumption.deliver(messages, origin, producer, counted);
+        drop(in_order);
         let bytes = messages.iter().map(|message| message.payload.len() as u64);
         self.intake.bytes.fetch_add(bytes.sum(), Relaxed);
         (self.intake.messages).fetch_add(messages.len() as u64, Relaxed);

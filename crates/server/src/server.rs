@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use belfry_broker::{CloseReason, Format};
+use belfry_broker::CloseReason;
 use belfry_config::Settings;
 use belfry_proto::v1::NoticeKind;
 use tokio::task::JoinSet;
@@ -45,6 +45,7 @@ impl Server {
             listeners.unreachable,
         ));
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
+        other_tasks.spawn(grpc::keep_cursors_fresh(Arc::clone(&node)));
         let timekeeper = Arc::clone(&node);
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
         let checker = Arc::clone(&node);
@@ -101,12 +102,13 @@ impl Server {
         let _ = tokio::join!(node.bus.shutdown(tenths(6)), step_aside);
 
         node.enter(Phase::Closing);
+        grpc::refresh_cursors(node);
         let draining = notice(
             NoticeKind::Draining,
             "this node is shutting down; subscribe on another",
         );
         for outbox in node.broker.outboxes() {
-            if outbox.format() == Format::Grpc {
+            if outbox.format().is_grpc() {
                 outbox.notify(&draining);
             }
             outbox.close(CloseReason::Shutdown);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use belfry_broker::{CloseReason, Format};
+use belfry_broker::CloseReason;
 use belfry_net::UnreachableClients;
 
 use crate::node::Node;
@@ -18,7 +18,7 @@ pub(crate) async fn close_clients(node: Arc<Node>, mut unreachable: UnreachableC
                 for outbox in node.broker.outboxes() {
                     // Without the scope of an IPv6 address.
                     let address = SocketAddr::new(outbox.address().ip(), outbox.address().port());
-                    if outbox.format() != Format::Grpc && addresses.contains(&address) {
+                    if !outbox.format().is_grpc() && addresses.contains(&address) {
                         outbox.close(CloseReason::Unreachable);
                     }
                 }

@@ -1,6 +1,6 @@
 //! Key events as messages, gathered so that the broker's work is done once for many.
 
-use belfry_broker::{Broker, Message, Origin, Pressure};
+use belfry_broker::{Message, Origin, Pressure};
 
 /// Small beside a subscriber's backlog, and within the processor's cache.
 const BATCH_BYTES: usize = 16 << 10;
@@ -29,7 +29,10 @@ impl<'a> EventBatch<'a> {
     }
 
     /// Leaves the batch empty.
-    pub(crate) fn publish(&mut self, broker: &Broker) -> Pressure {
+    pub(crate) fn publish(
+        &mut self,
+        deliver: impl FnOnce(&[Message<'_>], Origin<'_>) -> Pressure,
+    ) -> Pressure {
         let mut start = 0;
         let messages = self.ends.drain(..).map(|(middle, end)| Message {
             shard: false,
@@ -40,7 +43,7 @@ impl<'a> EventBatch<'a> {
             keys: &self.keys,
             ..Origin::default()
         };
-        let pressure = broker.publish(&Vec::from_iter(messages), origin, |_| ());
+        let pressure = deliver(&Vec::from_iter(messages), origin);
         self.bytes.clear();
         self.keys.clear();
         pressure

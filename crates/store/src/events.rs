@@ -21,6 +21,25 @@ pub trait PublishSink: Send + Sync {
         messages: &[Message<'_>],
         counted: &mut dyn FnMut(u64),
     ) -> Pressure;
+
+    /// Whether key events must go through [`Self::notify`], with or without a subscriber here.
+    fn keeps_events(&self) -> bool {
+        false
+    }
+
+    /// Delivers key events. `ordinal` numbers the first among those of the entry at `index`.
+    fn notify(
+        &self,
+        _index: u64,
+        _ordinal: u32,
+        _messages: &[Message<'_>],
+        _origin: Origin<'_>,
+    ) -> Pressure {
+        Pressure::default()
+    }
+
+    /// The log is applied up to `index`. With `is_unheard`, nobody was told of what it carried.
+    fn applied(&self, _index: u64, _is_unheard: bool) {}
 }
 
 pub(crate) struct EventPublisher {
@@ -29,11 +48,13 @@ pub(crate) struct EventPublisher {
     publishes: Arc<dyn PublishSink>,
     gap_notice: Vec<u8>,
     /// Its log index and ordinal.
-    pub next_publish: (u64, u32),
+    next_publish: (u64, u32),
+    /// The ordinal of the entry's next key event, if they are numbered.
+    next_event: Option<u32>,
     /// What is yet to be passed on.
     pub effects: Effects,
     /// The entry is older than this process.
-    pub is_replay: bool,
+    is_replay: bool,
     pub counts: EventCounts,
 }
 
@@ -57,10 +78,24 @@ impl EventPublisher {
             publishes,
             gap_notice,
             next_publish: (0, 0),
+            next_event: None,
             effects: Effects::default(),
             is_replay: true,
             counts: EventCounts::default(),
         }
+    }
+
+    pub(crate) fn begin_entry(&mut self, index: u64, is_replay: bool) {
+        (self.is_replay, self.next_publish) = (is_replay, (index, 0));
+        self.next_event = self.publishes.keeps_events().then_some(0);
+    }
+
+    pub(crate) fn end_entry(&self) {
+        self.publishes.applied(self.next_publish.0, self.is_replay);
+    }
+
+    pub(crate) fn skip_to(&self, index: u64) {
+        self.publishes.applied(index, true);
     }
 
     /// Publishes the notifications so far.
@@ -71,17 +106,26 @@ impl EventPublisher {
             return pressure;
         }
         self.counts.notifications += notifications.len() as u64;
-        if !self.is_replay && self.broker.subscriptions() > 0 {
+        if !self.is_replay && (self.next_event.is_some() || self.broker.subscriptions() > 0) {
+            let mut deliver =
+                |messages: &[Message<'_>], origin: Origin<'_>| match &mut self.next_event {
+                    None => self.broker.publish(messages, origin, |_| ()),
+                    Some(next) => {
+                        let ordinal = std::mem::replace(next, *next + messages.len() as u32);
+                        self.publishes
+                            .notify(self.next_publish.0, ordinal, messages, origin)
+                    }
+                };
             let mut batch = EventBatch::default();
             for notification in notifications.iter() {
                 notification.messages(|channel, payload| {
                     batch.push(notification.key, channel, payload);
                     if batch.is_full() {
-                        pressure.merge(batch.publish(&self.broker));
+                        pressure.merge(batch.publish(&mut deliver));
                     }
                 });
             }
-            pressure.merge(batch.publish(&self.broker));
+            pressure.merge(batch.publish(&mut deliver));
         }
         notifications.clear();
         pressure

@@ -1,5 +1,5 @@
-//! Applying the log. Each node tells its own subscribers of what it applies, so key events and the
-//! publishes in the log never cross the bus, and have one order everywhere.
+//! Applying the log. Each node tells its own subscribers of what it applies, so key events
+//! never cross the bus, and have one order everywhere.
 
 use std::io::{self, BufRead, Write};
 use std::sync::Arc;
@@ -62,8 +62,7 @@ impl StateMachine for KeyMachine {
         } = self;
         // Held until all is told, so that whoever reads a value has been sent its events.
         let mut keyspace = store.keyspace.lock();
-        events.is_replay = entry.replay;
-        events.next_publish = (entry.index, 0);
+        events.begin_entry(entry.index, entry.replay);
         keyspace.expire(entry.time_ms, EXPIRIES_PER_ENTRY, &mut events.effects);
         drop(events.notify());
 
@@ -97,6 +96,7 @@ impl StateMachine for KeyMachine {
         events.record();
         store.announce_first_deadline(keyspace.first_deadline());
         drop(keyspace);
+        events.end_entry();
         store.applied.send_replace(entry.index);
         Ok(())
     }
@@ -132,6 +132,7 @@ impl StateMachine for KeyMachine {
             self.events.report_gap(counts);
         }
         self.events.counts = counts;
+        self.events.skip_to(index);
         self.store.waiters.wake_all();
         self.store.applied.send_replace(index);
         Ok(())

@@ -109,6 +109,7 @@ pub async fn subscriber(
         let name = |&channel: &u32| tracker.names.subscription(channel).into();
         let mut request = ListenRequest {
             max_response_bytes: largest as u32,
+            resumable: target.resumable,
             ..ListenRequest::default()
         };
         match tracker.shape.subscription.is_pattern() {

@@ -8,8 +8,8 @@ mod timers;
 mod wire;
 
 use std::io;
-use std::sync::{Arc, Weak};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use belfry_broker::{Namespace, RegistryObserver};
@@ -21,7 +21,9 @@ use tracing::warn;
 use self::outbound::Dialer;
 use self::shared::Shared;
 use crate::protocol::{Announcer, Identity, InterestKey, Sender};
-use crate::{Ack, Acks, Config, LogPosition, LogSource, Message, PeerStatus, Sending, Sent, Sink, Status};
+use crate::{
+    Acks, Config, LogPosition, LogSource, Message, PeerStatus, Sending, Sent, Sink, Status,
+};
 
 /// Opens streams to peers.
 pub trait Connector: Send + Sync + 'static {

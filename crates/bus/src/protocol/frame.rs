@@ -150,9 +150,14 @@ impl<'a> Records<'a> {
 }
 
 fn take_producer(input: &mut &[u8]) -> Result<Option<Producer>, LinkError> {
-    let Some(rest) = input.strip_prefix(&[PRODUCER]) else { return Ok(None) };
+    let Some(rest) = input.strip_prefix(&[PRODUCER]) else {
+        return Ok(None);
+    };
     *input = rest;
-    Ok(Some(Producer { id: take_u64(input)?, number: take_u64(input)? }))
+    Ok(Some(Producer {
+        id: take_u64(input)?,
+        number: take_u64(input)?,
+    }))
 }
 
 pub(super) fn put_producer(out: &mut BytesMut, producer: Producer) {
@@ -163,10 +168,16 @@ pub(super) fn put_producer(out: &mut BytesMut, producer: Producer) {
 
 /// A frame as version 1 has it.
 pub(super) fn without_producer(frame: Bytes) -> Bytes {
-    if !matches!(frame[PREFIX - 1], MESSAGES | COUNTED_MESSAGES) || frame[MESSAGES_HEADER] != PRODUCER {
+    if !matches!(frame[PREFIX - 1], MESSAGES | COUNTED_MESSAGES)
+        || frame[MESSAGES_HEADER] != PRODUCER
+    {
         return frame;
     }
-    let mut out = [&frame[..MESSAGES_HEADER], &frame[MESSAGES_HEADER + PRODUCER_LENGTH..]].concat();
+    let mut out = [
+        &frame[..MESSAGES_HEADER],
+        &frame[MESSAGES_HEADER + PRODUCER_LENGTH..],
+    ]
+    .concat();
     let length = (out.len() - PREFIX) as u32;
     (&mut out[..]).put_u32_le(length);
     out.into()

@@ -59,7 +59,9 @@ impl InterestKey {
 
     /// The keys of the resumable subscriptions that `frame` adds.
     pub fn resumable_in(frame: &BusInterest) -> Vec<Self> {
-        (frame.changes.iter()).filter_map(|change| Self(*change).of_resumable()).collect()
+        (frame.changes.iter())
+            .filter_map(|change| Self(*change).of_resumable())
+            .collect()
     }
 
     fn of_glob(glob: &Glob) -> Self {
@@ -175,7 +177,8 @@ impl InterestSet {
     /// Offers `found` each key that `message` may match, perhaps more than once, until it says true.
     pub fn any(&self, message: &Message<'_>, mut found: impl FnMut(InterestKey) -> bool) -> bool {
         let key = InterestKey::of_message(message);
-        (self.keys.contains(&key) && found(key)) || (self.patterns > 0 && !message.shard && self.any_pattern(message.channel, found))
+        (self.keys.contains(&key) && found(key))
+            || (self.patterns > 0 && !message.shard && self.any_pattern(message.channel, found))
     }
 
     fn any_pattern(&self, channel: &[u8], mut found: impl FnMut(InterestKey) -> bool) -> bool {
@@ -186,7 +189,11 @@ impl InterestSet {
         let ([prefixes, suffixes, inner], end) = (&*self.literals, channel.len());
         (prefixes.up_to(end)).any(|length| has(Kind::Prefix, &channel[..length]))
             || (suffixes.up_to(end)).any(|length| has(Kind::Suffix, &channel[end - length..]))
-            || (inner.up_to(MAX_INNER)).any(|length| channel.windows(length.max(1)).any(|piece| has(Kind::Inner, piece)))
+            || (inner.up_to(MAX_INNER)).any(|length| {
+                channel
+                    .windows(length.max(1))
+                    .any(|piece| has(Kind::Inner, piece))
+            })
     }
 }
 
@@ -222,7 +229,10 @@ impl InterestTable {
     }
 
     fn clear(&mut self) {
-        *self = Self { version: self.version, ..Self::default() };
+        *self = Self {
+            version: self.version,
+            ..Self::default()
+        };
     }
 
     /// `None` unless the table is whole.
@@ -243,8 +253,13 @@ impl InterestTable {
     #[inline]
     pub fn wants(&self, key: InterestKey, message: &Message<'_>) -> bool {
         let set = &self.set;
-        let is_too_long = || message.channel.len() > MAX_SEARCHED && set.literals[Kind::Inner as usize].present != 0;
-        set.keys.contains(&key) || (set.patterns > 0 && !message.shard && (is_too_long() || set.any_pattern(message.channel, |_| true)))
+        let is_too_long = || {
+            message.channel.len() > MAX_SEARCHED && set.literals[Kind::Inner as usize].present != 0
+        };
+        set.keys.contains(&key)
+            || (set.patterns > 0
+                && !message.shard
+                && (is_too_long() || set.any_pattern(message.channel, |_| true)))
     }
 }
 

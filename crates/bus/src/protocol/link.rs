@@ -104,7 +104,11 @@ impl Link {
                 traffic.messages += u64::from(messages);
             }
             traffic.bytes += written.len() as u64;
-            out.push_back(if self.is_outdated { frame::without_producer(written) } else { written });
+            out.push_back(if self.is_outdated {
+                frame::without_producer(written)
+            } else {
+                written
+            });
             bytes += frame.bytes.len();
             if bytes >= WRITE_BYTES {
                 break;

@@ -83,7 +83,7 @@ impl Peer {
             live: true,
             parted: false,
             refused: false,
- is_outdated: false,
+            is_outdated: false,
             allowance: ring.bytes(),
             counted: 0,
             traffic: Traffic::default(),
@@ -133,7 +133,11 @@ impl Peer {
     pub fn take_interests(&mut self, frame: &BusInterest, ring: &Ring, config: &Config) {
         let before = self.interests.version;
         self.interests.apply(frame, config.max_interests());
-        if let Some(link) = self.link.as_mut().filter(|_| self.interests.version > before) {
+        if let Some(link) = self
+            .link
+            .as_mut()
+            .filter(|_| self.interests.version > before)
+        {
             (link.confirmation_due, link.confirmation_after) = (true, ring.next());
         }
     }
@@ -334,7 +338,7 @@ impl Peer {
             live: self.live && self.identity.is_some(),
             lag_bytes: self.lag(ring),
             refused: self.refused,
- is_outdated: self.is_outdated,
+            is_outdated: self.is_outdated,
             interests: self
                 .interests(now)
                 .and_then(InterestTable::len)

@@ -159,7 +159,7 @@ impl Receiver {
                 Frame::Messages {
                     time,
                     counted,
- producer,
+                    producer,
                     records,
                     ..
                 } => {
@@ -226,9 +226,19 @@ impl Receiver {
         let mut wait = None;
         batch.drain(|distance, messages| {
             let sequence = first + distance;
-            let arrival = Arrival { peer: self.node, place: Place::Stream { incarnation, sequence }, age, producer };
+            let arrival = Arrival {
+                peer: self.node,
+                place: Place::Stream {
+                    incarnation,
+                    sequence,
+                },
+                age,
+                producer,
+            };
             let mut counts = counted.then(Vec::new);
-            wait = sink.deliver(arrival, messages, counts.as_mut()).or(wait.take());
+            wait = sink
+                .deliver(arrival, messages, counts.as_mut())
+                .or(wait.take());
             if let Some(counts) = counts {
                 self.counts.add(sequence, counts);
             }
@@ -263,7 +273,12 @@ impl Receiver {
             return Ok(None);
         }
         self.logged.deliver(position);
-        let arrival = Arrival { peer: self.node, place: Place::Log(position), age: Duration::ZERO, producer: None };
+        let arrival = Arrival {
+            peer: self.node,
+            place: Place::Log(position),
+            age: Duration::ZERO,
+            producer: None,
+        };
         Ok(sink.deliver(arrival, &copies, None))
     }
 
@@ -467,7 +482,10 @@ impl Receiver {
     }
 
     pub fn traffic(&self) -> Traffic {
-        Traffic { position: self.incarnation.map(|incarnation| (incarnation, self.next)), ..self.traffic }
+        Traffic {
+            position: self.incarnation.map(|incarnation| (incarnation, self.next)),
+            ..self.traffic
+        }
     }
 }
 

@@ -148,7 +148,13 @@ impl Ring {
     }
 
     /// Stores one request in one frame, so that a peer gets all of it or none.
-    pub fn push_request(&mut self, producer: Producer, messages: &[Message<'_>], counted: bool, now: Nanos) {
+    pub fn push_request(
+        &mut self,
+        producer: Producer,
+        messages: &[Message<'_>],
+        counted: bool,
+        now: Nanos,
+    ) {
         self.seal();
         let records = messages.iter().map(frame::record_length).sum::<usize>();
         self.make_room(frame::MESSAGES_HEADER + frame::PRODUCER_LENGTH + records);

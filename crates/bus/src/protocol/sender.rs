@@ -36,7 +36,11 @@ pub struct Sending {
 
 impl From<Ack> for Sending {
     fn from(ack: Ack) -> Self {
-        Self { ack, producer: None, is_retained: false }
+        Self {
+            ack,
+            producer: None,
+            is_retained: false,
+        }
     }
 }
 
@@ -112,21 +116,34 @@ impl Sender {
         if self.routes.peers().next().is_none() {
             self.skipping = true;
             self.ring.skip(messages.len() as u64, now);
-            return Sent { acks: None, position: self.ring.next() };
+            return Sent {
+                acks: None,
+                position: self.ring.next(),
+            };
         }
-        let Sending { ack, producer, is_retained } = sending;
+        let Sending {
+            ack,
+            producer,
+            is_retained,
+        } = sending;
         let (first, counted) = (self.ring.next(), ack == Ack::Counted);
         let (mut interested, mut is_for_all, mut has_omitted) = (0, false, false);
         let interests = self.routes.interests(now);
         for run in messages.chunk_by(|a, b| (!a.shard && !b.shard) || a.has_channel_of(b)) {
-            let peers = if is_retained && !run[0].shard { PeerSet::MAX } else { interests.of(run) };
+            let peers = if is_retained && !run[0].shard {
+                PeerSet::MAX
+            } else {
+                interests.of(run)
+            };
             interested |= peers;
             is_for_all |= !run[0].shard;
             match producer {
                 Some(producer) => self.ring.push_request(producer, run, counted, now),
                 None if !run[0].shard => self.ring.push(run, 0, counted, now),
                 // Counts and positions go by sequence number, so each message needs one.
-                None if peers != 0 || counted || is_retained => self.ring.push(run, !peers, counted, now),
+                None if peers != 0 || counted || is_retained => {
+                    self.ring.push(run, !peers, counted, now)
+                }
                 None => has_omitted = true,
             }
         }
@@ -139,7 +156,9 @@ impl Sender {
         let acks = match ack {
             Ack::None if is_retained && producer.is_some() => {
                 // Resumable streams here hold a producer's messages until the peers have them.
-                self.routes.peers_mut().for_each(|peer| peer.want_ack(position));
+                self.routes
+                    .peers_mut()
+                    .for_each(|peer| peer.want_ack(position));
                 None
             }
             Ack::None => None,

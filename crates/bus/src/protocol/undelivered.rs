@@ -35,8 +35,15 @@ impl<'a> Undelivered<'a> {
     /// Whether `frame` can be taken before these are delivered. `clock` is the sender's latest time.
     pub fn takes(&self, frame: &Frame<'_>, clock: Nanos) -> bool {
         match *frame {
-            Frame::Messages { time, counted, producer, .. } => {
-                producer.or(self.producer).is_none() && counted == self.counted && clock.saturating_sub(time) == self.age
+            Frame::Messages {
+                time,
+                counted,
+                producer,
+                ..
+            } => {
+                producer.or(self.producer).is_none()
+                    && counted == self.counted
+                    && clock.saturating_sub(time) == self.age
             }
             Frame::Control(Control::Heartbeat(_)) => true,
             _ => false,
@@ -46,7 +53,10 @@ impl<'a> Undelivered<'a> {
     /// Hands over the messages in runs, each with its distance from the first sequence number.
     pub fn drain(&mut self, mut deliver: impl FnMut(u64, &[Message<'a>])) {
         // Shard messages need their numbers only to be counted.
-        if !self.skips.is_empty() && !self.counted && self.messages.iter().all(|message| message.shard) {
+        if !self.skips.is_empty()
+            && !self.counted
+            && self.messages.iter().all(|message| message.shard)
+        {
             self.skips.clear();
         }
         let (mut start, mut distance) = (0, 0);

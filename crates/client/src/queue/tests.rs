@@ -30,7 +30,7 @@ fn answer(queue: &Queue, messages: usize) -> bool {
 #[test]
 fn a_batch_is_what_piled_up_and_a_large_message_goes_alone() {
     let queue = queue();
-    let mut requests = queue.requests();
+    let mut requests = queue.requests(true);
     push(&queue, b"first");
     assert_eq!(take(&mut requests).unwrap(), ["first"]);
     let large = vec![7; BATCH_BYTES];
@@ -46,7 +46,7 @@ fn a_batch_is_what_piled_up_and_a_large_message_goes_alone() {
 #[test]
 fn a_full_queue_holds_callers_back_and_lets_them_in_in_order() {
     let queue = queue();
-    let mut requests = queue.requests();
+    let mut requests = queue.requests(true);
     push(&queue, &vec![0; QUEUE_BYTES]);
     take(&mut requests).unwrap();
     let mut early = Box::pin(queue.push(b"channel", b"early"));
@@ -65,10 +65,11 @@ fn only_what_is_known_to_be_unpublished_is_sent_again() {
     for (unanswered, resent) in [
         (Unanswered::Unpublished, &["a", "b", "c"][..]),
         (Unanswered::OldestRefused(error.clone()), &["b", "c"]),
+        (Unanswered::Repeatable(error.clone()), &["a", "b", "c"]),
         (Unanswered::Unknown(error.clone()), &["c"]),
     ] {
         let queue = queue();
-        let mut old = queue.requests();
+        let mut old = queue.requests(true);
         let tickets = [b"a", b"b"].map(|payload| {
             let ticket = push(&queue, payload);
             take(&mut old).unwrap();
@@ -78,7 +79,7 @@ fn only_what_is_known_to_be_unpublished_is_sent_again() {
         queue.end_stream(unanswered);
 
         assert_eq!(take(&mut old), None);
-        let mut new = queue.requests();
+        let mut new = queue.requests(true);
         let sent: Vec<_> = std::iter::from_fn(|| take(&mut new)).flatten().collect();
         assert_eq!(sent, resent);
         let failed = |ticket: &&Ticket| ticket.outcome.get() == Some(&Err(error.clone()));
@@ -89,7 +90,7 @@ fn only_what_is_known_to_be_unpublished_is_sent_again() {
 #[test]
 fn an_answer_that_fits_no_batch_is_rejected() {
     let queue = queue();
-    let mut requests = queue.requests();
+    let mut requests = queue.requests(true);
     push(&queue, b"a");
     assert!(!answer(&queue, 1));
     take(&mut requests).unwrap();

@@ -16,7 +16,7 @@ use crate::error::ended_early;
 use crate::feed::{Batches, reopen};
 use crate::link::{Link, Repeat};
 use crate::node::{Node, open_stream};
-use crate::{Error, MAX_RESPONSE_BYTES, Transport};
+use crate::{Bytes, Error, MAX_RESPONSE_BYTES, Transport};
 
 type Out = Batches<Result<Message, Notice>>;
 
@@ -30,12 +30,14 @@ pub(super) struct Listener {
 struct Call {
     last_request: oneshot::Sender<ListenRequest>,
     responses: Streaming<Undecoded>,
+    /// After the last response. Empty if the call is not resumable.
+    cursor: Bytes,
     _transport: Arc<Transport>,
 }
 
 impl Listener {
     pub(super) async fn open(link: Arc<Link>, topics: Topics) -> Result<Self, Error> {
-        let call = Call::open(&link, &topics).await?;
+        let call = Call::open(&link, &topics, &Bytes::new()).await?;
         Ok(Self { link, topics, call })
     }
 
@@ -63,33 +65,50 @@ impl Listener {
         loop {
             let batch = match self.call.next_batch().await {
                 Ok(batch) => batch,
-                Err(reason) => {
-                    match reopen(&mut backoff, || Call::open(&self.link, &self.topics)).await {
-                        Ok(call) => self.call = call,
-                        Err(error) => return drop(out.send(vec![Err(Notice::Ended(error))]).await),
-                    }
+                Err(reason) => match self.reopen(&mut backoff).await {
+                    Ok(true) => continue,
                     // Only now: whoever reloads state on a gap must miss nothing after it.
-                    vec![Err(Notice::Gap(reason))]
-                }
+                    Ok(false) => vec![Err(Notice::Gap(reason))],
+                    Err(error) => return drop(out.send(vec![Err(Notice::Ended(error))]).await),
+                },
             };
-            if out.send(batch).await.is_err() {
+            if !batch.is_empty() && out.send(batch).await.is_err() {
                 return;
+            }
+        }
+    }
+
+    /// Opens another call, and returns whether it goes on where the last one ended.
+    async fn reopen(&mut self, backoff: &mut Backoff) -> Result<bool, Error> {
+        let mut cursor = self.call.cursor.clone();
+        loop {
+            match reopen(backoff, || Call::open(&self.link, &self.topics, &cursor)).await {
+                // A node of the release before ignores the cursor, and gives none.
+                Ok(call) => {
+                    self.call = call;
+                    return Ok(!cursor.is_empty() && !self.call.cursor.is_empty());
+                }
+                // The cluster may be another one by now.
+                Err(_) if !cursor.is_empty() => cursor = Bytes::new(),
+                Err(error) => return Err(error),
             }
         }
     }
 }
 
 impl Call {
-    async fn open(link: &Link, topics: &Topics) -> Result<Self, Error> {
-        let open = |node| Self::open_on(node, topics);
+    async fn open(link: &Link, topics: &Topics, cursor: &Bytes) -> Result<Self, Error> {
+        let open = |node| Self::open_on(node, topics, cursor);
         link.on_a_node(Repeat::Harmless, open).await
     }
 
-    async fn open_on(node: Arc<Node>, topics: &Topics) -> Result<Self, Status> {
+    async fn open_on(node: Arc<Node>, topics: &Topics, cursor: &Bytes) -> Result<Self, Status> {
         let first = ListenRequest {
             subscribe_channels: topics.channels.clone(),
             subscribe_patterns: topics.patterns.clone(),
             max_response_bytes: MAX_RESPONSE_BYTES,
+            resumable: !topics.never_resumes,
+            cursor: cursor.clone(),
             ..ListenRequest::default()
         };
         let (last_request, last) = oneshot::channel();
@@ -97,8 +116,9 @@ impl Call {
         let transport = node.stream_transport();
         let path = "/belfry.v1.PubSub/Listen";
         let mut responses = open_stream(Transport::clone(&transport), path, requests).await?;
-        confirmation(&mut responses).await?;
+        let cursor = confirmation(&mut responses).await?;
         Ok(Self {
+            cursor,
             last_request,
             responses,
             _transport: transport,
@@ -109,6 +129,9 @@ impl Call {
     async fn next_batch(&mut self) -> Result<Vec<Result<Message, Notice>>, String> {
         let response = next_response(&mut self.responses).await;
         let response = response.map_err(|status| Error::from(status).reason())?;
+        if !response.cursor.is_empty() {
+            self.cursor = response.cursor;
+        }
         let Some(notice) = response.notice else {
             return Ok(response.deliveries);
         };
@@ -125,8 +148,12 @@ async fn next_response(responses: &mut Streaming<Undecoded>) -> Result<Response,
     Response::read(&wire).ok_or_else(|| Status::internal("the node sent a malformed response"))
 }
 
-/// Reads up to the next confirmation.
-async fn confirmation(responses: &mut Streaming<Undecoded>) -> Result<(), Status> {
-    while !next_response(responses).await?.is_confirmation {}
-    Ok(())
+/// Reads up to the next confirmation, and returns its cursor.
+async fn confirmation(responses: &mut Streaming<Undecoded>) -> Result<Bytes, Status> {
+    loop {
+        let response = next_response(responses).await?;
+        if response.is_confirmation {
+            return Ok(response.cursor);
+        }
+    }
 }

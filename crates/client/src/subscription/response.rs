@@ -2,7 +2,7 @@
 
 use belfry_proto::encoded::Undecoded;
 use belfry_proto::fields::{Field, read_fields};
-use belfry_proto::numbers::listen_response::{CONFIRMATION, MESSAGES, NOTICE};
+use belfry_proto::numbers::listen_response::{CONFIRMATION, CURSOR, MESSAGES, NOTICE};
 use belfry_proto::numbers::message::{CHANNEL, PATTERN, PAYLOAD};
 use belfry_proto::v1;
 use prost::Message as _;
@@ -15,6 +15,7 @@ pub(super) struct Response {
     pub(super) deliveries: Vec<Result<Message, Notice>>,
     pub(super) is_confirmation: bool,
     pub(super) notice: Option<v1::Notice>,
+    pub(super) cursor: Bytes,
 }
 
 impl Response {
@@ -29,7 +30,9 @@ impl Response {
                 (NOTICE, Field::Bytes(fields)) => {
                     response.notice = Some(v1::Notice::decode(fields).ok()?);
                 }
-                (MESSAGES | CONFIRMATION | NOTICE, _) => return None,
+                // Copied, since it outlives the batch.
+                (CURSOR, Field::Bytes(cursor)) => response.cursor = Bytes::copy_from_slice(cursor),
+                (MESSAGES | CONFIRMATION | NOTICE | CURSOR, _) => return None,
                 _ => {}
             }
             Some(())
@@ -75,16 +78,19 @@ mod tests {
                 deliveries: messages.clone().map(Ok).into(),
                 is_confirmation: round % 2 == 0,
                 notice: (round % 3 == 0).then(v1::Notice::default),
+                cursor: bytes(),
             };
             let to_wire = |message: Message| v1::Message {
                 channel: message.channel,
                 pattern: message.pattern,
                 payload: message.payload,
+                position: Bytes::from_static(b"ignored"),
             };
             let wire = v1::ListenResponse {
                 messages: messages.map(to_wire).into(),
                 confirmation: expected.is_confirmation.then(Default::default),
                 notice: expected.notice.clone(),
+                cursor: expected.cursor.clone(),
             };
             let wire = wire.encode_to_vec();
             let read = |wire: &[u8]| Response::read(&Undecoded::decode(wire).unwrap());

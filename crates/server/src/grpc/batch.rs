@@ -4,7 +4,9 @@ use belfry_broker::Message;
 use belfry_proto::encoded::{MAX_ELEMENTS, Undecoded};
 use belfry_proto::fields::{Field, read_fields};
 use belfry_proto::numbers::publication::{CHANNEL, PAYLOAD};
-use belfry_proto::numbers::publish_stream_request::{ACK, MESSAGES, SKIP_REFUSED};
+use belfry_proto::numbers::publish_stream_request::{
+    ACK, MESSAGES, NUMBER, PRODUCER, SKIP_REFUSED,
+};
 use tonic::Status;
 
 #[derive(Debug, Default, PartialEq)]
@@ -12,6 +14,8 @@ pub(super) struct Batch<'a> {
     pub messages: Vec<Message<'a>>,
     pub ack: i32,
     pub skip_refused: bool,
+    pub producer: u64,
+    pub number: u64,
 }
 
 impl<'a> Batch<'a> {
@@ -24,7 +28,9 @@ impl<'a> Batch<'a> {
                 }
                 (ACK, Field::Number(ack)) => batch.ack = ack as i32,
                 (SKIP_REFUSED, Field::Number(skip)) => batch.skip_refused = skip != 0,
-                (MESSAGES | ACK | SKIP_REFUSED, _) => return None,
+                (PRODUCER, Field::Number(producer)) => batch.producer = producer,
+                (NUMBER, Field::Number(number)) => batch.number = number,
+                (MESSAGES | ACK | SKIP_REFUSED | PRODUCER | NUMBER, _) => return None,
                 _ => {}
             }
             Some(())
@@ -80,6 +86,8 @@ mod tests {
                 messages,
                 ack: random.i32(0..3),
                 skip_refused: random.bool(),
+                producer: random.u64(..),
+                number: random.u64(..300),
             }
             .encode_to_vec();
             for _ in 0..random.usize(..3) {
@@ -103,6 +111,8 @@ mod tests {
                     .collect(),
                 ack: request.ack,
                 skip_refused: request.skip_refused,
+                producer: request.producer,
+                number: request.number,
             });
             let undecoded = Undecoded::decode(&wire[..]).ok();
             assert_eq!(

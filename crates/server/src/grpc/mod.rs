@@ -4,11 +4,13 @@ mod batch;
 mod caller;
 mod cluster;
 mod connection;
+mod cursors;
 mod health;
 mod http2;
 mod key_client;
 mod key_pipeline;
 mod keyspace;
+mod pieces;
 mod pubsub;
 mod responses;
 mod status;
@@ -29,7 +31,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::service::Routes;
 
 pub(crate) use caller::Caller;
-pub(crate) use responses::{Responses, fields, is_message};
+pub(crate) use cursors::{keep_cursors_fresh, refresh_cursors};
+pub(crate) use pieces::{fields, is_message};
+pub(crate) use responses::Responses;
 pub(crate) use status::refusal;
 pub(crate) use subscription::open as subscribe;
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use belfry_broker::{Message, Namespace};
-use belfry_bus::Acks;
+use belfry_bus::{Acks, Producer};
 use belfry_config::{PublishAck, User};
+use belfry_proto::DEDUPLICATES_HEADER;
 use belfry_proto::encoded::pub_sub_server::PubSub;
 use belfry_proto::encoded::{Bounded, Undecoded};
 use belfry_proto::v1::{
@@ -12,6 +13,7 @@ use belfry_proto::v1::{
     PublishRequest, PublishResponse, PublishStreamResponse, Refusal, SubscribeRequest,
 };
 use futures_util::stream::{self, BoxStream, StreamExt};
+use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::batch::Batch;
@@ -42,6 +44,8 @@ impl PubSub for Service {
             channel,
             payload,
             ack,
+            producer,
+            number,
         } = request.get_ref();
         let message = Message {
             shard: false,
@@ -50,14 +54,23 @@ impl PubSub for Service {
         };
         check(&self.0, &user, &message)?;
         let (node, mut receivers) = (&self.0, 0);
-        let accepted = node.publish(&[message], Some(payload), when(node, *ack)?, |count| {
-            receivers = count
-        })?;
+        let accepted = node.publish_as(
+            producer_of(*producer, *number),
+            &[message],
+            Some(payload),
+            when(node, *ack)?,
+            |count| receivers = count,
+        )?;
         node.relieve(accepted.backpressure).await;
         if let Some(acks) = accepted.acks {
             receivers += acks.await.first().unwrap_or(&0);
         }
-        Ok(Response::new(PublishResponse { receivers }))
+        let response = Response::new(PublishResponse { receivers });
+        Ok(if *producer == 0 {
+            response
+        } else {
+            say_if_deduplicating(node, response)
+        })
     }
 
     async fn publish_stream(
@@ -89,7 +102,10 @@ impl PubSub for Service {
         });
         // Not `try_buffered`, which would let an error overtake the answers before it.
         let responses = taken.map(respond).buffered(UNANSWERED_REQUESTS);
-        Ok(Response::new(responses.boxed()))
+        Ok(say_if_deduplicating(
+            &self.0,
+            Response::new(responses.boxed()),
+        ))
     }
 
     async fn subscribe(&self, request: Request<Bounded<SubscribeRequest>>) -> Reply<Responses> {
@@ -104,6 +120,8 @@ impl PubSub for Service {
             subscribe_channels: request.channels,
             subscribe_patterns: request.patterns,
             max_response_bytes: request.max_response_bytes,
+            resumable: request.resumable,
+            cursor: request.cursor,
             ..Default::default()
         };
         subscription::open(&self.0, caller, stream::iter([Ok(only_change)])).map(Response::new)
@@ -171,9 +189,13 @@ async fn publish_batch(node: &Node, user: &User, request: &Undecoded) -> Result<
         when(node, batch.ack)?,
         Vec::with_capacity(batch.messages.len()),
     );
-    let accepted = node.publish(&batch.messages, Some(&request.rest), ack, |count| {
-        here.push(count)
-    })?;
+    let accepted = node.publish_as(
+        producer_of(batch.producer, batch.number),
+        &batch.messages,
+        Some(&request.rest),
+        ack,
+        |count| here.push(count),
+    )?;
     node.relieve(accepted.backpressure).await;
     Ok(Published {
         here,
@@ -214,6 +236,17 @@ fn check(node: &Node, user: &User, message: &Message<'_>) -> Result<(), Status> 
         .check_message(message.channel, message.payload)
         .map_err(refusal)?;
     Ok(access::publish(user, message.channel)?)
+}
+
+fn producer_of(id: u64, number: u64) -> Option<Producer> {
+    (id != 0).then_some(Producer { id, number })
+}
+
+fn say_if_deduplicating<T>(node: &Node, mut response: Response<T>) -> Response<T> {
+    if !node.bus.status().peers.iter().any(|peer| peer.is_outdated) {
+        (response.metadata_mut()).insert(DEDUPLICATES_HEADER, MetadataValue::from_static("1"));
+    }
+    response
 }
 
 fn when(node: &Node, ack: i32) -> Result<PublishAck, Status> {

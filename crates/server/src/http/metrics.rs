@@ -30,7 +30,7 @@ pub(super) async fn get(
 ) -> impl IntoResponse {
     let mut scrape = Scrape::default();
     for add in [
-        clients, commands, security, limits, bus, raft, keys, process,
+        clients, commands, security, limits, bus, resuming, raft, keys, process,
     ] {
         add(&mut scrape, &node);
     }
@@ -156,6 +156,36 @@ fn limits(out: &mut Scrape, node: &Node) {
     ];
     out.gauge("belfry_limit_bytes", "The value of a size setting.")
         .by("setting", limits);
+}
+
+fn resuming(out: &mut Scrape, node: &Node) {
+    let history = node.resumption.history.lock();
+    let (bytes, oldest) = (history.bytes(), history.oldest());
+    drop(history);
+    let age_ms = oldest.map_or(0, |oldest| {
+        belfry_raft::unix_time_ms().saturating_sub(oldest)
+    });
+    out.gauge(
+        "belfry_resume_history_bytes",
+        "The memory kept for resumable subscriptions.",
+    )
+    .is(bytes as f64);
+    out.gauge(
+        "belfry_resume_history_age_seconds",
+        "The age of its oldest message.",
+    )
+    .is(age_ms as f64 / 1000.0);
+    let counts = (node.resumption.resumptions.iter()).map(|count| count.load(Relaxed) as f64);
+    out.counter(
+        "belfry_resumptions",
+        "Subscriptions that went on here from a cursor.",
+    )
+    .by("gap", ["no", "yes"].into_iter().zip(counts));
+    out.counter(
+        "belfry_repeated_requests",
+        "Publish requests dropped because their producer had sent them before.",
+    )
+    .is(node.resumption.repeats.load(Relaxed) as f64);
 }
 
 fn bus(out: &mut Scrape, node: &Node) {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use belfry_broker::{Backlog, Format};
+use belfry_broker::Backlog;
 use belfry_bus::PeerStatus;
 use belfry_proto::peer::ReportResponse;
 use bytes::Bytes;
@@ -52,7 +52,7 @@ fn link(peer: &PeerStatus) -> Option<Value> {
 fn slow_subscriber(backlog: &Backlog) -> Value {
     json!({
         "address": backlog.address,
-        "protocol": if backlog.format == Format::Grpc { "gRPC" } else { "RESP" },
+        "protocol": if backlog.format.is_grpc() { "gRPC" } else { "RESP" },
         "backlog_bytes": backlog.bytes,
     })
 }

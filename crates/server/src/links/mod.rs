@@ -12,6 +12,8 @@ use belfry_config::Settings;
 use belfry_net::{PeerDialer, Purpose, Stream};
 use belfry_store::Store;
 
+use crate::resumption::Resumption;
+
 struct BusDialer(PeerDialer);
 
 impl Connector for BusDialer {
@@ -28,6 +30,7 @@ pub(crate) fn start_bus(
     dialer: PeerDialer,
     broker: Arc<Broker>,
     store: Arc<Store>,
+    resumption: Arc<Resumption>,
 ) -> Bus {
     let config = Config {
         ring_bytes: settings.replay_bytes,
@@ -37,7 +40,7 @@ pub(crate) fn start_bus(
         debt_file: Some(settings.data_dir.join("bus-debt")),
         ..Config::new(node_id)
     };
-    let inbox = inbox::Inbox::new(Arc::clone(&broker), store);
+    let inbox = inbox::Inbox::new(Arc::clone(&broker), store, resumption);
     let bus = Bus::start(config, BusDialer(dialer), inbox);
     broker.observe(bus.registry_observer());
     bus

@@ -47,7 +47,9 @@ export function listen(kind, topic) {
   on("skipped", (skipped) => addNote(`${count(skipped)} more not shown`));
   on("notice", addNote);
   on("ended", stop);
-  source.onerror = () => stop("the node cannot be reached");
+  // The browser reconnects by itself, and the node goes on after the last event's id.
+  source.onerror = () =>
+    (source.readyState === EventSource.CLOSED ? stop("the node cannot be reached") : setState("reconnecting", "bad"));
 }
 
 form.addEventListener("input", () => stop());

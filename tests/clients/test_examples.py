@@ -47,3 +47,17 @@ def test_bridge(cluster, generated, pytestconfig, run):
     env = os.environ | {"PYTHONPATH": str(generated)}
     output = run(sys.executable, script, cluster[0].grpc, cluster[1].redis_url, env=env)
     assert output == "news: hello from redis-py\nnews: goodbye\n"
+
+
+def test_resume(start_cluster, generated, pytestconfig, spawn):
+    nodes = start_cluster()
+    script = pytestconfig.rootpath.parent / "crates/client/examples/resume.py"
+    env = os.environ | {"PYTHONPATH": str(generated)}
+    subscriber = spawn(sys.executable, script, nodes[0].grpc, nodes[1].grpc, env=env)
+    assert subscriber.line() == f"on {nodes[0].grpc}"
+    with redis.Redis.from_url(nodes[2].redis_url) as publisher:
+        publisher.publish("news", "before")
+        assert subscriber.line() == "before"
+        nodes[0].kill()
+        publisher.publish("news", "meanwhile")
+        assert subscriber.lines(2) == [f"on {nodes[1].grpc}", "meanwhile"]

@@ -42,7 +42,7 @@ pub(crate) struct Ticket {
     pub(crate) index: u32,
 }
 
-struct Batch<Body> {
+struct QueuedRequest<Body> {
     /// An encoded `PublishStreamRequest`.
     body: Body,
     messages: u32,
@@ -55,9 +55,9 @@ struct Batch<Body> {
 #[derive(Default)]
 struct State {
     /// The newest batch, which still takes messages.
-    open: Option<Batch<Vec<u8>>>,
+    open: Option<QueuedRequest<Vec<u8>>>,
     /// Older batches, the oldest first. The first `sent` of them are with the node.
-    sealed: VecDeque<Batch<Bytes>>,
+    sealed: VecDeque<QueuedRequest<Bytes>>,
     sealed_bytes: usize,
     sent: usize,
     /// That of the newest batch.
@@ -74,7 +74,7 @@ impl State {
     fn seal(&mut self) {
         if let Some(batch) = self.open.take() {
             self.sealed_bytes += batch.body.len();
-            self.sealed.push_back(Batch {
+            self.sealed.push_back(QueuedRequest {
                 body: batch.body.into(),
                 messages: batch.messages,
                 outcome: batch.outcome,
@@ -175,13 +175,13 @@ impl Queue {
             return None;
         }
         let size = channel.len() + payload.len();
-        let overfills = |batch: &Batch<Vec<u8>>| batch.body.len() + size > BATCH_BYTES;
+        let overfills = |batch: &QueuedRequest<Vec<u8>>| batch.body.len() + size > BATCH_BYTES;
         if state.open.as_ref().is_some_and(overfills) {
             state.seal();
         }
         state.number += u64::from(state.open.is_none());
         let number = state.number;
-        let batch = state.open.get_or_insert_with(|| Batch {
+        let batch = state.open.get_or_insert_with(|| QueuedRequest {
             body: PublishStreamRequest {
                 number,
                 ..self.header.clone()
@@ -221,7 +221,7 @@ impl Queue {
     /// The requests of a new stream. Batches that could be delivered twice on it fail instead.
     pub(crate) fn requests(self: &Arc<Self>, deduplicates: bool) -> Requests {
         let mut state = self.state.lock();
-        let is_recent = |batch: &Batch<Bytes>| {
+        let is_recent = |batch: &QueuedRequest<Bytes>| {
             batch
                 .first_sent
                 .is_some_and(|sent| sent.elapsed() < REPEAT_TIME)

@@ -103,6 +103,7 @@ mod tests {
             put_field::<PATTERN>(&mut written, &pattern);
             put_field::<PAYLOAD>(&mut written, &payload);
             let message = Message {
+                position: Default::default(),
                 channel: channel.into(),
                 pattern: Some(pattern.into()),
                 payload: payload.into(),

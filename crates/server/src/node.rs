@@ -19,8 +19,8 @@ use crate::error::StartError;
 use crate::intake::Intake;
 use crate::links::{self, queries::Queries};
 use crate::listeners::Addresses;
-use crate::resumption::Resumption;
 use crate::logins::Logins;
+use crate::resumption::Resumption;
 use crate::slow_log::SlowLog;
 
 /// After this much input from one client more is likely waiting, and others get their turn first.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belfry_broker::{Broker, Message, Missed, Pressure};
+use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
 use belfry_keyspace::Effects;
 use belfry_raft::unix_time_ms;
 

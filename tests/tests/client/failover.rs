@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use belfry_client::{Client, Error, Watch};
+use belfry_client::{Client, Error, Topics, Watch};
 use belfry_tests::{Cluster, Node, Ports, eventually, eventually_some, within};
 use futures_util::{FutureExt, StreamExt};
 
@@ -30,10 +30,11 @@ async fn a_subscriber_and_a_watcher_outlive_their_node() {
     let first = change(&mut watcher).await;
     cluster[used].freeze();
     write(1).await;
+    writer.publish("c", "meanwhile").await.unwrap();
     cluster[used].kill();
     let killed = Instant::now();
 
-    gap(&mut subscription).await;
+    assert_eq!(text(&mut subscription).await, "meanwhile");
     let mut changes = vec![first, change(&mut watcher).await];
     let away = killed.elapsed();
     println!("live again after {away:?}");
@@ -52,26 +53,34 @@ async fn a_subscriber_and_a_watcher_outlive_their_node() {
 }
 
 #[tokio::test]
-async fn a_frozen_node_is_left_and_what_it_was_sent_is_not_sent_again() {
+async fn a_frozen_node_is_left_and_what_it_was_sent_is_delivered_once() {
     let cluster = Cluster::of(2).build().await;
     cluster[0].start().await;
     let impatient = builder(&*cluster).node_timeout(Duration::from_secs(4));
     let client = impatient.connect().await.unwrap();
     let mut changes = client.node_changes();
-    let mut subscription = client.subscribe("c").await.unwrap();
+    let unresumed = Topics::new().channel("c").without_resuming();
+    let mut subscription = client.subscribe_to(unresumed).await.unwrap();
     cluster[1].start().await;
+    let mut there = connect([&cluster[1]]).await.subscribe("c").await.unwrap();
 
     cluster[0].freeze();
     let answer = within("an answer", client.publish("c", "in doubt")).await;
-    assert!(
-        matches!(answer, Err(Error::OutcomeUnknown(_))),
-        "{answer:?}"
-    );
+    assert!(answer.is_ok(), "{answer:?}");
     gap(&mut subscription).await;
     let moved = within("news", changes.next()).await;
     assert_eq!(moved, Some(Ok(cluster[1].grpc_address.to_string())));
-    client.publish("c", "after").await.unwrap();
-    assert_eq!(text(&mut subscription).await, "after");
+    // The first node now takes the publish too, unless it sees the connection's end first.
+    cluster[0].thaw();
+    cluster.linked().await;
+    connect([&cluster[0]])
+        .await
+        .publish("c", "after")
+        .await
+        .unwrap();
+    assert_eq!(text(&mut there).await, "in doubt");
+    assert_eq!(text(&mut there).await, "after");
+    while text(&mut subscription).await != "after" {}
 }
 
 #[tokio::test]
@@ -102,7 +111,6 @@ async fn publishes_move_off_a_draining_node_with_none_failed_lost_or_repeated() 
         assert_eq!(text(&mut subscription).await, number.to_string());
     }
 
-    gap(&mut moved).await;
     client.publish("quiet", "after").await.unwrap();
     assert_eq!(text(&mut moved).await, "after");
 }

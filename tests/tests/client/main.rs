@@ -10,6 +10,7 @@ mod keys;
 mod proxy;
 mod publishing;
 mod redis_rs;
+mod resuming;
 mod streams;
 mod subscribing;
 

@@ -46,6 +46,7 @@ async fn a_request_chooses_its_own_ack() {
             channel: "news".into(),
             payload: "x".into(),
             ack: ack.into(),
+            ..Default::default()
         };
         let response = cluster[0].pubsub().await.publish(request).await.unwrap();
         assert_eq!(response.get_ref().receivers, receivers, "{ack:?}");

@@ -48,6 +48,7 @@ async fn publish(
         channel: channel.into(),
         payload: payload.into(),
         ack: ack.into(),
+        ..Default::default()
     };
     let response = node.pubsub().await.publish(request).await?;
     Ok(response.into_inner().receivers)
@@ -254,6 +255,7 @@ async fn a_request_past_a_limit_is_refused_by_the_limits_name() {
             channels: names(&["a"]),
             patterns: names(&[pattern]),
             max_response_bytes,
+            ..Default::default()
         };
         let first = async { client.subscribe(request).await?.get_mut().message().await };
         assert_names(first.await.unwrap_err(), limit);

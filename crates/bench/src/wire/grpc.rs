@@ -62,7 +62,7 @@ pub async fn stream_publisher(
                         .map(|(channel, payload)| Publication { channel, payload })
                         .collect();
                     // If the call has ended, the answers tell why.
-                    let _ = feed.send(PublishStreamRequest { messages, ack, skip_refused: false });
+                    let _ = feed.send(PublishStreamRequest { messages, ack, ..Default::default() });
                 }
                 answer = answers.message() => {
                     source.answered(answer?.ok_or(Error::Closed)?.receivers.len());
@@ -87,6 +87,7 @@ pub async fn unary_publisher(
                     channel,
                     payload,
                     ack,
+                    ..Default::default()
                 };
                 stub.publish(request).await?;
                 source.answered(1);

@@ -14,6 +14,9 @@ pub struct Outcome {
     pub lost_peers: usize,
     /// Shard messages that a node never got, and had no need of.
     pub spared: usize,
+    pub resumptions: usize,
+    /// The gaps that each node told resumable subscribers of.
+    pub roaming_gaps: [usize; 3],
 }
 
 /// When a publish is answered, each live peer with a subscriber has it, and is counted once.

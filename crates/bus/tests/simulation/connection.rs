@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use belfry_bus::protocol::frame::{self, Control, Frame, MAX_BODY};
-use belfry_bus::protocol::{Answer, InboundLink, LinkError, Nanos, PeerKey, Receiver};
+use belfry_bus::protocol::{Answer, InboundLink, InterestKey, LinkError, Nanos, PeerKey, Receiver};
 use bytes::{Buf, Bytes};
 
 use crate::node::Node;
@@ -126,7 +126,10 @@ impl Connection {
                     }
                 }
                 Control::Ack(ack) => node.sender.acknowledged(self.key, &ack, now)?,
-                Control::Interest(changes) => node.sender.take_interests(self.key, &changes)?,
+                Control::Interest(changes) => {
+                    node.retain(&InterestKey::resumable_in(&changes));
+                    node.sender.take_interests(self.key, &changes)?;
+                }
                 other => panic!("{other:?} is out of place"),
             }
         }

@@ -73,3 +73,9 @@ pub struct History {
     /// Whether sinks ask for a pause.
     pub pausing: bool,
 }
+
+impl History {
+    pub fn millis(&self) -> u64 {
+        self.now / 1_000_000
+    }
+}

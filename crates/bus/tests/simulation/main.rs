@@ -9,6 +9,7 @@ mod connection;
 mod history;
 mod node;
 mod observer;
+mod roaming;
 mod world;
 
 use std::ops::Range;
@@ -115,4 +116,29 @@ fn everything_at_once_is_delivered_or_reported() {
         ..Faults::default()
     });
     assert!(outcome.aimed_gaps > 0 && outcome.total_gaps > 0 && outcome.lost_peers > 0);
+}
+
+#[test]
+fn moving_subscribers_miss_nothing_in_a_crash_with_healthy_links() {
+    let outcome = simulate(Faults {
+        healthy_crashes: true,
+        roaming: true,
+        ..Faults::default()
+    });
+    // Only the node that crashes has a history that begins late.
+    assert!(outcome.resumptions > 0 && outcome.roaming_gaps[1..] == [0, 0]);
+}
+
+#[test]
+fn moving_subscribers_get_each_answered_message_once_or_are_told() {
+    for small_ring in [false, true] {
+        let outcome = simulate(Faults {
+            partitions: true,
+            restarts: true,
+            small_ring,
+            roaming: true,
+            ..Faults::default()
+        });
+        assert!(outcome.resumptions > 0 && outcome.roaming_gaps.iter().all(|gaps| *gaps > 0));
+    }
 }

@@ -5,14 +5,16 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use belfry_broker::Namespace;
+use belfry_broker::{Namespace, Position};
 use belfry_bus::protocol::{Announcer, InterestKey, Nanos, PeerKey, Receiver, Sender};
-use belfry_bus::{Ack, Acks, Config, LogPosition, LogSource, Status};
+use belfry_bus::{Ack, Acks, Config, LogPosition, LogSource, Sending, Status};
 use belfry_proto::peer::BusDebt;
+use belfry_resume::{Cursor, source};
 use fastrand::Rng;
 
 use crate::history::{CHANNELS, PATTERNS, Publish, Subscription};
 use crate::observer::Observer;
+use crate::roaming::Item;
 
 pub const MAX_PAYLOAD: usize = 20_000;
 
@@ -51,6 +53,7 @@ impl Node {
         let (booted, applied) = (history.now, history.log.len());
         drop(history);
         observer.seen.lock().backlog_before = booted;
+        (observer.host.lock().history.sources).skip(source::KEY_EVENTS, applied as u64);
         let debt = debt_file.filter(|_| config.newest_version > 1);
         let debt = debt.map(|(incarnation, until)| BusDebt {
             incarnation,
@@ -131,6 +134,12 @@ impl Node {
         let messages = Vec::from_iter(history.publishes[first..].iter().map(Publish::message));
         if is_logged {
             self.sender.send_logged(position, &messages, now);
+            (self.observer.host.lock()).deliver_logged(
+                self.config.node,
+                position.index,
+                &messages,
+                history.millis(),
+            );
             self.pending
                 .push((indexes, self.sender.flush_interested(now), false));
             let source = LogSource {
@@ -142,7 +151,24 @@ impl Node {
             return;
         }
         let ack = [Ack::None, Ack::Queued, Ack::Queued, Ack::Counted][rng.usize(..4)];
-        let sent = self.sender.send(&messages, ack, now);
+        let mut host = self.observer.host.lock();
+        let is_retained = host.history.wants(&messages);
+        let sent = (self.sender).send(
+            &messages,
+            Sending {
+                is_retained,
+                ..ack.into()
+            },
+            now,
+        );
+        if is_retained {
+            let own = source::of_incarnation(self.config.node, self.incarnation);
+            host.deliver(
+                &messages,
+                Position::new(own, sent.position - messages.len() as u64),
+                history.millis(),
+            );
+        }
         self.position = self.position.max(sent.position);
         if ack != Ack::None {
             self.pending.push((indexes, sent.acks, ack == Ack::Counted));
@@ -186,6 +212,13 @@ impl Node {
                 .takes_from_log(source, position)
         {
             let index = position.index as usize;
+            let messages = [history.publishes[index].message()];
+            (self.observer.host.lock()).deliver_logged(
+                source.node,
+                position.index,
+                &messages,
+                history.millis(),
+            );
             (self.observer).record(
                 index,
                 &history.publishes[index],
@@ -194,10 +227,39 @@ impl Node {
         }
     }
 
+    /// How far the sources that can be heard have been delivered.
+    fn linked_sources(&self) -> Cursor {
+        let mut cursor = Cursor::new(0, self.observer.history.lock().millis(), false);
+        for (node, receiver) in self.receivers.iter().filter(|(_, it)| it.traffic().linked) {
+            let (incarnation, end) = receiver.traffic().position.unwrap();
+            cursor.advance(source::of_incarnation(*node, incarnation), end);
+        }
+        cursor.advance(
+            source::of_incarnation(self.config.node, self.incarnation),
+            self.sender.position(),
+        );
+        cursor.advance(source::KEY_EVENTS, self.applied as u64);
+        cursor
+    }
+
+    pub fn snapshot(&self) -> Cursor {
+        let linked = self.linked_sources();
+        self.observer.host.lock().history.sources.snapshot(linked)
+    }
+
+    pub fn retain(&mut self, keys: &[InterestKey]) {
+        let linked = self.linked_sources();
+        let now = linked.issued;
+        let new = self.observer.host.lock().history.retain(keys, linked, now);
+        new.into_iter().for_each(|key| self.announcer.add(key));
+    }
+
     pub fn tick(&mut self) {
         let now = self.now();
         self.sender.tick(now);
         self.announcer.tick(now);
+        let snapshot = Item::Snapshot(self.snapshot());
+        self.observer.host.lock().tell(&snapshot);
         for receiver in self.receivers.values_mut() {
             receiver.tick(now, &self.observer);
         }
@@ -288,7 +350,7 @@ impl Node {
     }
 }
 
-fn poll(acks: &mut Option<Acks>) -> Option<Vec<u64>> {
+pub fn poll(acks: &mut Option<Acks>) -> Option<Vec<u64>> {
     let Some(acks) = acks else {
         return Some(Vec::new());
     };

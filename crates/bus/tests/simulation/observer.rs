@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use belfry_broker::Position;
 use belfry_bus::protocol::Nanos;
-use belfry_bus::{Gap, Message, Sink, Wait};
+use belfry_bus::{Arrival, Gap, Message, Place, Sink, Wait};
+use belfry_resume::source;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::history::{History, Publish, Subscription};
+use crate::roaming::{Host, Item};
 
 #[derive(Default)]
 pub struct Seen {
@@ -37,6 +40,7 @@ pub struct Observer {
     pub node: u64,
     pub history: Arc<Mutex<History>>,
     pub seen: Mutex<Seen>,
+    pub host: Mutex<Host>,
     /// False where markers can be dropped, or predate this node.
     pub expects_markers: bool,
 }
@@ -105,12 +109,26 @@ impl Observer {
 impl Sink for Observer {
     fn deliver(
         &self,
-        _: u64,
+        arrival: Arrival,
         messages: &[Message<'_>],
-        age: Duration,
         counts: Option<&mut Vec<u64>>,
     ) -> Option<Wait> {
+        let Arrival {
+            peer, place, age, ..
+        } = arrival;
         let (history, mut seen) = (self.history.lock(), self.seen.lock());
+        match place {
+            Place::Log(position) => {
+                (self.host.lock()).deliver_logged(peer, position.index, messages, history.millis())
+            }
+            Place::Stream {
+                incarnation,
+                sequence,
+            } => {
+                let first = Position::new(source::of_incarnation(peer, incarnation), sequence);
+                self.host.lock().deliver(messages, first, history.millis());
+            }
+        }
         for message in messages {
             let index = usize::from_le_bytes(*message.payload.first_chunk().unwrap());
             let publish = &history.publishes[index];
@@ -150,7 +168,19 @@ impl Sink for Observer {
                 assert!(named, "a gap names a channel that had no message");
             }
         }
+        let mut host = self.host.lock();
+        if gap == Gap::All {
+            host.history.sources.lose(until / 1_000_000);
+        }
+        host.tell(&Item::Gap);
         self.seen.lock().gaps.push((peer, gap, until));
+    }
+
+    fn resumed(&self, peer: u64, incarnation: u64, sequence: u64, has_jumped: bool) {
+        let (now, mut host) = (self.history.lock().millis(), self.host.lock());
+        if (host.history.sources).resumed(peer, incarnation, sequence, has_jumped, now) {
+            host.tell(&Item::Gap);
+        }
     }
 
     fn peer_lost(&self, peer: u64) {

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use belfry_bus::Config;
 use belfry_bus::protocol::Nanos;
+use belfry_resume::Limits;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::checks::{Outcome, check_answer, verdict};
 use crate::connection::Connection;
 use crate::history::History;
-use crate::node::{MAX_PAYLOAD, Node};
+use crate::node::{MAX_PAYLOAD, Node, poll};
 use crate::observer::Observer;
+use crate::roaming::{self, Host, Roamer};
 
 const NODES: usize = 3;
 const HEARTBEAT: Nanos = 20_000_000;
@@ -34,6 +36,8 @@ pub struct Faults {
     pub small_tables: bool,
     pub removals: bool,
     pub mixed_versions: bool,
+    /// Resumable subscribers move between the nodes.
+    pub roaming: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +60,8 @@ pub struct World {
     cut: BTreeSet<(usize, usize)>,
     /// Dialling a node that is down is refused, rather than left unanswered.
     refuses: bool,
+    limits: Limits,
+    roamers: Vec<Roamer>,
 }
 
 impl World {
@@ -82,6 +88,13 @@ impl World {
         }
         let mut world = Self {
             refuses: rng.bool(),
+            limits: Limits {
+                bytes: config.ring_bytes,
+                age: 30_000,
+            },
+            roamers: Vec::from_iter(
+                (0..2 * usize::from(faults.roaming)).map(|_| Roamer::default()),
+            ),
             rng,
             faults,
             config,
@@ -99,6 +112,9 @@ impl World {
     pub fn run(mut self, outcome: &mut Outcome) {
         for _ in 0..FAULTY_STEPS {
             self.misbehave();
+            if let Some(roamer) = self.roamers.get_mut(self.rng.usize(..80)) {
+                roamer.stream = None;
+            }
             self.step();
         }
         self.heal();
@@ -116,6 +132,15 @@ impl World {
                 0
             };
             if quiet == 20 {
+                for number in 0..self.roamers.len() {
+                    while self.run_roamer(number) {
+                        self.step();
+                    }
+                    let (roamer, history) = (&self.roamers[number], self.history.lock());
+                    roamer.check_complete(&history, 0..history.publishes.len(), None);
+                    outcome.resumptions += roamer.resumptions;
+                    (0..NODES).for_each(|node| outcome.roaming_gaps[node] += roamer.gaps[node]);
+                }
                 return verdict(&self.running(), &self.history.lock(), outcome);
             }
         }
@@ -171,6 +196,7 @@ impl World {
             node: index as u64,
             history: Arc::clone(&self.history),
             seen: Mutex::default(),
+            host: Mutex::new(Host::new(self.limits, index as u64, self.incarnations)),
             expects_markers: !self.faults.small_ring && self.incarnations <= NODES as u64,
         };
         let mut node = Node::boot(config, self.incarnations, debt_file, observer);
@@ -267,6 +293,11 @@ impl World {
             self.states[index] = State::Running;
             self.run_node(index, ticks);
         }
+        for number in 0..self.roamers.len() {
+            for _ in 0..self.rng.u8(..3) {
+                self.run_roamer(number);
+            }
+        }
         self.rng.shuffle(&mut self.connections);
         for position in 0..self.connections.len() {
             let connection = &mut self.connections[position];
@@ -290,6 +321,52 @@ impl World {
         }
         self.connections
             .retain(|connection| connection.dialer_open || connection.acceptor_open);
+    }
+
+    /// Has a resumable subscriber take one step. False if it has a node and has read everything.
+    fn run_roamer(&mut self, number: usize) -> bool {
+        let roamer = &mut self.roamers[number];
+        roamer.stream.take_if(|stream| {
+            matches!(self.states[stream.node], State::DownUntil(_))
+                || self.nodes[stream.node].incarnation != stream.incarnation
+        });
+        let index = (roamer.stream.as_ref()).map_or(self.rng.usize(..NODES), |stream| stream.node);
+        if self.states[index] != State::Running {
+            return true;
+        }
+        let node = &mut self.nodes[index];
+        let now = node.now();
+        let Some(stream) = &mut roamer.stream else {
+            node.retain(&roaming::keys());
+            (roaming::keys().into_iter()).for_each(|key| node.announcer.add(key.resumable()));
+            let acks = node.announcer.announce(now);
+            roamer.subscribe(
+                (index, node.incarnation),
+                &mut node.observer.host.lock(),
+                acks,
+            );
+            return true;
+        };
+        let (rounds, acks) = &mut stream.rounds;
+        match *rounds {
+            0 => return roamer.read(&node.observer.host.lock(), &self.history.lock()),
+            _ if poll(acks).is_none() => {}
+            1 => {
+                *rounds = 0;
+                let snapshot = node.snapshot();
+                roamer.confirm(
+                    &mut node.observer.host.lock(),
+                    snapshot,
+                    self.limits,
+                    &self.history.lock(),
+                );
+            }
+            _ => {
+                node.announcer.bump();
+                (*rounds, *acks) = (1, node.announcer.announce(now));
+            }
+        }
+        true
     }
 
     fn run_node(&mut self, index: usize, ticks: bool) {

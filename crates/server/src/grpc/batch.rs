@@ -10,7 +10,7 @@ use belfry_proto::numbers::publish_stream_request::{
 use tonic::Status;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Batch<'a> {
+pub(super) struct PublishBatch<'a> {
     pub messages: Vec<Message<'a>>,
     pub ack: i32,
     pub skip_refused: bool,
@@ -18,7 +18,7 @@ pub(super) struct Batch<'a> {
     pub number: u64,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> PublishBatch<'a> {
     pub(super) fn read(request: &'a Undecoded) -> Result<Self, Status> {
         let mut batch = Self::default();
         let read = request.read_fields(|number, field| {
@@ -99,7 +99,7 @@ mod tests {
                 wire[at] = random.u8(..32);
             }
             let expected = PublishStreamRequest::decode(&wire[..]).ok();
-            let expected = expected.as_ref().map(|request| Batch {
+            let expected = expected.as_ref().map(|request| PublishBatch {
                 messages: request
                     .messages
                     .iter()
@@ -118,7 +118,7 @@ mod tests {
             assert_eq!(
                 undecoded
                     .as_ref()
-                    .and_then(|request| Batch::read(request).ok()),
+                    .and_then(|request| PublishBatch::read(request).ok()),
                 expected
             );
         }

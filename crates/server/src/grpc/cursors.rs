@@ -19,8 +19,8 @@ use prost::Message;
 use tokio::time::{Instant, interval, sleep_until};
 
 use super::pieces::{BATCH_BYTES, cut_response, is_message};
-use crate::notice::notice;
 use crate::node::Node;
+use crate::notice::notice;
 
 /// How many history entries a stream looks at before other tasks have their turn.
 const REPLAY_STEPS: usize = 512;
@@ -171,7 +171,7 @@ impl Cursors {
 
 fn snapshot(node: &Node) -> Cursor {
     node.resumption
-        .snapshot(&node.bus, node.raft.progress().applied)
+        .snapshot(&node.bus, node.raft.progress().applied_index)
 }
 
 fn cursor_field(cursor: &Cursor) -> Vec<u8> {

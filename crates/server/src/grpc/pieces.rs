@@ -11,6 +11,8 @@ use belfry_proto::v1::{Notice, NoticeKind, SubscribeResponse};
 use bytes::Bytes;
 use prost::Message;
 
+use crate::notice::encode_notice;
+
 /// Larger batches save nothing, and each stream's encoder keeps a buffer of this size.
 pub(super) const BATCH_BYTES: usize = 256 * 1024;
 

@@ -16,7 +16,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::batch::Batch;
+use super::batch::PublishBatch;
 use super::caller::Caller;
 use super::responses::Responses;
 use super::status::{refusal, within_bounds};
@@ -169,7 +169,7 @@ struct Published {
 }
 
 async fn publish_batch(node: &Node, user: &User, request: &Undecoded) -> Result<Published, Status> {
-    let mut batch = Batch::read(request)?;
+    let mut batch = PublishBatch::read(request)?;
     let (mut index, mut refusals) = (0, Vec::new());
     batch.messages.retain(|message| {
         let checked = check(node, user, message).map_err(|status| {

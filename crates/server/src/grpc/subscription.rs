@@ -16,9 +16,9 @@ use prost::Message;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 
+use super::caller::Caller;
 use super::cursors::{Cursors, refresher};
 use super::responses::{Control, MIN_RESPONSE_BYTES, Responses};
-use super::caller::Caller;
 use super::status::refusal;
 use crate::access;
 use crate::node::Node;

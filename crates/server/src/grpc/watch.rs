@@ -18,7 +18,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::key_client::{check_name, expires_at};
-use super::responses::{BATCH_BYTES, USUAL_RESPONSE_BYTES};
+use super::pieces::BATCH_BYTES;
+use super::responses::USUAL_RESPONSE_BYTES;
 use super::status::unavailable;
 use crate::access;
 use crate::node::{Node, Phase};

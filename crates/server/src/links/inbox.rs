@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use belfry_broker::{Broker, Format, Message, Missed, Origin, Position};
 use belfry_bus::{Arrival, Gap, InterestKey, Place, Sink, Wait};
+use belfry_proto::v1::NoticeKind;
 use belfry_raft::unix_time_ms;
 use belfry_resume::source;
-use belfry_proto::v1::NoticeKind;
 use belfry_store::Store;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -32,22 +32,43 @@ impl Inbox {
         Self {
             broker,
             store,
- resumption,
+            resumption,
             times: PublishTimes::default(),
         }
     }
 }
 
 impl Sink for Inbox {
-    fn deliver(&self, arrival: Arrival, messages: &[Message<'_>], mut counts: Option<&mut Vec<u64>>) -> Option<Wait> {
-        let Arrival { peer, place, age, producer } = arrival;
+    fn deliver(
+        &self,
+        arrival: Arrival,
+        messages: &[Message<'_>],
+        mut counts: Option<&mut Vec<u64>>,
+    ) -> Option<Wait> {
+        let Arrival {
+            peer,
+            place,
+            age,
+            producer,
+        } = arrival;
         let counted = |count| counts.iter_mut().for_each(|counts| counts.push(count));
         let pressure = match place {
-            Place::Log(position) => (self.resumption).deliver_logged(source::of_logged(peer), position, messages, counted),
-            Place::Stream { incarnation, sequence } => {
+            Place::Log(position) => (self.resumption).deliver_logged(
+                source::of_logged(peer),
+                position,
+                messages,
+                counted,
+            ),
+            Place::Stream {
+                incarnation,
+                sequence,
+            } => {
                 let origin = Origin {
                     published_at: self.times.next(peer, age, Instant::now()),
-                    position: Some(Position::new(source::of_incarnation(peer, incarnation), sequence)),
+                    position: Some(Position::new(
+                        source::of_incarnation(peer, incarnation),
+                        sequence,
+                    )),
                     ..Origin::default()
                 };
                 self.resumption.deliver(messages, origin, producer, counted)
@@ -60,9 +81,13 @@ impl Sink for Inbox {
         let channels: Vec<_>;
         let missed = match &gap {
             Gap::All => {
-self.resumption.history.lock().sources.lose(unix_time_ms().saturating_sub(age.as_millis() as u64));
-Missed::Anything
-}
+                self.resumption
+                    .history
+                    .lock()
+                    .sources
+                    .lose(unix_time_ms().saturating_sub(age.as_millis() as u64));
+                Missed::Anything
+            }
             Gap::Channels(names) => {
                 channels = names
                     .iter()
@@ -80,10 +105,17 @@ Missed::Anything
     }
 
     fn resumed(&self, peer: u64, incarnation: u64, sequence: u64, has_jumped: bool) {
-        let has_gap = (self.resumption.history.lock().sources).resumed(peer, incarnation, sequence, has_jumped, unix_time_ms());
+        let has_gap = (self.resumption.history.lock().sources).resumed(
+            peer,
+            incarnation,
+            sequence,
+            has_jumped,
+            unix_time_ms(),
+        );
         if has_gap {
             let detail = format!("this node has not had all messages from node {peer:016x}");
-            self.broker.notify_streams(Format::Resumable, &notice(NoticeKind::Gap, detail));
+            self.broker
+                .notify_streams(Format::Resumable, &notice(NoticeKind::Gap, detail));
         }
         // A cursor can resume on that node only once it names it.
         self.resumption.cursors_are_stale.notify_one();
@@ -98,10 +130,10 @@ Missed::Anything
     }
 
     fn peer_lost(&self, peer: u64) {
-        self.broker.notify_streams(Format::Grpc, &notice(
-            NoticeKind::PeerLost,
-            format!("node {peer:016x} was lost"),
-        ));
+        self.broker.notify_streams(
+            Format::Grpc,
+            &notice(NoticeKind::PeerLost, format!("node {peer:016x} was lost")),
+        );
     }
 
     fn marker(&self, index: u64, messages: &[Message<'_>]) -> Option<Wait> {

@@ -12,7 +12,6 @@ use tokio::task::JoinSet;
 
 use crate::grpc;
 use crate::node::Node;
-use crate::resumption::Resumption;
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<(Purpose, Stream)>) {
     let routes = node

@@ -8,7 +8,7 @@ use belfry_proto::numbers::{entry, field, read_response};
 use prost::encoding::uint64;
 use tonic::Status;
 
-use crate::grpc::responses::BATCH_BYTES;
+use crate::grpc::pieces::BATCH_BYTES;
 use crate::grpc::status::key_refusal;
 
 const MOST_ENTRIES: usize = 4096;

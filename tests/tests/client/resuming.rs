@@ -214,8 +214,7 @@ async fn a_bad_cursor_is_an_invalid_argument() {
 
 #[tokio::test]
 async fn a_replay_shows_only_the_keys_that_its_user_may_read() {
-    let users =
-        "[users.reader]\npassword = 'secret'\nsubscribe = ['*']\nread = ['open']\n";
+    let users = "[users.reader]\npassword = 'secret'\nsubscribe = ['*']\nread = ['open']\n";
     let config = format!("password = 'admin'\nnotify-keyspace-events = 'E$'\n{users}");
     let cluster = Cluster::of(1).config(config).start_with_quorum().await;
     let open = async |cursor: Bytes| {

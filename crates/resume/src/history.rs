@@ -116,15 +116,15 @@ impl History {
             .map_or(&[], |retention| &retention.lanes)
     }
 
-    /// Keeps the messages of `keys` from now on. `linked` has how far the sources that can be heard
-    /// have been delivered. Returns the keys that are new.
+    /// Keeps the messages of `keys` from now on. `positions` has how far the sources have been
+    /// delivered. Returns the keys that are new.
     pub fn retain(
         &mut self,
         keys: &[InterestKey],
-        linked: Cursor,
+        positions: Cursor,
         now: Millis,
     ) -> Vec<InterestKey> {
-        let (since, mut new) = (Arc::new(linked), Vec::new());
+        let (since, mut new) = (Arc::new(positions), Vec::new());
         for &key in keys {
             let retention = self.retentions.entry(key).or_insert_with(|| {
                 new.push(key);
@@ -270,8 +270,15 @@ impl History {
     pub(crate) fn has_kept(&self, key: InterestKey, cursor: &Cursor) -> bool {
         let reaches = |source, end| self.sources.end_in(cursor, source) >= end;
         self.retentions.get(&key).is_some_and(|retention| {
-            (retention.since.components.iter()).all(|it| reaches(it.source, it.end))
-                && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
+            (retention.since.components.iter()).all(|it| {
+                // One that it has never heard of may have had a predecessor.
+                let end = if cursor.get(it.source).is_some() {
+                    it.end
+                } else {
+                    it.end.max(1)
+                };
+                reaches(it.source, end)
+            }) && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
         })
     }
 }

@@ -110,12 +110,12 @@ impl Sources {
         old.map(|(source, _)| source).collect()
     }
 
-    /// Adds to `linked`, which has the sources that can be heard, all others that a cursor needs.
-    pub fn snapshot(&self, mut linked: Cursor) -> Cursor {
+    /// Adds to `positions`, which has the peers' latest incarnations, all others that a cursor needs.
+    pub fn snapshot(&self, mut positions: Cursor) -> Cursor {
         for (&source, state) in &self.states {
-            let is_silent = state.node.is_some() && linked.get(source).is_none();
+            let is_silent = state.node.is_some() && positions.get(source).is_none();
             if state.successor.is_none() {
-                linked.advance(
+                positions.advance(
                     source,
                     if is_silent {
                         state.appended.max(state.floor)
@@ -125,7 +125,7 @@ impl Sources {
                 );
             }
         }
-        linked
+        positions
     }
 
     /// The end of what has been appended of each source.

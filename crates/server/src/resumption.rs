@@ -146,9 +146,9 @@ impl Resumption {
         pressure
     }
 
-    /// How far the sources that can be heard have been delivered here. The log is known to be applied
+    /// How far each peer, this node and the log have been delivered here. The log is known to be applied
     /// up to `applied_index`.
-    fn linked_sources(&self, bus: &Bus, applied_index: u64) -> Cursor {
+    fn positions(&self, bus: &Bus, applied_index: u64) -> Cursor {
         let peers = bus.status().peers;
         let is_complete = peers.iter().all(|peer| peer.received.linked);
         let mut cursor = Cursor::new(
@@ -156,7 +156,7 @@ impl Resumption {
             unix_time_ms(),
             is_complete,
         );
-        for peer in peers.iter().filter(|peer| peer.received.linked) {
+        for peer in &peers {
             if let Some((node, (incarnation, end))) = peer.node.zip(peer.received.position) {
                 cursor.advance(source::of_incarnation(node, incarnation), end);
             }
@@ -170,8 +170,8 @@ impl Resumption {
 
     /// A cursor after all that this node has delivered.
     pub(crate) fn snapshot(&self, bus: &Bus, applied_index: u64) -> Cursor {
-        let linked = self.linked_sources(bus, applied_index);
-        self.history.lock().sources.snapshot(linked)
+        let positions = self.positions(bus, applied_index);
+        self.history.lock().sources.snapshot(positions)
     }
 
     /// Keeps the messages of `keys` from now on, and has the peers wait for this node's ack of them.
@@ -179,9 +179,9 @@ impl Resumption {
         let Some(bus) = self.bus().filter(|_| !keys.is_empty()) else {
             return;
         };
-        let linked = self.linked_sources(&bus, 0);
+        let positions = self.positions(&bus, 0);
         let mut history = self.history.lock();
-        bus.change_interests(&history.retain(keys, linked, unix_time_ms()), &[]);
+        bus.change_interests(&history.retain(keys, positions, unix_time_ms()), &[]);
         self.is_active.store(true, Ordering::Release);
     }
 

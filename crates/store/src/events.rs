@@ -38,7 +38,8 @@ pub trait PublishSink: Send + Sync {
         Pressure::default()
     }
 
-    /// The log is applied up to `index`. With `is_unheard`, nobody was told of what it carried.
+    /// The log is applied up to `index`, and has carried events or publishes. With `is_unheard`,
+    /// nobody was told of them.
     fn applied(&self, _index: u64, _is_unheard: bool) {}
 }
 
@@ -56,10 +57,11 @@ pub(crate) struct EventPublisher {
     /// The entry is older than this process.
     is_replay: bool,
     pub counts: EventCounts,
+    counts_before_entry: EventCounts,
 }
 
 /// Replicated counts, from which a node that skips entries knows what its subscribers missed.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct EventCounts {
     pub notifications: u64,
     pub publishes: u64,
@@ -82,16 +84,20 @@ impl EventPublisher {
             effects: Effects::default(),
             is_replay: true,
             counts: EventCounts::default(),
+            counts_before_entry: EventCounts::default(),
         }
     }
 
     pub(crate) fn begin_entry(&mut self, index: u64, is_replay: bool) {
         (self.is_replay, self.next_publish) = (is_replay, (index, 0));
+        self.counts_before_entry = self.counts;
         self.next_event = self.publishes.keeps_events().then_some(0);
     }
 
     pub(crate) fn end_entry(&self) {
-        self.publishes.applied(self.next_publish.0, self.is_replay);
+        if self.counts != self.counts_before_entry {
+            self.publishes.applied(self.next_publish.0, self.is_replay);
+        }
     }
 
     pub(crate) fn skip_to(&self, index: u64) {

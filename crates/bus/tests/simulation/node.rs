@@ -227,11 +227,13 @@ impl Node {
         }
     }
 
-    /// How far the sources that can be heard have been delivered.
-    fn linked_sources(&self) -> Cursor {
+    /// How far the sources have been delivered.
+    fn positions(&self) -> Cursor {
         let mut cursor = Cursor::new(0, self.observer.history.lock().millis(), false);
-        for (node, receiver) in self.receivers.iter().filter(|(_, it)| it.traffic().linked) {
-            let (incarnation, end) = receiver.traffic().position.unwrap();
+        for (node, receiver) in &self.receivers {
+            let Some((incarnation, end)) = receiver.traffic().position else {
+                continue;
+            };
             cursor.advance(source::of_incarnation(*node, incarnation), end);
         }
         cursor.advance(
@@ -243,12 +245,12 @@ impl Node {
     }
 
     pub fn snapshot(&self) -> Cursor {
-        let linked = self.linked_sources();
+        let linked = self.positions();
         self.observer.host.lock().history.sources.snapshot(linked)
     }
 
     pub fn retain(&mut self, keys: &[InterestKey]) {
-        let linked = self.linked_sources();
+        let linked = self.positions();
         let now = linked.issued;
         let new = self.observer.host.lock().history.retain(keys, linked, now);
         new.into_iter().for_each(|key| self.announcer.add(key));

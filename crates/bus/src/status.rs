@@ -63,4 +63,6 @@ pub struct Traffic {
     pub gaps: u64,
     /// The sender's incarnation, and the end of what has been delivered. Only the receiver knows this.
     pub position: Option<(u64, u64)>,
+    /// The sender has gone silent and may owe messages, of which nobody has been told yet.
+    pub is_in_doubt: bool,
 }

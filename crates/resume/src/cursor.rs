@@ -1,7 +1,7 @@
 //! A subscription's place in every source, and the bytes that a client holds of it.
 //!
 //! ```text
-//! cursor    = version:u8 complete:u8 cluster:u64 issued:varint component* checksum:u32
+//! cursor    = version:u8 flags:u8 cluster:u64 issued:varint component* checksum:u32
 //! component = source:u32 end:varint count:u8 copy:u32*
 //! ```
 
@@ -45,6 +45,8 @@ pub struct Cursor {
     pub issued: Millis,
     /// That node was linked with all its peers then.
     pub is_complete: bool,
+    /// One of them had gone silent, and may have owed it messages.
+    pub is_in_doubt: bool,
     pub(crate) components: Vec<Component>,
 }
 
@@ -56,6 +58,7 @@ impl Cursor {
             cluster,
             issued,
             is_complete,
+            is_in_doubt: false,
             components: Vec::new(),
         }
     }
@@ -89,7 +92,10 @@ impl Cursor {
 
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(24 + 12 * self.components.len());
-        out.extend([VERSION, self.is_complete.into()]);
+        out.extend([
+            VERSION,
+            u8::from(self.is_complete) | u8::from(self.is_in_doubt) << 1,
+        ]);
         out.put_u64_le(self.cluster);
         encode_varint(self.issued, &mut out);
         for component in &self.components {
@@ -121,12 +127,14 @@ impl Cursor {
         let (body, checksum) = bytes.split_last_chunk()?;
         let is_intact = xxh3_64(body) as u32 == u32::from_le_bytes(*checksum);
         let mut body = body.strip_prefix(&[VERSION]).filter(|_| is_intact)?;
-        let is_complete = body.try_get_u8().ok()? != 0;
+        let flags = body.try_get_u8().ok()?;
+        let is_complete = flags & 1 != 0;
         let mut cursor = Self::new(
             body.try_get_u64_le().ok()?,
             decode_varint(&mut body).ok()?,
             is_complete,
         );
+        cursor.is_in_doubt = flags & 2 != 0;
         while !body.is_empty() {
             let index = cursor.index_of(body.try_get_u32_le().ok()?);
             cursor.components[index].end = decode_varint(&mut body).ok()?;
@@ -146,6 +154,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let mut cursor = Cursor::new(7, random.u64(..), random.bool());
+            cursor.is_in_doubt = random.bool();
             for _ in 0..random.usize(..6) {
                 cursor.components.push(Component {
                     source: random.u32(..),

@@ -270,15 +270,18 @@ impl History {
     pub(crate) fn has_kept(&self, key: InterestKey, cursor: &Cursor) -> bool {
         let reaches = |source, end| self.sources.end_in(cursor, source) >= end;
         self.retentions.get(&key).is_some_and(|retention| {
-            (retention.since.components.iter()).all(|it| {
-                // One that it has never heard of may have had a predecessor.
-                let end = if cursor.get(it.source).is_some() {
-                    it.end
-                } else {
-                    it.end.max(1)
-                };
-                reaches(it.source, end)
-            }) && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
+            // What the cursor's node was owed can have come here only from a peer that was heard then.
+            (retention.since.is_complete || !cursor.is_in_doubt)
+                && (retention.since.components.iter()).all(|it| {
+                    // One that it has never heard of may have had a predecessor.
+                    let end = if cursor.get(it.source).is_some() {
+                        it.end
+                    } else {
+                        it.end.max(1)
+                    };
+                    reaches(it.source, end)
+                })
+                && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
         })
     }
 }

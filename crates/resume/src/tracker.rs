@@ -109,6 +109,7 @@ impl Tracker {
         }
         (cursor.cluster, cursor.issued, cursor.is_complete) =
             (snapshot.cluster, snapshot.issued, snapshot.is_complete);
+        cursor.is_in_doubt = snapshot.is_in_doubt;
 
         self.absent
             .retain(|(source, _)| snapshot.get(*source).is_none());

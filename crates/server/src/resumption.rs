@@ -157,6 +157,7 @@ impl Resumption {
             is_complete,
         );
         for peer in &peers {
+            cursor.is_in_doubt |= peer.received.is_in_doubt;
             if let Some((node, (incarnation, end))) = peer.node.zip(peer.received.position) {
                 cursor.advance(source::of_incarnation(node, incarnation), end);
             }

@@ -104,7 +104,10 @@ async fn sub_prints_readable_lines_json_or_raw_bytes() {
     );
 
     let first = run(
-        &mut command(&cluster[0], &["pub", "a", "é \"1\"\n\x1b\u{9b}"]),
+        &mut command(
+            &cluster[0],
+            &["pub", "--ack=cluster", "a", "é \"1\"\n\x1b\u{9b}"],
+        ),
         b"",
     )
     .await;

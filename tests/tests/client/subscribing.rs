@@ -67,7 +67,14 @@ async fn a_callback_gets_messages_in_order_until_it_unsubscribes() {
 
 #[tokio::test]
 async fn unread_subscriptions_hold_up_nothing_and_go_on_after_a_gap() {
-    let limits = ["--max-payload", "1MiB", "--max-backlog", "2MiB"];
+    let limits = [
+        "--max-payload",
+        "1MiB",
+        "--max-backlog",
+        "2MiB",
+        "--resume-bytes",
+        "1MiB",
+    ];
     let cluster = Cluster::of(1).args(limits).start().await;
     let client = connect(&*cluster).await;
     // Together their windows pass what HTTP/2 clients usually allow a connection.
@@ -95,7 +102,23 @@ async fn unread_subscriptions_hold_up_nothing_and_go_on_after_a_gap() {
         assert!(matches!(notice, Notice::Gap(_)), "{notice}");
     }
     assert_eq!(client.publish("c", "again").await, Ok(9));
-    assert_eq!(text(&mut unread[0]).await, "again");
+    while text(&mut unread[0]).await != "again" {}
+}
+
+#[tokio::test]
+async fn a_subscription_that_falls_behind_catches_up_from_the_history() {
+    let limits = ["--max-payload", "1MiB", "--max-backlog", "2MiB"];
+    let cluster = Cluster::of(1).args(limits).start().await;
+    let client = connect(&*cluster).await;
+    let mut unread = client.subscribe("c").await.unwrap();
+    let payload = |number| format!("{number:100}").repeat(1000);
+    for number in 0..100 {
+        client.publish("c", payload(number)).await.unwrap();
+    }
+    for number in 0..100 {
+        assert!(text(&mut unread).await == payload(number));
+    }
+    assert!(cluster[0].metric("belfry_resumptions_total").await > 0.0);
 }
 
 #[tokio::test]

@@ -48,6 +48,18 @@ impl Debt {
         self.said_goodbye
     }
 
+    /// Whether the incarnation that last linked is known to have ended with no debt.
+    fn is_cleared(&self) -> bool {
+        self.said_goodbye
+            || self
+                .ended_by
+                .is_some_and(|ended| ended <= self.covered_until)
+    }
+
+    pub fn may_be_owed(&self, now: Nanos) -> bool {
+        now > self.covered_until && !self.is_cleared() && !self.is_retired
+    }
+
     /// For a peer that has long been silent: up to when the incarnation that last linked may have
     /// answered publishes that this node lacks. They count as reported.
     pub fn settle(&mut self, now: Nanos) -> Option<Nanos> {
@@ -69,10 +81,7 @@ impl Debt {
         now: Nanos,
     ) -> Option<Nanos> {
         let booted = now.saturating_sub(at_least(hello.now));
-        let is_cleared = self.said_goodbye
-            || self
-                .ended_by
-                .is_some_and(|ended| ended <= self.covered_until);
+        let is_cleared = self.is_cleared();
         let unrecorded = (previous.is_some() && (self.is_unrecorded || !has_leases))
             .then(|| self.settle(booted));
         let recorded = (hello.debt)

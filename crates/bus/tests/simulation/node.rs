@@ -229,8 +229,14 @@ impl Node {
 
     /// How far the sources have been delivered.
     fn positions(&self) -> Cursor {
-        let mut cursor = Cursor::new(0, self.observer.history.lock().millis(), false);
+        let linked = self.receivers.values().filter(|it| it.traffic().linked);
+        let mut cursor = Cursor::new(
+            0,
+            self.observer.history.lock().millis(),
+            linked.count() == 2,
+        );
         for (node, receiver) in &self.receivers {
+            cursor.is_in_doubt |= receiver.traffic().is_in_doubt;
             let Some((incarnation, end)) = receiver.traffic().position else {
                 continue;
             };

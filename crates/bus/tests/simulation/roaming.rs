@@ -130,6 +130,10 @@ pub struct Roamer {
 }
 
 impl Roamer {
+    pub fn is_new(&self) -> bool {
+        self.cursor.is_none()
+    }
+
     pub fn subscribe(
         &mut self,
         (node, incarnation): (usize, u64),

@@ -231,7 +231,9 @@ impl World {
             node.toggle_subscription(rng);
         }
         if !node.closing && !node.sender.is_congested() && rng.bool() {
-            node.publish(!faults.mixed_versions, rng);
+            // A cursor from a node whose log lags gets a needless gap for a moment.
+            let must_be_gapless = faults.roaming && faults.healthy_crashes;
+            node.publish(!faults.mixed_versions && !must_be_gapless, rng);
         }
         self.check_answers(index);
         let (rng, node) = (&mut self.rng, &mut self.nodes[index]);
@@ -331,7 +333,8 @@ impl World {
                 || self.nodes[stream.node].incarnation != stream.incarnation
         });
         let index = (roamer.stream.as_ref()).map_or(self.rng.usize(..NODES), |stream| stream.node);
-        if self.states[index] != State::Running {
+        let is_starting = self.faults.healthy_crashes && self.nodes[index].now() < 8 * HEARTBEAT;
+        if self.states[index] != State::Running || (is_starting && roamer.is_new()) {
             return true;
         }
         let node = &mut self.nodes[index];

@@ -87,7 +87,7 @@ impl World {
             config.interest_bytes = 32 * rng.usize(..8);
         }
         let mut world = Self {
-            refuses: rng.bool(),
+            refuses: rng.bool() || (faults.roaming && faults.healthy_crashes),
             limits: Limits {
                 bytes: config.ring_bytes,
                 age: 30_000,

@@ -227,7 +227,7 @@ impl World {
             return;
         }
         let node = &mut self.nodes[index];
-        if rng.u8(..6) == 0 {
+        if !node.closing && rng.u8(..6) == 0 {
             node.toggle_subscription(rng);
         }
         if !node.closing && !node.sender.is_congested() && rng.bool() {
@@ -264,6 +264,8 @@ impl World {
             }
             25 | 26 if faults.restarts => self.stop(index),
             27 if faults.restarts => {
+                // Its peers stop waiting for it, and its subscribers are told by being closed.
+                node.observer.seen.lock().subscriptions.clear();
                 node.closing = true;
                 node.sender.close();
             }

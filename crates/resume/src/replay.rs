@@ -95,11 +95,7 @@ impl Replay {
         let mut lanes = BinaryHeap::new();
         for &key in topics.0.keys() {
             for lane in history.lanes(key) {
-                let lacks_copies = cursor
-                    .get(lane.source)
-                    .is_some_and(|it| !it.copies.is_empty());
-                let start = (history.sources.end_in(cursor, lane.source))
-                    .saturating_sub(lacks_copies.into());
+                let start = history.sources.end_in(cursor, lane.source);
                 let is_had = |index: &u64| {
                     history
                         .entry(*index)

@@ -135,10 +135,10 @@ impl Sources {
         ends
     }
 
-    /// The end of the messages of `source` of which `cursor` has had anything.
+    /// The end of the messages of `source` that `cursor` has had for all its subscriptions.
     pub(crate) fn end_in(&self, cursor: &Cursor, mut source: Source) -> u64 {
         if let Some(component) = cursor.get(source) {
-            return component.end;
+            return (component.end).saturating_sub(u64::from(!component.copies.is_empty()));
         }
         // Whoever has heard a later incarnation has had all that was answered by this one.
         for _ in 0..self.states.len() {

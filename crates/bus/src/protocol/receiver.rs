@@ -466,7 +466,9 @@ impl Receiver {
         if self.silent_ticks > self.silence {
             self.report_lost(sink);
         }
-        self.traffic.is_in_doubt = self.silent_ticks < self.patience && self.debt.may_be_owed(now);
+        self.traffic.is_in_doubt = self.incarnation.is_some()
+            && self.silent_ticks < self.patience
+            && self.debt.may_be_owed(now);
         if self.silent_ticks == self.patience && !self.is_blank() {
             let owed = self.debt.settle(now);
             self.give_up(owed, now, sink);

@@ -29,8 +29,6 @@ pub struct PeerStatus {
     pub live: bool,
     /// What the ring holds that the peer has not acknowledged.
     pub lag_bytes: u64,
-    /// It speaks version 1 of the bus, which knows no interests and no producers.
-    pub is_outdated: bool,
     /// The last dial found nothing listening at its address.
     pub refused: bool,
     /// How many channels and patterns it has subscribers for. `None` while it counts as wanting all.

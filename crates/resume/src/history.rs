@@ -6,9 +6,10 @@ use std::sync::Arc;
 use belfry_broker::{Message, Position, put_grpc_message};
 use belfry_bus::{InterestKey, InterestSet, Producer};
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use crate::cursor::Component;
 use crate::source::Source;
 use crate::{Cursor, Limits, Millis, Sources};
 
@@ -18,6 +19,9 @@ const FRAMING_BYTES: usize = 32;
 const ENTRY_OVERHEAD: usize = 2 * size_of::<Entry>() + 64;
 /// Its place in one lane.
 const LANE_OVERHEAD: usize = 3 * size_of::<u64>();
+
+/// What a key costs that is kept, here and in the interest tables.
+const RETENTION_BYTES: usize = 512;
 
 /// Consecutive messages of one source.
 #[derive(Clone, Copy)]
@@ -50,8 +54,8 @@ pub(crate) struct Lane {
 
 struct Retention {
     wanted_at: Millis,
-    /// How far the sources were when it began.
-    since: Arc<Cursor>,
+    /// How far the sources were when it began, and which of them were silent.
+    since: Arc<(Cursor, Vec<Source>)>,
     lanes: Vec<Lane>,
 }
 
@@ -71,6 +75,8 @@ pub struct History {
     /// Entries are numbered from the node's start.
     first_index: u64,
     bytes: usize,
+    /// How many keys were in use at the last expiry.
+    keys_in_use: usize,
     pub(crate) repeats: VecDeque<Repeat>,
 }
 
@@ -84,12 +90,22 @@ impl History {
             entries: VecDeque::new(),
             first_index: 0,
             bytes: 0,
+            keys_in_use: 0,
             repeats: VecDeque::new(),
         }
     }
 
     pub fn is_active(&self) -> bool {
         !self.retentions.is_empty()
+    }
+
+    /// Whether so many keys have come since the last expiry that the next should drop all unused ones.
+    pub fn is_crowded(&self) -> bool {
+        self.retentions.len() > 2 * self.keys_in_use + self.limits.bytes / RETENTION_BYTES
+    }
+
+    pub fn keeps(&self, key: InterestKey) -> bool {
+        self.retentions.contains_key(&key)
     }
 
     pub fn bytes(&self) -> usize {
@@ -117,14 +133,15 @@ impl History {
     }
 
     /// Keeps the messages of `keys` from now on. `positions` has how far the sources have been
-    /// delivered. Returns the keys that are new.
+    /// delivered, and `silent` those that are not linked. Returns the keys that are new.
     pub fn retain(
         &mut self,
         keys: &[InterestKey],
         positions: Cursor,
+        silent: Vec<Source>,
         now: Millis,
     ) -> Vec<InterestKey> {
-        let (since, mut new) = (Arc::new(positions), Vec::new());
+        let (since, mut new) = (Arc::new((positions, silent)), Vec::new());
         for &key in keys {
             let retention = self.retentions.entry(key).or_insert_with(|| {
                 new.push(key);
@@ -143,14 +160,15 @@ impl History {
     /// To be called every quarter of the age, with the keys that are in use anywhere. Returns those
     /// that are kept no longer.
     pub fn expire(&mut self, in_use: &[InterestKey], now: Millis) -> Vec<InterestKey> {
-        for key in in_use {
-            self.retentions
-                .entry(*key)
-                .and_modify(|retention| retention.wanted_at = now);
-        }
         let age = self.limits.age.saturating_add(self.limits.age / 4);
-        let unwanted = (self.retentions)
-            .extract_if(|_, retention| now.saturating_sub(retention.wanted_at) > age);
+        let (is_crowded, in_use) = (self.is_crowded(), HashSet::from_iter(in_use));
+        self.keys_in_use = in_use.len();
+        let unwanted = self.retentions.extract_if(|key, retention| {
+            if in_use.contains(key) {
+                retention.wanted_at = now;
+            }
+            !in_use.contains(key) && (is_crowded || now.saturating_sub(retention.wanted_at) > age)
+        });
         let unwanted = Vec::from_iter(unwanted.map(|(key, _)| key));
         unwanted.iter().for_each(|key| self.interests.remove(*key));
         self.trim(now);
@@ -269,20 +287,28 @@ impl History {
     /// Whether nothing of `key` after `cursor` has been left out or dropped.
     pub(crate) fn has_kept(&self, key: InterestKey, cursor: &Cursor) -> bool {
         let reaches = |source, end| self.sources.end_in(cursor, source) >= end;
-        self.retentions.get(&key).is_some_and(|retention| {
-            // What the cursor's node was owed can have come here only from a peer that was heard then.
-            (retention.since.is_complete || !cursor.is_in_doubt)
-                && (retention.since.components.iter()).all(|it| {
-                    // One that it has never heard of may have had a predecessor.
-                    let end = if cursor.get(it.source).is_some() {
-                        it.end
-                    } else {
-                        it.end.max(1)
-                    };
-                    reaches(it.source, end)
-                })
-                && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
-        })
+        let Some(retention) = self.retentions.get(&key) else {
+            return false;
+        };
+        let (since, silent) = &*retention.since;
+        let began_before = |it: &Component| {
+            let is_newer = cursor.issued >= since.issued && !cursor.is_in_doubt;
+            // Nodes differ in how much they have of what a crashed one never answered.
+            let end = if is_newer && silent.contains(&it.source) {
+                0
+            } else {
+                it.end
+            };
+            // A source that the cursor has never heard of may have had a predecessor.
+            reaches(
+                it.source,
+                end.max(u64::from(cursor.get(it.source).is_none())),
+            )
+        };
+        // What the cursor's node was owed can have come here only from a peer that was heard then.
+        (since.is_complete || !cursor.is_in_doubt)
+            && since.components.iter().all(began_before)
+            && (retention.lanes.iter()).all(|lane| reaches(lane.source, lane.dropped_end))
     }
 }
 
@@ -298,5 +324,28 @@ impl Retention {
             self.lanes.len() - 1
         });
         &mut self.lanes[position]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use belfry_broker::Namespace;
+
+    use super::*;
+
+    #[test]
+    fn too_many_unused_keys_are_dropped_before_their_time() {
+        let mut history = History::new(Limits {
+            bytes: 10 * RETENTION_BYTES,
+            age: 1000,
+        });
+        let keys = Vec::from_iter(
+            (0..11).map(|name| InterestKey::of_subscription(Namespace::Channel, &[name])),
+        );
+        history.retain(&keys[..10], Cursor::default(), Vec::new(), 0);
+        assert!(!history.is_crowded() && history.expire(&[], 0).is_empty());
+        history.retain(&keys, Cursor::default(), Vec::new(), 0);
+        assert!(history.is_crowded() && history.expire(&keys[..1], 0).len() == 10);
+        assert!(history.keeps(keys[0]) && !history.is_crowded());
     }
 }

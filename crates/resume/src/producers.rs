@@ -12,7 +12,8 @@ use crate::Millis;
 /// A producer is remembered for at least this long, unless this many others come after it.
 const GENERATION_TIME: Millis = 120_000;
 const GENERATION_SIZE: usize = 100_000;
-/// Past this many holes in a producer's numbers, the oldest counts as filled.
+/// Past this many holes in a producer's numbers, the oldest numbers are forgotten: a repeat may
+/// then pass, but a new request is never dropped.
 const MAX_RANGES: usize = 8;
 
 #[derive(Default)]
@@ -61,7 +62,7 @@ impl Numbers {
             ranges[at].end = ranges.remove(at + 1).end;
         }
         if ranges.len() > MAX_RANGES {
-            ranges[0].start = ranges.remove(0).start;
+            ranges.remove(0);
         }
         true
     }
@@ -81,6 +82,17 @@ mod tests {
                 assert_eq!(numbers.insert(number), set.insert(number));
             }
         }
+    }
+
+    #[test]
+    fn a_number_that_comes_late_is_new_however_many_holes_there_are() {
+        let mut numbers = Numbers::default();
+        assert!(
+            (0..100)
+                .chain(0..100)
+                .zip([0; 100].into_iter().chain([1; 100]))
+                .all(|(half, odd)| numbers.insert(2 * half + odd))
+        );
     }
 
     #[test]

@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 use crate::source::Source;
 use crate::{Cursor, History, Millis, wire};
 
+/// Copies are made this much at a time, however many patterns an entry matches.
+const PIECE_BYTES: usize = 64 << 10;
+
 /// A stream's subscriptions, by their keys.
 #[derive(Default)]
 pub struct Topics(HashMap<InterestKey, HashMap<Bytes, Option<Box<Glob>>>>);
@@ -37,33 +40,41 @@ impl Topics {
 pub enum Replayed {
     /// The history lacks messages that belong here.
     Gap,
-    /// Messages as a channel's subscriber gets them, and the pattern, if any, of each subscription
-    /// that they are for.
-    Messages(Bytes, SmallVec<[Option<Bytes>; 2]>),
+    /// Whole messages, perhaps none.
+    Messages(Bytes),
 }
 
-impl Replayed {
-    /// Whole messages, perhaps none, or `None` for a gap. It may copy, so the history should not be
-    /// locked meanwhile.
-    pub fn into_messages(self) -> Option<Bytes> {
-        let Self::Messages(encoded, patterns) = self else {
-            return None;
-        };
-        if let [None] = patterns[..] {
-            return Some(encoded);
-        }
-        let mut out = Vec::with_capacity(encoded.len() * patterns.len());
-        for message in wire::messages(&encoded) {
-            for pattern in &patterns {
+/// What is left of an entry that has to be encoded again for each of its subscriptions.
+#[derive(Default)]
+struct Copies {
+    messages: Bytes,
+    /// `None` for the channel's own subscription.
+    patterns: SmallVec<[Option<Bytes>; 2]>,
+    /// How many of them have had the first message.
+    served: usize,
+}
+
+impl Copies {
+    fn next_piece(&mut self) -> Bytes {
+        let mut piece = Vec::new();
+        while piece.len() < PIECE_BYTES {
+            let Some(message) = wire::messages(&self.messages).next() else {
+                break;
+            };
+            if let Some(pattern) = self.patterns.get(self.served) {
                 put_grpc_message(
-                    &mut out,
+                    &mut piece,
                     &message.read().0,
                     pattern.as_deref(),
                     Some(message.position),
                 );
+                self.served += 1;
+            } else {
+                let length = message.length;
+                (self.messages, self.served) = (self.messages.slice(length..), 0);
             }
         }
-        Some(out.into())
+        piece.into()
     }
 }
 
@@ -79,6 +90,7 @@ pub struct Replay {
     repeated: HashSet<Producer>,
     has_gap: bool,
     ends: Cursor,
+    copies: Copies,
 }
 
 impl Replay {
@@ -116,6 +128,7 @@ impl Replay {
             next_index: 0,
             repeated: had.map(|repeat| repeat.producer).collect(),
             has_gap: !is_whole,
+            copies: Copies::default(),
             ends: history.sources.appended_ends(),
         }
     }
@@ -123,6 +136,10 @@ impl Replay {
     /// Whether it starts with a gap.
     pub fn has_gap(&self) -> bool {
         self.has_gap
+    }
+
+    pub fn start_with_gap(&mut self) {
+        self.has_gap = true;
     }
 
     /// What the whole replay covers.
@@ -133,6 +150,9 @@ impl Replay {
     pub fn next(&mut self, history: &History) -> Option<Replayed> {
         if std::mem::take(&mut self.has_gap) {
             return Some(Replayed::Gap);
+        }
+        if !self.copies.messages.is_empty() {
+            return Some(Replayed::Messages(self.copies.next_piece()));
         }
         let Reverse((index, key, source)) = self.lanes.pop()?;
         for lane in history
@@ -147,14 +167,15 @@ impl Replay {
             self.lanes
                 .extend(next.map(|next| Reverse((*next, key, source))));
         }
-        let nothing = Some(Replayed::Messages(Bytes::new(), SmallVec::new()));
+        let nothing = Some(Replayed::Messages(Bytes::new()));
+        // Even if another lane has given this one, those after it in this lane may be gone too.
+        let Some(entry) = history.entry(index) else {
+            return Some(Replayed::Gap);
+        };
         // An entry is in the lane of each key that it matches.
         if std::mem::replace(&mut self.next_index, index + 1) > index {
             return nothing;
         }
-        let Some(entry) = history.entry(index) else {
-            return Some(Replayed::Gap);
-        };
         let is_hidden = (entry.key.as_ref().zip(self.key_filter.as_ref()))
             .is_some_and(|(key, may_read)| !may_read(key));
         if is_hidden
@@ -174,9 +195,94 @@ impl Replay {
             None => (name == channel).then_some(None),
             Some(glob) => glob.matches(channel).then(|| Some(name.clone())),
         });
-        Some(Replayed::Messages(
-            entry.encoded.clone(),
-            matching.collect(),
-        ))
+        let (messages, patterns) = (entry.encoded.clone(), SmallVec::from_iter(matching));
+        if let [None] = patterns[..] {
+            return Some(Replayed::Messages(messages));
+        }
+        self.copies = Copies {
+            messages,
+            patterns,
+            served: 0,
+        };
+        Some(Replayed::Messages(self.copies.next_piece()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use belfry_broker::{Message, Position};
+
+    use super::*;
+    use crate::{Limits, Run};
+
+    /// A history of 4 MB that keeps `patterns`, and a cursor at its start.
+    fn keeping(patterns: &[Vec<u8>]) -> (History, Cursor, Topics) {
+        let (mut history, mut topics) = (
+            History::new(Limits {
+                bytes: 4_000_000,
+                age: 1000,
+            }),
+            Topics::default(),
+        );
+        let mut cursor = Cursor::default();
+        cursor.advance(3, 0);
+        history.sources.set_own(3);
+        patterns
+            .iter()
+            .for_each(|pattern| topics.add(Namespace::Pattern, pattern));
+        history.retain(
+            &Vec::from_iter(topics.0.keys().copied()),
+            cursor.clone(),
+            Vec::new(),
+            0,
+        );
+        (history, cursor, topics)
+    }
+
+    fn append(history: &mut History, sequence: u64, channel: &[u8], bytes: usize) {
+        let messages = [Message {
+            shard: false,
+            channel,
+            payload: &vec![0; bytes],
+        }];
+        history.append(
+            Run {
+                messages: &messages,
+                first: Position::new(3, sequence),
+                keys: &[],
+                producer: None,
+            },
+            0,
+        );
+    }
+
+    #[test]
+    fn a_message_that_matches_many_patterns_is_copied_a_piece_at_a_time() {
+        let patterns = Vec::from_iter((1..=50).map(|stars| vec![b'*'; stars]));
+        let (mut history, cursor, topics) = keeping(&patterns);
+        append(&mut history, 0, b"news", 1_000_000);
+        let mut replay = Replay::new(&mut history, &cursor, topics, None, 0);
+        let mut copies = 0;
+        while let Some(Replayed::Messages(piece)) = replay.next(&history) {
+            assert!(piece.len() < 1_100_000);
+            copies += wire::messages(&piece).count();
+        }
+        assert_eq!(copies, 50);
+    }
+
+    #[test]
+    fn what_is_dropped_during_a_replay_is_a_gap_in_whichever_lane() {
+        for later in [b"a-", b"-z"] {
+            let (mut history, cursor, topics) = keeping(&[b"a*".to_vec(), b"*z".to_vec()]);
+            append(&mut history, 0, b"az", 1);
+            append(&mut history, 1, later, 1);
+            let mut replay = Replay::new(&mut history, &cursor, topics, None, 0);
+            assert!(matches!(replay.next(&history), Some(Replayed::Messages(_))));
+            append(&mut history, 2, b"az", 4_000_000);
+            assert!(
+                std::iter::from_fn(|| replay.next(&history))
+                    .any(|next| matches!(next, Replayed::Gap))
+            );
+        }
     }
 }

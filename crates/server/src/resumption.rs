@@ -146,10 +146,10 @@ impl Resumption {
         pressure
     }
 
-    /// How far each peer, this node and the log have been delivered here. The log is known to be applied
-    /// up to `applied_index`.
-    fn positions(&self, bus: &Bus, applied_index: u64) -> Cursor {
-        let peers = bus.status().peers;
+    /// How far each source has been delivered here, and the peers that are silent. The log is known
+    /// to be applied up to `applied_index`.
+    fn positions(&self, bus: &Bus, applied_index: u64) -> (Cursor, Vec<Source>) {
+        let (mut silent, peers) = (Vec::new(), bus.status().peers);
         let is_complete = peers.iter().all(|peer| peer.received.linked);
         let mut cursor = Cursor::new(
             bus.identity().cluster.unwrap_or(0),
@@ -159,43 +159,65 @@ impl Resumption {
         for peer in &peers {
             cursor.is_in_doubt |= peer.received.is_in_doubt;
             if let Some((node, (incarnation, end))) = peer.node.zip(peer.received.position) {
-                cursor.advance(source::of_incarnation(node, incarnation), end);
+                let source = source::of_incarnation(node, incarnation);
+                cursor.advance(source, end);
+                silent.extend((!peer.received.linked).then_some(source));
             }
         }
         let applied = applied_index.max(self.applied_index.load(Ordering::Acquire));
         cursor.advance(source::KEY_EVENTS, source::logged_sequence(applied + 1, 0));
         let _all_delivered = self.own_order.lock();
         cursor.advance(self.own_source(), bus.position());
-        cursor
+        (cursor, silent)
     }
 
     /// A cursor after all that this node has delivered.
     pub(crate) fn snapshot(&self, bus: &Bus, applied_index: u64) -> Cursor {
-        let positions = self.positions(bus, applied_index);
+        let (positions, _) = self.positions(bus, applied_index);
         self.history.lock().sources.snapshot(positions)
     }
 
     /// Keeps the messages of `keys` from now on, and has the peers wait for this node's ack of them.
-    pub(crate) fn retain(&self, keys: &[InterestKey]) {
+    /// Returns whether any were not kept until now.
+    pub(crate) fn retain(&self, keys: &[InterestKey]) -> bool {
         let Some(bus) = self.bus().filter(|_| !keys.is_empty()) else {
-            return;
+            return false;
         };
-        let positions = self.positions(&bus, 0);
+        if self.history.lock().is_crowded() {
+            self.expire(&bus);
+        }
+        self.begin_retaining(&bus, keys)
+    }
+
+    fn begin_retaining(&self, bus: &Bus, keys: &[InterestKey]) -> bool {
+        let (positions, silent) = self.positions(bus, 0);
         let mut history = self.history.lock();
-        bus.change_interests(&history.retain(keys, positions, unix_time_ms()), &[]);
-        self.is_active.store(true, Ordering::Release);
+        let new = history.retain(keys, positions, silent, unix_time_ms());
+        bus.change_interests(&new, &[]);
+        self.is_active.store(history.is_active(), Ordering::Release);
+        !new.is_empty()
     }
 
     /// Drops what is too old, or that no subscription has wanted for as long.
     pub(crate) fn expire(&self, bus: &Bus) {
-        let in_use = if self.is_active() {
+        let mut in_use = if self.is_active() {
             bus.resumable_keys()
         } else {
             Vec::new()
         };
         let mut history = self.history.lock();
         bus.change_interests(&[], &history.expire(&in_use, unix_time_ms()));
-        self.is_active.store(history.is_active(), Ordering::Release);
+        // One that came into use meanwhile may just have been dropped.
+        let was_active = self.is_active.swap(history.is_active(), Ordering::AcqRel);
+        drop(history);
+        if was_active {
+            in_use = bus.resumable_keys();
+            let history = self.history.lock();
+            in_use.retain(|key| !history.keeps(*key));
+        }
+        if !in_use.is_empty() {
+            self.begin_retaining(bus, &in_use);
+        }
     }
 }
 

@@ -16,6 +16,7 @@ fn names(names: &[&'static str]) -> Vec<Bytes> {
 
 fn message(channel: &'static str, pattern: Option<&'static str>, payload: &'static str) -> Message {
     Message {
+        position: Default::default(),
         channel: channel.into(),
         pattern: pattern.map(Bytes::from),
         payload: payload.into(),

@@ -151,6 +151,11 @@ impl Bus {
         *self.shared().identity.read()
     }
 
+    /// Whether a peer speaks version 1 of the bus, which knows no interests and no producers.
+    pub fn has_outdated_peer(&self) -> bool {
+        self.shared().outbound.lock().sender.has_outdated_peer()
+    }
+
     /// The end of this node's stream.
     pub fn position(&self) -> u64 {
         self.shared().outbound.lock().sender.position()

@@ -338,7 +338,6 @@ impl Peer {
             live: self.live && self.identity.is_some(),
             lag_bytes: self.lag(ring),
             refused: self.refused,
-            is_outdated: self.is_outdated,
             interests: self
                 .interests(now)
                 .and_then(InterestTable::len)

@@ -275,6 +275,10 @@ impl Sender {
         }
     }
 
+    pub fn has_outdated_peer(&self) -> bool {
+        self.routes.peers().any(|peer| peer.is_outdated)
+    }
+
     /// The end of this node's stream.
     pub fn position(&self) -> u64 {
         self.ring.next()

@@ -258,7 +258,16 @@ impl Node {
     pub fn retain(&mut self, keys: &[InterestKey]) {
         let linked = self.positions();
         let now = linked.issued;
-        let new = self.observer.host.lock().history.retain(keys, linked, now);
+        let silent = self.receivers.iter().filter(|(_, it)| !it.traffic().linked);
+        let silent = silent
+            .filter_map(|(node, it)| Some(source::of_incarnation(*node, it.traffic().position?.0)))
+            .collect();
+        let new = self
+            .observer
+            .host
+            .lock()
+            .history
+            .retain(keys, linked, silent, now);
         new.into_iter().for_each(|key| self.announcer.add(key));
     }
 

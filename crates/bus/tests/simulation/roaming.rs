@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use belfry_broker::{Message, Namespace, Position, put_grpc_message};
 use belfry_bus::{Acks, InterestKey};
 use belfry_proto::v1::SubscribeResponse;
-use belfry_resume::{Cursor, Limits, Millis, Replay, Run, Topics, Tracker, source};
+use belfry_resume::{Cursor, Limits, Millis, Replay, Replayed, Run, Topics, Tracker, source};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message as _;
@@ -198,10 +198,10 @@ impl Roamer {
         while stream.replayed.is_empty()
             && let Some(replay) = &mut stream.replay
         {
-            match replay.next(&host.history).map(|next| next.into_messages()) {
+            match replay.next(&host.history) {
                 None => tracker.end_replay(stream.replay.take().unwrap().ends()),
-                Some(None) => stream.replayed.push_back(Item::Gap),
-                Some(Some(piece)) => {
+                Some(Replayed::Gap) => stream.replayed.push_back(Item::Gap),
+                Some(Replayed::Messages(piece)) => {
                     let alone = |message| SubscribeResponse {
                         messages: vec![message],
                         ..Default::default()

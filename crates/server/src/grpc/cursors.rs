@@ -13,7 +13,7 @@ use belfry_proto::fields::put_field;
 use belfry_proto::numbers::subscribe_response::CURSOR;
 use belfry_proto::v1::{NoticeKind, SubscribeResponse};
 use belfry_raft::unix_time_ms;
-use belfry_resume::{Cursor, Replay, Topics, Tracker};
+use belfry_resume::{Cursor, Replay, Replayed, Topics, Tracker};
 use bytes::Bytes;
 use prost::Message;
 use tokio::time::{Instant, interval, sleep_until};
@@ -44,23 +44,27 @@ pub(super) struct Cursors {
 }
 
 impl Cursors {
-    /// For a stream that has subscribed: from now on, or after a cursor.
+    /// For a stream that has subscribed: from now on, or after a cursor. The flag says that this
+    /// node had not been keeping the topics.
     pub(super) fn new(
         node: &Arc<Node>,
-        resumed: Option<(Cursor, Topics)>,
+        resumed: Option<(Cursor, Topics, bool)>,
         key_filter: Option<KeyFilter>,
     ) -> Box<Self> {
         let resumption = &node.resumption;
         let (cursor, replay) = match resumed {
             None => (snapshot(node), None),
-            Some((cursor, topics)) => {
-                let replay = Replay::new(
+            Some((cursor, topics, was_unkept)) => {
+                let mut replay = Replay::new(
                     &mut resumption.history.lock(),
                     &cursor,
                     topics,
                     key_filter,
                     unix_time_ms(),
                 );
+                if was_unkept {
+                    replay.start_with_gap();
+                }
                 resumption.resumptions[usize::from(replay.has_gap())].fetch_add(1, Relaxed);
                 (cursor, Some(replay))
             }
@@ -123,7 +127,10 @@ impl Cursors {
                 )
                 .into()
             };
-            let piece = next.into_messages().unwrap_or_else(gap);
+            let piece = match next {
+                Replayed::Gap => gap(),
+                Replayed::Messages(piece) => piece,
+            };
             bytes += piece.len();
             if !piece.is_empty() && (is_message(&piece) || self.replayed.back() != Some(&piece)) {
                 self.replayed.push_back(piece);

@@ -243,7 +243,7 @@ fn producer_of(id: u64, number: u64) -> Option<Producer> {
 }
 
 fn say_if_deduplicating<T>(node: &Node, mut response: Response<T>) -> Response<T> {
-    if !node.bus.status().peers.iter().any(|peer| peer.is_outdated) {
+    if !node.bus.has_outdated_peer() {
         (response.metadata_mut()).insert(DEDUPLICATES_HEADER, MetadataValue::from_static("1"));
     }
     response

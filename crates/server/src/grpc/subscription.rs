@@ -54,6 +54,7 @@ pub(crate) fn open(
         control: Arc::clone(&control),
         is_started: false,
         is_resumable: false,
+        was_unkept: false,
     };
     tokio::spawn(async move {
         let changes = changes.ready_chunks(CHANGES_PER_ANNOUNCEMENT);
@@ -93,6 +94,8 @@ struct Subscriptions {
     control: Arc<Control>,
     is_started: bool,
     is_resumable: bool,
+    /// The node was not keeping all that the stream has asked for.
+    was_unkept: bool,
 }
 
 impl Subscriptions {
@@ -119,7 +122,7 @@ impl Subscriptions {
             applied?;
             resumed = resumed
                 .take()
-                .or(cursor.map(|cursor| (cursor, topics(&change))));
+                .or(cursor.map(|cursor| (cursor, topics(&change), self.was_unkept)));
             Ok(())
         });
         if let Some(acks) = self.node.announce_subscriptions() {
@@ -190,11 +193,6 @@ impl Subscriptions {
                 self.subscriber.check(namespace, names).map_err(refusal)?;
                 access::subscribe(&self.user, namespace, names)?;
             }
-            if self.is_resumable {
-                let keys = each(added)
-                    .map(|(namespace, name)| InterestKey::of_subscription(namespace, name));
-                self.node.resumption.retain(&Vec::from_iter(keys));
-            }
             self.subscriber.outbox().keep_place();
             let subscribed = each(added).try_for_each(|(namespace, name)| {
                 let before = self.subscriber.count();
@@ -203,6 +201,11 @@ impl Subscriptions {
                 subscribed
             });
             self.change_interests(&gained, &[]);
+            if self.is_resumable && subscribed.is_ok() {
+                let keys = each(added)
+                    .map(|(namespace, name)| InterestKey::of_subscription(namespace, name));
+                self.was_unkept |= self.node.resumption.retain(&Vec::from_iter(keys));
+            }
             subscribed.map_err(refusal)
         })
     }

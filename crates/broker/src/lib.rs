@@ -25,6 +25,7 @@ mod queue;
 mod stats;
 mod subscriber;
 mod subscriber_set;
+mod wakes;
 
 pub use broker::{Broker, MANY_NAMES, RegistryObserver};
 pub use close_reason::CloseReason;
@@ -39,3 +40,4 @@ pub use pressure::Pressure;
 pub use queue::Taken;
 pub use stats::{Backlog, Stats};
 pub use subscriber::Subscriber;
+pub use wakes::{DeferredWakes, wake};

@@ -13,7 +13,7 @@ use crate::chunk::Memory;
 use crate::counters::Counters;
 use crate::grace::Grace;
 use crate::queue::{Queue, Taken};
-use crate::{CloseReason, Format, Limits, Namespace};
+use crate::{CloseReason, Format, Limits, Namespace, wake};
 
 /// Says whether a subscriber may hear of a key.
 pub type KeyFilter = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
@@ -289,7 +289,7 @@ fn wake_writer(mut state: MutexGuard<'_, State>) {
     let writer = state.writer.take();
     drop(state);
     if let Some(writer) = writer {
-        writer.wake();
+        wake(writer);
     }
 }
 

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use belfry_broker::{Broker, Message, Missed, Origin, Pressure};
+use belfry_broker::{Broker, DeferredWakes, Message, Missed, Origin, Pressure};
 use belfry_keyspace::Effects;
 use belfry_raft::unix_time_ms;
 
 use crate::event_batch::EventBatch;
 use crate::store::Store;
+
+/// The log's publishes wake their writers once for this much, or for each entry.
+const UNWOKEN_BYTES: usize = 64 << 10;
+const MESSAGE_OVERHEAD: usize = 32;
 
 /// Delivers the publishes that are in the log to this node's subscribers.
 pub trait PublishSink: Send + Sync {
@@ -58,6 +62,8 @@ pub(crate) struct EventPublisher {
     is_replay: bool,
     pub counts: EventCounts,
     counts_before_entry: EventCounts,
+    wakes: DeferredWakes,
+    unwoken_bytes: usize,
 }
 
 /// Replicated counts, from which a node that skips entries knows what its subscribers missed.
@@ -85,6 +91,8 @@ impl EventPublisher {
             is_replay: true,
             counts: EventCounts::default(),
             counts_before_entry: EventCounts::default(),
+            wakes: DeferredWakes::default(),
+            unwoken_bytes: 0,
         }
     }
 
@@ -94,7 +102,13 @@ impl EventPublisher {
         self.next_event = self.publishes.keeps_events().then_some(0);
     }
 
-    pub(crate) fn end_entry(&self) {
+    fn wake_writers(&mut self) {
+        self.wakes.wake_all();
+        self.unwoken_bytes = 0;
+    }
+
+    pub(crate) fn end_entry(&mut self) {
+        self.wake_writers();
         if self.counts != self.counts_before_entry {
             self.publishes.applied(self.next_publish.0, self.is_replay);
         }
@@ -112,6 +126,8 @@ impl EventPublisher {
             return pressure;
         }
         self.counts.notifications += notifications.len() as u64;
+        // A writer whose wake-up is deferred would sleep through these too.
+        self.wakes.wake_all();
         if !self.is_replay && (self.next_event.is_some() || self.broker.subscriptions() > 0) {
             let mut deliver =
                 |messages: &[Message<'_>], origin: Origin<'_>| match &mut self.next_event {
@@ -145,10 +161,12 @@ impl EventPublisher {
         self.next_publish.1 += 1;
         if !self.is_replay {
             let counted = &mut |count| receivers = count;
-            pressure.merge(
-                self.publishes
-                    .publish(token, index, ordinal, &[message], counted),
-            );
+            let deliver = || (self.publishes).publish(token, index, ordinal, &[message], counted);
+            pressure.merge(self.wakes.collect(deliver));
+            self.unwoken_bytes += message.channel.len() + message.payload.len() + MESSAGE_OVERHEAD;
+            if self.unwoken_bytes >= UNWOKEN_BYTES || !pressure.is_none() {
+                self.wake_writers();
+            }
         }
         (receivers, pressure)
     }

@@ -103,9 +103,9 @@ impl Call<'_> {
         let (group, consumer, create_after) = (SECRET, SECRET, "0".into());
         let settings = ConsumerSettings { key: log.clone(), group, consumer, create_after, ..Default::default() };
         match self.path.trim_start_matches("/belfry.v1.") {
-            "PubSub/Publish" => (&[Publish], send!(PublishRequest { channel: SECRET, ..Default::default() })),
-            "PubSub/PublishStream" => (&[Publish], send!(PublishStreamRequest { messages: publications.collect(), ..Default::default() })),
-            "PubSub/Subscribe" => (&[Subscribe], send!(SubscribeRequest { channels: both(), ..Default::default() })),
+            "PubSub/Publish" => (&[Publish], send!(PublishRequest { channel: SECRET })),
+            "PubSub/PublishStream" => (&[Publish], send!(PublishStreamRequest { messages: publications.collect() })),
+            "PubSub/Subscribe" => (&[Subscribe], send!(SubscribeRequest { channels: both() })),
             "PubSub/Listen" => (&[Subscribe], send!(ListenRequest { subscribe_patterns: vec!["*".into()] })),
             // It leaves out what the user may not see, as `leaks` checks.
             "PubSub/Channels" => (&[], send!(ChannelsRequest {})),

@@ -116,7 +116,7 @@ impl Shared {
             }
         }
         drop(outbound);
-        woken.into_iter().for_each(Waker::wake);
+        woken.into_iter().for_each(belfry_broker::wake);
         result
     }
 

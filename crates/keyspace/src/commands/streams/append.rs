@@ -221,11 +221,15 @@ fn append(
     }
     let id = options.id.after(stream.last_id, now)?;
     (stream.entries).push(id, options.fields, |bytes| effects.seal(bytes));
+    let is_new_millisecond = id.ms != stream.last_id.ms;
     (stream.last_id, stream.entries_added) = (id, stream.entries_added + 1);
     if let Some((producer, name)) = producer {
         (stream.producers.get_or_insert_default()).record(producer, name, id, now);
     }
-    if let Some(producers) = &mut stream.producers {
+    // Each append that can add a producer sweeps, so that sweeping keeps up with them.
+    if (is_new_millisecond || producer.is_some())
+        && let Some(producers) = &mut stream.producers
+    {
         producers.sweep(now);
     }
     effects.changed("xadd");

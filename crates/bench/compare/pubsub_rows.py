@@ -51,7 +51,13 @@ def more() -> Iterator[Row]:
         job, about = named(name, protocol="grpc"), f"{name} over gRPC streams"
         yield Row(f"grpc-{name}", about, job, required=4, rival_job=named(name), of_previous=0)
         job = Job(Load(f"{name} --resumable", protocol="grpc"), job.setup)
-        yield Row(f"resumable-{name}", f"grpc-{name} with every subscriber resumable", job, required=None, rival_job=named(name))
+        yield Row(
+            f"resumable-{name}",
+            f"grpc-{name} with every subscriber resumable",
+            job,
+            required=None,
+            rival_job=named(name),
+        )
     job, about = named("chat", protocol="grpc-unary"), "chat over one gRPC call per publish"
     yield Row("grpc-unary-chat", about, job, required=1.2, rival_job=named("chat"), of_previous=0)
 

@@ -99,7 +99,7 @@ impl Node {
         self.options.leader_timeout.mul_f64(0.9)
     }
 
-    /// How long a request may take while there is a leader.
+    /// How long a change of members may take.
     pub fn longest_wait(&self) -> Duration {
         self.leader_wait().mul_f64(2.5)
     }
@@ -108,7 +108,8 @@ impl Node {
     /// so that a client's commands do not each add a whole wait.
     pub fn expired_before(&self) -> Option<Instant> {
         let wait = match *self.leaderless_since.lock() {
-            None => self.longest_wait(),
+            // By default still within the 3 s after which some clients send a write again.
+            None => self.leader_wait().mul_f64(1.4),
             Some(since) if since.elapsed() < self.leader_wait() => self.leader_wait(),
             Some(_) => self.leader_wait() / 8,
         };

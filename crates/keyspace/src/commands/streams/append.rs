@@ -10,6 +10,9 @@ use crate::stream::{Stream, Threshold, Trim};
 use crate::writer::{StreamEffects, Writer};
 use crate::{Answer, Args, Error, StreamId};
 
+/// How many of one millisecond's appends look for expired producers. More would find no more.
+const SWEEPS_PER_MS: u64 = 32;
+
 #[derive(Clone, Copy, Default)]
 enum NewId {
     #[default]
@@ -221,13 +224,13 @@ fn append(
     }
     let id = options.id.after(stream.last_id, now)?;
     (stream.entries).push(id, options.fields, |bytes| effects.seal(bytes));
-    let is_new_millisecond = id.ms != stream.last_id.ms;
+    let is_early_in_millisecond = id.ms != stream.last_id.ms || id.seq < SWEEPS_PER_MS;
     (stream.last_id, stream.entries_added) = (id, stream.entries_added + 1);
     if let Some((producer, name)) = producer {
         (stream.producers.get_or_insert_default()).record(producer, name, id, now);
     }
     // Each append that can add a producer sweeps, so that sweeping keeps up with them.
-    if (is_new_millisecond || producer.is_some())
+    if (is_early_in_millisecond || producer.is_some())
         && let Some(producers) = &mut stream.producers
     {
         producers.sweep(now);

@@ -151,12 +151,14 @@ async fn a_restarted_node_that_peers_cannot_reach_yet_misses_nothing_after_a_con
     publisher.publish(100).await;
     cluster.proxy().heal();
     assert_all_complete(&subscribers, &[publisher]).await;
-    assert_eq!(
+    // The count follows the delivery.
+    let received = async || {
         cluster[1]
             .metric("belfry_peer_received_messages_total")
-            .await,
-        100.0
-    );
+            .await
+    };
+    eventually("a count", async || received().await >= 100.0).await;
+    assert_eq!(received().await, 100.0);
 }
 
 #[tokio::test]

@@ -11,8 +11,12 @@ struct Tail(Lines<BufReader<TcpStream>>);
 
 impl Tail {
     async fn open(node: &Node, query: &str) -> Self {
+        Self::open_with(node, query, "").await
+    }
+
+    async fn open_with(node: &Node, query: &str, headers: &str) -> Self {
         let mut stream = TcpStream::connect(node.http_address).await.unwrap();
-        let request = format!("GET /tail?{query} HTTP/1.0\r\nHost: localhost\r\n\r\n");
+        let request = format!("GET /tail?{query} HTTP/1.0\r\nHost: localhost\r\n{headers}\r\n");
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut tail = Self(BufReader::new(stream).lines());
         assert_eq!(tail.next().await.0, "listening");
@@ -20,8 +24,12 @@ impl Tail {
     }
 
     async fn next(&mut self) -> (String, Value) {
-        let name = self.field("event: ").await;
-        (name, self.field("data: ").await.parse().unwrap())
+        loop {
+            let name = self.field("event: ").await;
+            if name != "cursor" {
+                return (name, self.field("data: ").await.parse().unwrap());
+            }
+        }
     }
 
     async fn field(&mut self, prefix: &str) -> String {
@@ -92,4 +100,18 @@ async fn the_tail_shows_a_sample_and_counts_the_rest() {
     }
     assert_eq!(shown + skipped, FLOOD);
     assert!(shown > 0 && skipped > shown);
+}
+
+#[tokio::test]
+async fn the_tail_goes_on_at_another_node_after_its_last_event() {
+    let cluster = Cluster::of(2).start().await;
+    let mut publisher = cluster[1].resp().await;
+    let mut tail = Tail::open(&cluster[0], "channel=news").await;
+    publisher.call(&["PUBLISH", "news", "before"]).await;
+    assert_eq!(tail.next().await.1["payload"], "before");
+    let last_id = format!("Last-Event-ID: {}\r\n", tail.field("id: ").await);
+    cluster[0].kill();
+    publisher.call(&["PUBLISH", "news", "meanwhile"]).await;
+    let mut tail = Tail::open_with(&cluster[1], "channel=news", &last_id).await;
+    assert_eq!(tail.next().await.1["payload"], "meanwhile");
 }

@@ -54,8 +54,8 @@ pub(crate) struct Lane {
 
 struct Retention {
     wanted_at: Millis,
-    /// How far the sources were when it began, and which of them were silent.
-    since: Arc<(Cursor, Vec<Source>)>,
+    /// How far the sources were when it began.
+    since: Arc<Cursor>,
     lanes: Vec<Lane>,
 }
 
@@ -133,15 +133,14 @@ impl History {
     }
 
     /// Keeps the messages of `keys` from now on. `positions` has how far the sources have been
-    /// delivered, and `silent` those that are not linked. Returns the keys that are new.
+    /// delivered. Returns the keys that are new.
     pub fn retain(
         &mut self,
         keys: &[InterestKey],
         positions: Cursor,
-        silent: Vec<Source>,
         now: Millis,
     ) -> Vec<InterestKey> {
-        let (since, mut new) = (Arc::new((positions, silent)), Vec::new());
+        let (since, mut new) = (Arc::new(positions), Vec::new());
         for &key in keys {
             let retention = self.retentions.entry(key).or_insert_with(|| {
                 new.push(key);
@@ -285,20 +284,21 @@ impl History {
     }
 
     /// Whether nothing of `key` after `cursor` has been left out or dropped.
-    pub(crate) fn has_kept(&self, key: InterestKey, cursor: &Cursor) -> bool {
+    pub(crate) fn has_kept(&self, key: InterestKey, cursor: &Cursor, silent: &[Source]) -> bool {
         let reaches = |source, end| self.sources.end_in(cursor, source) >= end;
         let Some(retention) = self.retentions.get(&key) else {
             return false;
         };
-        let (since, silent) = &*retention.since;
+        let since = &*retention.since;
         let began_before = |it: &Component| {
             let is_newer = cursor.issued >= since.issued && !cursor.is_in_doubt;
             // Nodes differ in how much they have of what a crashed one never answered.
-            let end = if is_newer && silent.contains(&it.source) {
-                0
-            } else {
-                it.end
-            };
+            let end =
+                if is_newer && (silent.contains(&it.source) || self.sources.has_ended(it.source)) {
+                    0
+                } else {
+                    it.end
+                };
             // A source that the cursor has never heard of may have had a predecessor.
             reaches(
                 it.source,
@@ -342,9 +342,9 @@ mod tests {
         let keys = Vec::from_iter(
             (0..11).map(|name| InterestKey::of_subscription(Namespace::Channel, &[name])),
         );
-        history.retain(&keys[..10], Cursor::default(), Vec::new(), 0);
+        history.retain(&keys[..10], Cursor::default(), 0);
         assert!(!history.is_crowded() && history.expire(&[], 0).is_empty());
-        history.retain(&keys, Cursor::default(), Vec::new(), 0);
+        history.retain(&keys, Cursor::default(), 0);
         assert!(history.is_crowded() && history.expire(&keys[..1], 0).len() == 10);
         assert!(history.keeps(keys[0]) && !history.is_crowded());
     }

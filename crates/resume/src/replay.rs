@@ -95,15 +95,20 @@ pub struct Replay {
 
 impl Replay {
     /// The stream must have subscribed already, so that it gets all that is appended from now on.
+    /// `silent` has the peers that are not linked.
     pub fn new(
         history: &mut History,
         cursor: &Cursor,
+        silent: &[Source],
         topics: Topics,
         key_filter: Option<KeyFilter>,
         now: Millis,
     ) -> Self {
         let is_whole = history.sources.follow(cursor, now)
-            && topics.0.keys().all(|key| history.has_kept(*key, cursor));
+            && topics
+                .0
+                .keys()
+                .all(|key| history.has_kept(*key, cursor, silent));
         let mut lanes = BinaryHeap::new();
         for &key in topics.0.keys() {
             for lane in history.lanes(key) {
@@ -230,12 +235,7 @@ mod tests {
         patterns
             .iter()
             .for_each(|pattern| topics.add(Namespace::Pattern, pattern));
-        history.retain(
-            &Vec::from_iter(topics.0.keys().copied()),
-            cursor.clone(),
-            Vec::new(),
-            0,
-        );
+        history.retain(&Vec::from_iter(topics.0.keys().copied()), cursor.clone(), 0);
         (history, cursor, topics)
     }
 
@@ -261,7 +261,7 @@ mod tests {
         let patterns = Vec::from_iter((1..=50).map(|stars| vec![b'*'; stars]));
         let (mut history, cursor, topics) = keeping(&patterns);
         append(&mut history, 0, b"news", 1_000_000);
-        let mut replay = Replay::new(&mut history, &cursor, topics, None, 0);
+        let mut replay = Replay::new(&mut history, &cursor, &[], topics, None, 0);
         let mut copies = 0;
         while let Some(Replayed::Messages(piece)) = replay.next(&history) {
             assert!(piece.len() < 1_100_000);
@@ -276,7 +276,7 @@ mod tests {
             let (mut history, cursor, topics) = keeping(&[b"a*".to_vec(), b"*z".to_vec()]);
             append(&mut history, 0, b"az", 1);
             append(&mut history, 1, later, 1);
-            let mut replay = Replay::new(&mut history, &cursor, topics, None, 0);
+            let mut replay = Replay::new(&mut history, &cursor, &[], topics, None, 0);
             assert!(matches!(replay.next(&history), Some(Replayed::Messages(_))));
             append(&mut history, 2, b"az", 4_000_000);
             assert!(

@@ -128,6 +128,12 @@ impl Sources {
         positions
     }
 
+    pub(crate) fn has_ended(&self, source: Source) -> bool {
+        self.states
+            .get(&source)
+            .is_some_and(|state| state.ended.is_some())
+    }
+
     /// The end of what has been appended of each source.
     pub(crate) fn appended_ends(&self) -> Cursor {
         let mut ends = Cursor::default();

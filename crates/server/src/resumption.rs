@@ -148,7 +148,7 @@ impl Resumption {
 
     /// How far each source has been delivered here, and the peers that are silent. The log is known
     /// to be applied up to `applied_index`.
-    fn positions(&self, bus: &Bus, applied_index: u64) -> (Cursor, Vec<Source>) {
+    pub(crate) fn positions(&self, bus: &Bus, applied_index: u64) -> (Cursor, Vec<Source>) {
         let (mut silent, peers) = (Vec::new(), bus.status().peers);
         let is_complete = peers.iter().all(|peer| peer.received.linked);
         let mut cursor = Cursor::new(
@@ -190,9 +190,9 @@ impl Resumption {
     }
 
     fn begin_retaining(&self, bus: &Bus, keys: &[InterestKey]) -> bool {
-        let (positions, silent) = self.positions(bus, 0);
+        let (positions, _) = self.positions(bus, 0);
         let mut history = self.history.lock();
-        let new = history.retain(keys, positions, silent, unix_time_ms());
+        let new = history.retain(keys, positions, unix_time_ms());
         bus.change_interests(&new, &[]);
         self.is_active.store(history.is_active(), Ordering::Release);
         !new.is_empty()

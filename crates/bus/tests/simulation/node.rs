@@ -255,19 +255,17 @@ impl Node {
         self.observer.host.lock().history.sources.snapshot(linked)
     }
 
+    pub fn silent_sources(&self) -> Vec<source::Source> {
+        let silent = self.receivers.iter().filter(|(_, it)| !it.traffic().linked);
+        silent
+            .filter_map(|(node, it)| Some(source::of_incarnation(*node, it.traffic().position?.0)))
+            .collect()
+    }
+
     pub fn retain(&mut self, keys: &[InterestKey]) {
         let linked = self.positions();
         let now = linked.issued;
-        let silent = self.receivers.iter().filter(|(_, it)| !it.traffic().linked);
-        let silent = silent
-            .filter_map(|(node, it)| Some(source::of_incarnation(*node, it.traffic().position?.0)))
-            .collect();
-        let new = self
-            .observer
-            .host
-            .lock()
-            .history
-            .retain(keys, linked, silent, now);
+        let new = self.observer.host.lock().history.retain(keys, linked, now);
         new.into_iter().for_each(|key| self.announcer.add(key));
     }
 

@@ -156,7 +156,7 @@ impl Roamer {
     pub fn confirm(
         &mut self,
         host: &mut Host,
-        snapshot: Cursor,
+        (snapshot, silent): (Cursor, Vec<source::Source>),
         limits: Limits,
         history: &History,
     ) {
@@ -175,6 +175,7 @@ impl Roamer {
                 stream.replay = Some(Replay::new(
                     &mut host.history,
                     cursor,
+                    &silent,
                     topics,
                     None,
                     history.millis(),

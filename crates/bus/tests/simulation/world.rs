@@ -358,7 +358,7 @@ impl World {
             _ if poll(acks).is_none() => {}
             1 => {
                 *rounds = 0;
-                let snapshot = node.snapshot();
+                let snapshot = (node.snapshot(), node.silent_sources());
                 roamer.confirm(
                     &mut node.observer.host.lock(),
                     snapshot,

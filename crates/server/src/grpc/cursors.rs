@@ -55,9 +55,11 @@ impl Cursors {
         let (cursor, replay) = match resumed {
             None => (snapshot(node), None),
             Some((cursor, topics, was_unkept)) => {
+                let (_, silent) = resumption.positions(&node.bus, 0);
                 let mut replay = Replay::new(
                     &mut resumption.history.lock(),
                     &cursor,
+                    &silent,
                     topics,
                     key_filter,
                     unix_time_ms(),

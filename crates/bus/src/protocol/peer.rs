@@ -205,13 +205,19 @@ impl Peer {
 
     pub fn part(&mut self) {
         self.parted = true;
-        self.live = false;
+        self.end();
     }
 
     /// Nothing listens at its address, so its process has ended.
     pub fn refuse(&mut self) {
         self.refused = true;
+        self.end();
+    }
+
+    /// Its next incarnation may be up at any moment, with other interests.
+    fn end(&mut self) {
         self.live = false;
+        self.interests_until = 0;
     }
 
     fn progress(&mut self, ring: &Ring, now: Nanos, their_time: Nanos) {

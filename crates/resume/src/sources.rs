@@ -27,6 +27,8 @@ pub struct Sources {
     lost_at: Option<Millis>,
     /// Sources that have not linked with this node, and the least that resumed cursors had of each.
     unheard: HashMap<Source, (u64, Millis)>,
+    /// A cursor has resumed here that may not name every source.
+    has_incomplete_cursor: bool,
 }
 
 impl Sources {
@@ -37,6 +39,7 @@ impl Sources {
             states: HashMap::default(),
             lost_at: None,
             unheard: HashMap::default(),
+            has_incomplete_cursor: false,
         }
     }
 
@@ -64,12 +67,13 @@ impl Sources {
             earlier.successor.get_or_insert(source);
             earlier.ended.get_or_insert(now);
         }
+        let is_unnamed = self.has_incomplete_cursor && !self.states.contains_key(&source);
         let state = self.states.entry(source).or_default();
         (state.node, state.ended, state.successor) = (Some(node), None, None);
         if has_jumped {
             state.floor = sequence;
         }
-        (self.unheard.remove(&source)).is_some_and(|(had, _)| had < sequence)
+        (self.unheard.remove(&source)).map_or(is_unnamed && has_jumped, |(had, _)| had < sequence)
     }
 
     /// `node` has left the cluster.
@@ -160,6 +164,7 @@ impl Sources {
 
     /// Whether all that follows `cursor` has come to this node, or is yet to come.
     pub(crate) fn follow(&mut self, cursor: &Cursor, now: Millis) -> bool {
+        self.has_incomplete_cursor |= !cursor.is_complete;
         for component in &cursor.components {
             if !self.states.contains_key(&component.source) && self.unheard.len() < MAX_UNHEARD {
                 let (least, named) = self

@@ -253,7 +253,9 @@ impl Peer {
         link.silent_ticks = 0;
         self.traffic.linked = true;
         self.omitted = None;
-        self.interests_until = self.interests_until.max(ack.interests_until);
+        if !self.parted {
+            self.interests_until = self.interests_until.max(ack.interests_until);
+        }
         let advanced = ack.next > self.acked;
         if advanced {
             let lag = self.lag(ring);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use belfry_bus::protocol::frame::{self, Control, Frame, MAX_BODY};
 use belfry_bus::protocol::{Announcer, Answer, Receiver, Sender};
-use belfry_bus::{Ack, Config, Gap, LogPosition, Message, Sink, Wait};
+use belfry_bus::{Ack, Arrival, Config, Gap, LogPosition, Message, Sending, Sink, Wait};
 
 /// Whether it is on a shard channel, its channel and its payload.
 type Delivery = (bool, Vec<u8>, Vec<u8>);
@@ -20,9 +20,8 @@ struct Recorder(Mutex<Vec<Delivery>>);
 impl Sink for Recorder {
     fn deliver(
         &self,
-        _: u64,
+        _: Arrival,
         messages: &[Message<'_>],
-        _: Duration,
         counts: Option<&mut Vec<u64>>,
     ) -> Option<Wait> {
         let owned = |m: &Message<'_>| (m.shard, m.channel.to_vec(), m.payload.to_vec());
@@ -94,7 +93,11 @@ fn answer(mut input: &[u8], version: u32) {
         input = &input[length..];
         now += 1_000_000;
         let ack = [Ack::Counted, Ack::Queued, Ack::None][waits.len() % 3];
-        waits.push(sender.send(&messages, ack, now));
+        let sending = Sending {
+            is_retained: waits.len() % 2 == 1,
+            ..ack.into()
+        };
+        waits.push(sender.send(&messages, sending, now));
         let sound = match control {
             Control::Hello(hello) => {
                 sender.unlinked(key);

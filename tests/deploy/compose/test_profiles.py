@@ -36,6 +36,8 @@ def values(compose, query):
 def test_each_query_of_the_dashboard_has_figures_and_no_alert_fires(compose):
     wait_for("three scrapes", lambda: values(compose, "sum(up)") == [3])
     client = compose.redis(1)
+    client.xadd("jobs", {"field": "value"})
+    wait_until("the stream", lambda: values(compose, "max(belfry_streams_entries)") == [1])
 
     def has_figures(query):
         client.publish(CHANNEL, "traffic")
@@ -46,6 +48,9 @@ def test_each_query_of_the_dashboard_has_figures_and_no_alert_fires(compose):
         for query in dashboard_queries():
             if "certificate" in query:
                 assert values(compose, query) == [], "these nodes have none"
+                continue
+            if "by (db, stream" in query:
+                assert values(compose, query) == [], "the scraper's user may read no stream"
                 continue
             wait_until(query, lambda query=query: has_figures(query))
     [group] = prometheus(compose, "rules")["groups"]

@@ -53,7 +53,7 @@ impl Broker {
             patterns: RwLock::default(),
             subscriptions: Default::default(),
             subscription_bytes: AtomicUsize::new(0),
-            last_id: AtomicU64::new(0),
+            last_id: AtomicU64::new(random_first_id()),
             shedding: Mutex::new(()),
             observer: OnceLock::new(),
         })
@@ -227,4 +227,10 @@ impl Broker {
         self.subscriptions[namespace as usize].fetch_sub(1, Ordering::AcqRel);
         (self.subscription_bytes).fetch_sub(namespace.cost(name), Ordering::Relaxed);
     }
+}
+
+/// An id that a client has from one node must not name a stranger on another. Ids stay below 2^53,
+/// which every client's numbers hold exactly.
+fn random_first_id() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) >> 12
 }

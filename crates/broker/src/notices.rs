@@ -113,8 +113,16 @@ impl Broker {
 impl Outbox {
     /// Queues bytes as a message is queued: not after a close, and within the backlog limit.
     pub fn notify(&self, notice: &[u8]) {
+        self.notify_in_format(|_| notice.to_vec());
+    }
+
+    /// The same, for bytes that depend on the format at that moment. There may be none.
+    pub fn notify_in_format(&self, encode: impl FnOnce(Format) -> Vec<u8>) {
         self.push(0, |state| {
-            let (notice, memory) = (notice.to_vec(), &self.common.memory);
+            let (notice, memory) = (encode(state.format), &self.common.memory);
+            if notice.is_empty() {
+                return;
+            }
             state.backlog += notice.len();
             state
                 .queue

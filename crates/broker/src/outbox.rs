@@ -118,6 +118,10 @@ impl Outbox {
         self.lock().format = format;
     }
 
+    pub fn key_filter(&self) -> Option<KeyFilter> {
+        self.lock().key_filter.clone()
+    }
+
     pub fn set_key_filter(&self, filter: Option<KeyFilter>) {
         self.lock().key_filter = filter;
     }

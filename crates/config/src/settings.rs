@@ -178,6 +178,8 @@ settings! {
         max_keyspace: usize = size(SIZE, "1GiB");
         /// How much key history is kept for watchers to resume from
         watch_history: usize = size(SIZE, "64MiB");
+        /// Keys tracked for client-side caches, past which the oldest are invalidated
+        max_tracked_keys: usize = count(N, "1000000");
         /// How much Raft log is written between snapshots
         snapshot_after: usize = size(SIZE, "64MiB");
         /// How much of the disk streams leave free

@@ -22,6 +22,15 @@ pub struct Change<'a> {
     pub deadline: u64,
 }
 
+impl Change<'_> {
+    pub fn is_expiry(&self) -> bool {
+        matches!(
+            self.what,
+            Changed::Expired(_) | Changed::Fields(FieldsChanged::Expired, _)
+        )
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Changed<'a> {
     Set(ValueRef<'a>),
@@ -126,10 +135,7 @@ impl Changes {
             Changed::Fields(how, _) => 6 + how as u8,
             Changed::Stream => 10,
         };
-        self.has_expiries |= matches!(
-            change.what,
-            Changed::Expired(_) | Changed::Fields(FieldsChanged::Expired, _)
-        );
+        self.has_expiries |= change.is_expiry();
         let head = [kind << 4 | change.db, change.name.len() as u8];
         self.list.bytes.extend_from_slice(&head);
         self.list.bytes.extend_from_slice(change.name.as_bytes());

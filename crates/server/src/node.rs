@@ -76,7 +76,7 @@ impl Node {
         });
         let advertised = settings.advertised(addresses.peer);
         let dialer = crate::listeners::peer_dialer(&settings, &advertised)?;
-        let store = Store::new(settings.watch_history);
+        let store = Store::new(settings.watch_history, settings.max_tracked_keys);
         let gap_notice = crate::notice::notice(
             belfry_proto::v1::NoticeKind::Gap,
             "this node caught up by snapshot, and skipped key events",

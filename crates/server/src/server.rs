@@ -50,6 +50,8 @@ impl Server {
         other_tasks.spawn(async move { timekeeper.keys.keep_time().await });
         let checker = Arc::clone(&node);
         other_tasks.spawn(async move { checker.keys.check_waiters().await });
+        let (checker, patience) = (Arc::clone(&node), node.settings.leader_timeout);
+        other_tasks.spawn(async move { checker.keys.check_caches(patience).await });
         other_tasks.spawn(readiness::run(Arc::clone(&node)));
 
         let Addresses {

@@ -9,6 +9,7 @@ use belfry_keyspace::{Answer, Cursor, NotifyFlags, View, Watched};
 use belfry_resp::put_command;
 
 use crate::steps::names;
+use crate::tracking::TrackerId;
 
 /// From this feature level a batch is any mix. Before, it is key commands or one transaction.
 const MIXED_LEVEL: u32 = 2;
@@ -233,6 +234,8 @@ pub struct Client<'a> {
     pub watched: &'a [Watched],
     /// A subscriber's. What a command sends to it waits behind a place kept for the reply.
     pub outbox: Option<&'a Arc<Outbox>>,
+    /// The tracker that gets no invalidations for the batch's writes.
+    pub spared: Option<TrackerId>,
 }
 
 /// What came of a batch, or of its first commands: at least one.
@@ -255,6 +258,7 @@ pub struct Outcome {
     pub(crate) db: u8,
     pub(crate) visible: Option<KeyFilter>,
     pub(crate) outbox: Option<Arc<Outbox>>,
+    pub(crate) spared: Option<TrackerId>,
 }
 
 impl Outcome {
@@ -262,6 +266,7 @@ impl Outcome {
         Box::new(Self {
             visible: client.visible.cloned(),
             outbox: client.outbox.cloned(),
+            spared: client.spared,
             ..Self::default()
         })
     }

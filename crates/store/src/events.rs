@@ -8,6 +8,7 @@ use belfry_raft::unix_time_ms;
 
 use crate::event_batch::EventBatch;
 use crate::store::Store;
+use crate::tracking::TrackerId;
 
 /// The log's publishes wake their writers once for this much, or for each entry.
 const UNWOKEN_BYTES: usize = 64 << 10;
@@ -64,6 +65,8 @@ pub(crate) struct EventPublisher {
     counts_before_entry: EventCounts,
     wakes: DeferredWakes,
     unwoken_bytes: usize,
+    /// Who makes the present changes, if it wants no invalidations for them.
+    spared: Option<TrackerId>,
 }
 
 /// Replicated counts, from which a node that skips entries knows what its subscribers missed.
@@ -93,6 +96,7 @@ impl EventPublisher {
             counts_before_entry: EventCounts::default(),
             wakes: DeferredWakes::default(),
             unwoken_bytes: 0,
+            spared: None,
         }
     }
 
@@ -171,7 +175,16 @@ impl EventPublisher {
         (receivers, pressure)
     }
 
-    /// Moves the changes so far to the history.
+    /// Names the tracker that is not told of the changes from now on.
+    #[inline]
+    pub(crate) fn spare(&mut self, tracker: Option<TrackerId>) {
+        if tracker != self.spared {
+            self.record();
+            self.spared = tracker;
+        }
+    }
+
+    /// Moves the changes so far to the history, and invalidates their keys in clients' caches.
     pub(crate) fn record(&mut self) {
         if !self.is_replay {
             self.measure_expiries();
@@ -179,6 +192,7 @@ impl EventPublisher {
         let effects = &mut self.effects;
         if !effects.changes.is_empty() {
             let changes = effects.changes.take();
+            self.store.tracking.invalidate(&changes, self.spared);
             self.store.history.lock().record(changes);
         }
         if !effects.garbage.is_empty() {

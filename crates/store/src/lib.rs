@@ -21,6 +21,7 @@ mod store;
 mod stream_wait;
 #[cfg(test)]
 mod tests;
+mod tracking;
 mod waiters;
 
 pub use batch::{Batch, Client, Outcome};
@@ -30,3 +31,4 @@ pub use history::{Scope, TooOld, Unread, Watcher};
 pub use keys::{Keys, Reads, new_history, of_a_read};
 pub use store::Store;
 pub use stream_wait::StreamWait;
+pub use tracking::{Tracker, TrackerId, Tracking};

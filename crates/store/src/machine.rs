@@ -79,6 +79,7 @@ impl StateMachine for KeyMachine {
                 unheard
             });
             outcome.answer.room = reply_room.max(SMALL_REPLY_BYTES);
+            events.spare(outcome.spared);
             apply_request(&mut keyspace, events, &request, entry.time_ms, outcome)?;
             reply_room = reply_room.saturating_sub(outcome.answer.size());
             if request.starts_history {
@@ -90,6 +91,7 @@ impl StateMachine for KeyMachine {
             (outcome.revision, outcome.time_ms) = (keyspace.revision(), entry.time_ms);
         }
 
+        events.spare(None);
         events.effects.source = bytes::Bytes::new();
         store.waiters.wake_ready(&events.effects.ready);
         events.effects.ready.clear();
@@ -121,6 +123,7 @@ impl StateMachine for KeyMachine {
         let mut keyspace = self.store.keyspace.lock();
         let forgotten = self.store.history.lock().skip_to(restored.revision());
         let old = std::mem::replace(&mut *keyspace, restored);
+        self.store.tracking.flush();
         drop(keyspace);
         drop((old, forgotten));
 

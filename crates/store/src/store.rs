@@ -12,6 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
 use crate::history::History;
+use crate::tracking::Tracking;
 use crate::waiters::Waiters;
 
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
@@ -20,6 +21,7 @@ pub struct Store {
     pub(crate) keyspace: Mutex<Keyspace>,
     pub(crate) history: Mutex<History>,
     pub(crate) waiters: Waiters,
+    pub tracking: Tracking,
     /// The last log entry to be applied.
     pub(crate) applied: watch::Sender<u64>,
     /// Receivers hear only of its moving earlier.
@@ -31,11 +33,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(history_bytes: usize) -> Arc<Self> {
+    pub fn new(history_bytes: usize, tracked_keys: usize) -> Arc<Self> {
         Arc::new(Self {
             keyspace: Mutex::default(),
             history: Mutex::new(History::new(history_bytes)),
             waiters: Waiters::default(),
+            tracking: Tracking::new(tracked_keys),
             applied: watch::Sender::new(0),
             first_deadline: watch::Sender::new(NEVER),
             missed: AtomicU64::new(0),
@@ -91,7 +94,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_node_that_is_behind_holds_up_publishes_only_once() {
-        let store = Store::new(0);
+        let store = Store::new(0, 0);
         let waits = |applied, marker| {
             store.applied.send_replace(applied);
             store.reach(marker, Duration::ZERO).is_some()

@@ -51,7 +51,7 @@ impl Replica {
         let mut subscriber = broker.connect(([127, 0, 0, 1], 1).into(), Format::Resp2);
         subscriber.subscribe(Namespace::Pattern, b"*").unwrap();
         let sink = Arc::new(Local(Arc::clone(&broker)));
-        let machine = Store::new(1 << 20).machine(broker, sink, Vec::new());
+        let machine = Store::new(1 << 20, 0).machine(broker, sink, Vec::new());
         Self {
             machine,
             subscriber,

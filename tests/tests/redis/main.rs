@@ -4,6 +4,7 @@ mod keys;
 mod memory;
 mod migration;
 mod pipelines;
+mod tracking;
 mod transcript;
 mod watch;
 

@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use belfry_proto::v1::keyspace_client::KeyspaceClient;
 use belfry_proto::v1::watch_request::Start;
 use belfry_proto::v1::{ChannelsRequest, SubscribeRequest, WatchRequest};
-use belfry_tests::{Value, array, belfry, http_exchange, ok, within};
+use belfry_tests::{Value, array, belfry, bulk, http_exchange, ok, within};
 use tokio::net::TcpStream;
 
-use crate::users::{PASSWORD, basic, guarded, login, request, request_by, words};
+use crate::users::{PASSWORD, Right, basic, guarded, is_error, login, request, request_by, words};
 
 #[tokio::test]
 async fn channel_names_are_shown_only_to_who_may_subscribe() {
@@ -223,4 +223,22 @@ fn contents(path: &std::path::Path) -> String {
             .collect(),
         Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap()).into(),
     }
+}
+
+#[tokio::test]
+async fn invalidations_name_only_readable_keys_and_reach_no_other_user() {
+    let cluster = guarded(1).start_with_quorum().await;
+    let mut reader = login(&cluster[0], &Right::Read.lacker()).await;
+    let mut writer = login(&cluster[0], "default").await;
+    let Value::Integer(id) = writer.call(&["CLIENT", "ID"]).await else {
+        panic!("no id")
+    };
+    let redirect = format!("client tracking on redirect {id}");
+    assert!(is_error(&reader.call(&words(&redirect)).await, "ERR"));
+
+    reader.call(&["HELLO", "3"]).await;
+    assert_eq!(reader.call(&words("client tracking on bcast")).await, ok());
+    writer.call(&words("mset secret 1 open 1")).await;
+    let expected = vec![bulk("invalidate"), array(&["open"])];
+    assert_eq!(reader.read().await, Value::Push(expected));
 }

@@ -30,6 +30,9 @@ struct Execution<'s, 'a> {
 impl Session {
     /// Runs `plan`, and empties it.
     pub(super) async fn execute(&mut self, plan: &mut Plan<'_>, hang_up: &HangUp) -> Outcome {
+        if let Some(tracking) = &mut self.tracking {
+            tracking.begin_reads();
+        }
         let mut execution = Execution {
             session: self,
             store: Submission::new(&mut plan.batch, hang_up),
@@ -41,6 +44,7 @@ impl Session {
         let (tally, store_time) = (execution.tally, execution.store.time);
         self.node.commands.add_tally(&tally, store_time);
         plan.clear();
+        self.end_tracked_plan().await;
         outcome
     }
 }
@@ -55,6 +59,9 @@ impl Execution<'_, '_> {
             if self.store.is_used_up() && unit.iter().any(|step| self.needs_store(step)) {
                 // Boxed, so that other commands do not pay for its state.
                 Box::pin(self.store.submit(self.session)).await;
+            }
+            if matches!(step.action, Action::Block(_)) {
+                self.session.end_tracked_reads().await;
             }
             if unit.iter().any(Step::may_wait) {
                 self.session.flush();

@@ -17,6 +17,7 @@ mod render;
 mod session;
 mod submit;
 mod table;
+mod tracking;
 mod transaction;
 
 use std::sync::Arc;

@@ -197,6 +197,7 @@ impl Session {
         let is_ready = self.transaction.is_none()
             && self.subscriber.count() == 0
             && self.reply_mode != ReplyMode::SkipNext
+            && (self.tracking.as_ref()).is_none_or(|tracking| !tracking.has_exception)
             && self
                 .node
                 .broker

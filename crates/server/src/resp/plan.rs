@@ -173,6 +173,21 @@ impl Session {
                 return Planned::NeedsLevel(level);
             }
         }
+        let planned = self.plan_admitted(plan, command, arguments, raw);
+        if let (Some(tracking), Planned::Added) = (&mut self.tracking, &planned) {
+            tracking.note(command, arguments, self.transaction.is_some());
+        }
+        planned
+    }
+
+    #[inline]
+    fn plan_admitted(
+        &mut self,
+        plan: &mut Plan<'_>,
+        command: &'static Command,
+        arguments: Args<'_>,
+        raw: &[u8],
+    ) -> Planned {
         if self.transaction.is_some() && !command.has(flags::NEVER_QUEUED) {
             return match queueing::queue(self, command, raw) {
                 Ok(()) => {
@@ -238,6 +253,9 @@ impl Session {
             self.transaction.iter_mut().for_each(|open| open.doom());
             let action = Action::Refuse(text);
             plan.steps.push(Step { command, action });
+        }
+        if let Some(tracking) = &mut self.tracking {
+            tracking.note_refusal(self.transaction.is_some());
         }
         Planned::Added
     }

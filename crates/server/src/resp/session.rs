@@ -16,6 +16,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::error::{Failure, Outcome};
 use super::output::Output;
+use super::tracking::Tracking;
 use super::transaction::{Transaction, Watches};
 use crate::access;
 use crate::budget::Holding;
@@ -66,6 +67,7 @@ pub(super) struct Session {
     pub is_scattering: bool,
     pub transaction: Option<Box<Transaction>>,
     pub watches: Option<Box<Watches>>,
+    pub tracking: Option<Box<Tracking>>,
     pub identity: Identity,
     pub parser: Parser,
     pub unfinished_input: Option<Box<Holding>>,
@@ -90,6 +92,7 @@ impl Session {
             is_scattering: false,
             transaction: None,
             watches: None,
+            tracking: None,
             identity,
             parser: Parser::default(),
             unfinished_input: None,

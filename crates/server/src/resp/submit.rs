@@ -111,6 +111,7 @@ impl<'s, 'a> Submission<'s, 'a> {
                 .as_ref()
                 .map_or(&[], |watches| &watches.keys),
             outbox: (session.subscriber.count() > 0).then_some(outbox),
+            spared: (session.tracking.as_ref()).and_then(|tracking| tracking.spared()),
         };
         if !batch.writes() {
             let reads = match session.reads {

@@ -9,7 +9,9 @@ use belfry_keyspace::flags::{
 use belfry_keyspace::{Args, Descriptor, KeyExtent, KeySpec, KeyStart, NameIndex};
 use futures_util::future::BoxFuture;
 
-use super::commands::{blocking, client, connection, info, introspect, pubsub, settings, slowlog};
+use super::commands::{
+    blocking, caching, client, connection, info, introspect, pubsub, settings, slowlog,
+};
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::session::Session;
 use crate::command_stats::{CommandId, MOST_COMMANDS};
@@ -150,6 +152,10 @@ const ROWS: &[Descriptor<Handler>] = {
         row("client|list", -2, ADMIN, Now(client::list)),
         row("client|kill", -3, ADMIN, Now(client::kill)),
         row("client|unblock", -3, ADMIN, Now(blocking::unblock)),
+        row("client|tracking", -3, NEVER_QUEUED, Now(caching::tracking)),
+        row("client|caching", 3, INDEPENDENT, Now(caching::caching)),
+        row("client|getredir", 2, INDEPENDENT, Now(caching::get_redirect)),
+        row("client|trackinginfo", 2, 0, Now(caching::info)),
         row("client|help", 2, 0, Describe(Topic::Help)),
 
         row("command", -1, INDEPENDENT, Describe(Topic::All)),

@@ -154,6 +154,7 @@ pub fn reset(session: &mut Session, _: Args<'_>) -> Outcome {
     session.subscriber.unsubscribe_all();
     session.transaction = None;
     session.watches = None;
+    session.tracking = None;
     session.reads = Reads::default();
     session.db = 0;
     session.reply_mode = ReplyMode::On;

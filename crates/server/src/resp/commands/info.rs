@@ -76,6 +76,7 @@ fn clients(node: &Node) -> String {
         connected_clients: node.admission.open(),
         maxclients: node.admission.limit,
         blocked_clients: node.keys.store.blocked(),
+        tracking_clients: node.keys.store.tracking.clients(),
         pubsub_clients: node.broker.stats().subscribers,
     }
 }
@@ -148,6 +149,7 @@ fn stats(node: &Node) -> String {
         rejected_connections: node.admission.refused.load(Relaxed),
         pubsub_channels: channels,
         pubsub_patterns: patterns,
+        tracking_total_keys: node.keys.store.tracking.keys(),
         pubsubshard_channels: shard_channels,
         client_output_buffer_limit_disconnections: too_slow.map(|(_, count)| count).sum::<u64>(),
     }

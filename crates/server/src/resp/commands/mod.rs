@@ -1,6 +1,7 @@
 //! The handlers that the command table names.
 
 pub(super) mod blocking;
+pub(super) mod caching;
 pub(super) mod client;
 pub(super) mod connection;
 pub(super) mod describe;

@@ -1,7 +1,7 @@
 //! A run of changes to the keyspace, packed so that a node can afford to remember many.
 
 use crate::entry::{Entries, EntryList, take, take_number};
-use crate::{Entry, NEVER, Value, ValueRef};
+use crate::{CollectionKind, Entry, NEVER, Value, ValueRef};
 
 /// What an allocation takes besides its contents: a header, and rounding by up to a quarter.
 fn allocated(bytes: usize) -> usize {
@@ -46,6 +46,9 @@ pub enum Changed<'a> {
     /// The key holds a stream, which is new or has gained or lost entries. The stream itself is not
     /// kept, because that would keep its trimmed blocks on disk.
     Stream,
+    /// The key holds a collection of this kind, which is new or has changed. It is not kept either,
+    /// because each version would keep its own copy of the nodes that the next change touches.
+    Collection(CollectionKind),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -134,6 +137,7 @@ impl Changes {
             Changed::Swapped => 5,
             Changed::Fields(how, _) => 6 + how as u8,
             Changed::Stream => 10,
+            Changed::Collection(kind) => 11 + kind as u8,
         };
         self.has_expiries |= change.is_expiry();
         let head = [kind << 4 | change.db, change.name.len() as u8];
@@ -177,7 +181,10 @@ impl Changes {
                 7 => Changed::Fields(FieldsChanged::Deleted, rest.take_nested()),
                 8 => Changed::Fields(FieldsChanged::Expired, rest.take_nested()),
                 9 => Changed::Fields(FieldsChanged::Deadline, rest.take_nested()),
-                _ => Changed::Stream,
+                10 => Changed::Stream,
+                11 => Changed::Collection(CollectionKind::List),
+                12 => Changed::Collection(CollectionKind::Set),
+                _ => Changed::Collection(CollectionKind::SortedSet),
             };
             Some(Change {
                 revision,

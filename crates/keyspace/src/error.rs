@@ -21,6 +21,8 @@ pub enum Error {
     ValueTooLong(u32),
     #[error("the command ran, but its reply would pass the limit of {0} bytes")]
     ReplyTooLarge(usize),
+    #[error("the reply would pass the limit of {0} bytes, so nothing was removed: lower the count")]
+    PopTooLarge(usize),
     #[error("a node's disk is nearly full (min-free-disk): trim or delete streams, or add space")]
     DiskLow,
     #[error("this node cannot read the stream's entries from its disk or a peer: {0}")]

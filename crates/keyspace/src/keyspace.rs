@@ -6,6 +6,7 @@ use crate::commands::{Args, Handler};
 use crate::database::Database;
 use crate::error::Result;
 use crate::flags::GROWS;
+use crate::table::keyed_hash;
 use crate::watch::Creations;
 use crate::writer::Writer;
 use crate::{Answer, Command, DATABASES, Effects, Error, NEVER, NotifyFlags, Reader, Table, View};
@@ -52,6 +53,14 @@ pub(crate) struct Header {
     pub flags: NotifyFlags,
     /// The flags that a node's settings last asked for.
     pub configured_flags: NotifyFlags,
+}
+
+impl Header {
+    /// A generator that is the same on all nodes at this time and revision.
+    pub fn random(&self, now: u64, salt: usize) -> fastrand::Rng {
+        let moment = [now, self.revision, salt as u64].map(u64::to_le_bytes);
+        fastrand::Rng::with_seed(keyed_hash(self.seed, moment.as_flattened()))
+    }
 }
 
 #[derive(Debug)]

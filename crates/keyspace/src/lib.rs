@@ -1,8 +1,10 @@
-//! Strings, hashes, streams and TTLs as Redis has them, without I/O or a clock: a command and the time go
+//! Redis's data types and TTLs, without I/O or a clock: a command and the time go
 //! in, and a reply and [`Effects`] come out. Nodes that apply the same calls hold the same data.
 
 mod answer;
+mod capacity;
 mod changes;
+mod collection;
 mod commands;
 mod database;
 mod descriptor;
@@ -26,7 +28,10 @@ mod writer;
 pub use answer::{Answer, Cursor, Reply};
 pub use belfry_blocks::{Block, BlockId};
 pub use changes::{Change, Changed, Changes, FieldsChanged};
-pub use commands::{COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead, parse_database};
+pub use collection::{CollectionKind, List, Set, SortedSet};
+pub use commands::{
+    COLLECTION_LEVEL, COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead, parse_database,
+};
 pub use descriptor::{
     Args, Descriptor, FIRST_LEVEL, KeyExtent, KeySpec, KeyStart, NameIndex, OptionNeeds, flags,
 };

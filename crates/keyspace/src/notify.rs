@@ -38,6 +38,9 @@ const fn flags(letters: &[u8]) -> NotifyFlags {
 impl NotifyFlags {
     pub(crate) const GENERIC: Self = flags(b"g");
     pub(crate) const STRING: Self = flags(b"$");
+    pub(crate) const LIST: Self = flags(b"l");
+    pub(crate) const SET: Self = flags(b"s");
+    pub(crate) const SORTED_SET: Self = flags(b"z");
     pub(crate) const HASH: Self = flags(b"h");
     pub(crate) const STREAM: Self = flags(b"t");
     pub(crate) const EXPIRED: Self = flags(b"x");

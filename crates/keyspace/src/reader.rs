@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
+use crate::collection::Collection;
 use crate::commands::{Args, Handler};
 use crate::error::Result;
 use crate::keyspace::Header;
-use crate::table::keyed_hash;
 use crate::{
-    Answer, Blob, Block, Call, Command, DATABASES, Entry, Hash, NotifyFlags, Stream, Table, TextRef,
+    Answer, Blob, Block, Call, Command, DATABASES, Entry, Hash, List, NotifyFlags, SortedSet,
+    Stream, Table, TextRef,
 };
 
 /// The keyspace at one revision. It shares its data with the keyspace.
@@ -130,6 +131,18 @@ impl<'k> Reader<'k> {
             .transpose()
     }
 
+    pub(crate) fn collection<C: Collection>(&mut self, key: &[u8]) -> Result<Option<&'k C>> {
+        self.entry(key).map(|entry| C::of(entry.value)).transpose()
+    }
+
+    pub fn list(&mut self, key: &[u8]) -> Result<Option<&'k List>> {
+        self.collection(key)
+    }
+
+    pub fn sorted_set(&mut self, key: &[u8]) -> Result<Option<&'k SortedSet>> {
+        self.collection(key)
+    }
+
     pub fn hash(&mut self, key: &[u8]) -> Result<Option<Cow<'k, Hash>>> {
         let Some(entry) = self.entry(key) else {
             return Ok(None);
@@ -147,8 +160,7 @@ impl<'k> Reader<'k> {
         if !self.is_logged {
             return fastrand::Rng::new();
         }
-        let moment = [self.now, self.header.revision, salt as u64].map(u64::to_le_bytes);
-        fastrand::Rng::with_seed(keyed_hash(self.header.seed, moment.as_flattened()))
+        self.header.random(self.now, salt)
     }
 
     pub(crate) fn may_list(&self, entry: &Entry) -> bool {

@@ -2,7 +2,8 @@
 
 use crate::database::Key;
 
-/// The streams that got an entry, whose groups may have something new to take, or that came or went.
+/// The lists and sorted sets that grew or came, and the streams that got an entry, whose groups may
+/// have something new to take, or that came or went.
 #[derive(Debug, Default)]
 pub struct ReadyKeys {
     keys: Vec<(u8, Key)>,

@@ -15,6 +15,9 @@ use crate::{DATABASES, Entry, Hash, Keyspace, NotifyFlags, Value, ValueRef, View
 const STRING: u8 = 0;
 const HASH: u8 = 1;
 const STREAM: u8 = 2;
+const LIST: u8 = 3;
+const SET: u8 = 4;
+const SORTED_SET: u8 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -132,11 +135,18 @@ impl Output<'_> {
             ValueRef::Inline(text) => self.string(text),
             ValueRef::Shared(Value::Text(text)) => self.string(&text.borrowed().bytes()),
             ValueRef::Shared(Value::Hash(hash)) => self.hash(hash),
-            ValueRef::Shared(Value::Stream(stream)) if self.format == Format::Tagged => {
-                self.output.write_all(&[STREAM])?;
-                self.stream(stream)
-            }
-            ValueRef::Shared(Value::Stream(_)) => Err(io::Error::other("format 1 has no streams")),
+            ValueRef::Shared(Value::Stream(stream)) => self.tagged(STREAM)?.stream(stream),
+            ValueRef::Shared(Value::List(list)) => self.tagged(LIST)?.list_value(list),
+            ValueRef::Shared(Value::Set(set)) => self.tagged(SET)?.set(set),
+            ValueRef::Shared(Value::SortedSet(set)) => self.tagged(SORTED_SET)?.sorted_set(set),
+        }
+    }
+
+    /// Starts a value of a type that came with tags.
+    fn tagged(&mut self, tag: u8) -> io::Result<&mut Self> {
+        match self.format {
+            Format::Untagged => Err(io::Error::other("format 1 has only strings and hashes")),
+            Format::Tagged => self.output.write_all(&[tag]).map(|()| self),
         }
     }
 
@@ -203,6 +213,9 @@ impl Input<'_> {
                     &mut buffers,
                 )?))),
                 STREAM => Some(Value::Stream(Arc::new(self.stream()?))),
+                LIST => Some(self.list_value(&mut buffers[0])?),
+                SET => Some(self.set(seed, &mut buffers[0])?),
+                SORTED_SET => Some(self.sorted_set(seed, &mut buffers[0])?),
                 _ => return Err(too_new(format_args!("has a value of type {tag}"))),
             };
             let value = match &shared {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use triomphe::Arc;
 
 use crate::error::Result;
-use crate::{Block, Error, Hash, Stream, Text, TextRef};
+use crate::{Block, CollectionKind, Error, Hash, List, Set, SortedSet, Stream, Text, TextRef};
 
 /// A string up to this long is packed beside its name.
 const INLINE_BYTES: usize = 128;
@@ -15,6 +15,9 @@ pub enum Value {
     Text(Text),
     Hash(Arc<Hash>),
     Stream(Arc<Stream>),
+    List(Arc<List>),
+    Set(Arc<Set>),
+    SortedSet(Arc<SortedSet>),
 }
 
 impl Value {
@@ -39,6 +42,9 @@ impl Value {
             Self::Text(text) => text.holders(),
             Self::Hash(hash) => hash.size(),
             Self::Stream(stream) => stream.len() as usize,
+            Self::List(list) => list.len(),
+            Self::Set(set) => set.len(),
+            Self::SortedSet(set) => set.len(),
         });
     }
 }
@@ -60,6 +66,20 @@ impl<'a> ValueRef<'a> {
             Self::Inline(_) | Self::Shared(Value::Text(_)) => "string",
             Self::Shared(Value::Hash(_)) => "hash",
             Self::Shared(Value::Stream(_)) => "stream",
+            Self::Shared(Value::List(_)) => "list",
+            Self::Shared(Value::Set(_)) => "set",
+            Self::Shared(Value::SortedSet(_)) => "zset",
+        }
+    }
+
+    /// Its kind and its length, if it is a list, a set or a sorted set.
+    #[inline]
+    pub fn collection(self) -> Option<(CollectionKind, usize)> {
+        match self.shared()? {
+            Value::List(list) => Some((CollectionKind::List, list.len())),
+            Value::Set(set) => Some((CollectionKind::Set, set.len())),
+            Value::SortedSet(set) => Some((CollectionKind::SortedSet, set.len())),
+            Value::Text(_) | Value::Hash(_) | Value::Stream(_) => None,
         }
     }
 
@@ -96,6 +116,9 @@ impl<'a> ValueRef<'a> {
             Self::Shared(Value::Text(text)) => text.borrowed().len(),
             Self::Shared(Value::Hash(hash)) => hash.size(),
             Self::Shared(Value::Stream(stream)) => stream.size(),
+            Self::Shared(Value::List(list)) => list.size(),
+            Self::Shared(Value::Set(set)) => set.size(),
+            Self::Shared(Value::SortedSet(set)) => set.size(),
         }
     }
 

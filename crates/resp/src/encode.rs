@@ -1,5 +1,7 @@
 //! Writing replies and commands.
 
+use crate::DoubleText;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
@@ -50,6 +52,14 @@ impl Replies {
     #[inline]
     pub fn bulk(&mut self, data: impl AsRef<[u8]>) {
         put_bulk(&mut self.bytes, data.as_ref());
+    }
+
+    pub fn double(&mut self, value: f64) {
+        let text = DoubleText::new(value);
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text.as_bytes()),
+            Protocol::Resp3 => self.line(b',', text.as_bytes()),
+        }
     }
 
     pub fn bulk_or_null(&mut self, data: Option<impl AsRef<[u8]>>) {

@@ -10,6 +10,8 @@ pub enum Value {
     Simple(String),
     Error(String),
     Integer(i64),
+    /// As it was spelled.
+    Double(String),
     /// A bulk string, or a verbatim string with its `txt:` prefix.
     Bulk(Vec<u8>),
     Null,
@@ -64,6 +66,7 @@ impl Value {
             (b'+', _) => Self::Simple(text()),
             (b'-', _) => Self::Error(text()),
             (b':', _) => Self::Integer(number()?),
+            (b',', _) => Self::Double(text()),
             (b'*' | b'~', _) => Self::Array(elements(length()?)?),
             (b'%', _) => Self::Map(elements(length()? * 2)?),
             (b'>', _) => Self::Push(elements(length()?)?),

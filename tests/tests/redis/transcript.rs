@@ -5,7 +5,7 @@
 //! further nodes. `|` between spaces separates pipelined commands, and the frames that come back.
 //! Commands are quoted as in `redis-cli`, and either side of `=>` may be empty.
 //!
-//! Frames read `+OK`, `-ERR text`, `:1`, `bulk`, `"odd bulk"`, `nil`, `[array]`, `{map}`, `<push>`
+//! Frames read `+OK`, `-ERR text`, `:1`, `,1.5`, `bulk`, `"odd bulk"`, `nil`, `[array]`, `{map}`, `<push>`
 //! and `closed`. `…` matches anything, and `=>~` sorts arrays of bulk strings first.
 
 use std::collections::HashMap;
@@ -120,6 +120,7 @@ fn show(frame: Value, sorted: bool) -> String {
             String::from_utf8_lossy(&bytes).into_owned()
         }
         Value::Bulk(bytes) => format!("\"{}\"", bytes.escape_ascii()),
+        Value::Double(text) => format!(",{text}"),
         Value::Null => "nil".to_owned(),
         Value::Array(items) => format!("[{}]", list(items)),
         Value::Map(items) => format!("{{{}}}", list(items)),

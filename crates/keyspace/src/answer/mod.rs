@@ -1,5 +1,6 @@
 //! Typed replies of bounded size. Handlers write them, and each front-end renders them its own way.
 
+mod collections;
 mod deferred;
 mod streams;
 
@@ -13,7 +14,7 @@ const KEPT_ITEMS: usize = 4096;
 const ID_BYTES: usize = size_of::<u128>();
 
 /// A value, or the start of an aggregate whose elements follow it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Reply<'a> {
     Ok,
     /// A word such as a type's name.
@@ -32,6 +33,10 @@ pub enum Reply<'a> {
     Entry(StreamEntry<'a>),
     /// So many keys of streams, each followed by an array of entries.
     Streams(usize),
+    /// A score.
+    Double(f64),
+    /// So many members, in no order.
+    Set(usize),
 }
 
 /// A [`Reply`] whose bytes, if it has any, are the next so many in [`Answer::data`].
@@ -50,6 +55,8 @@ enum Item {
     Id,
     Entry(usize),
     Streams(usize),
+    Double(f64),
+    Set(usize),
 }
 
 /// The replies to a run of commands. It counts the stored data that they return, also on nodes
@@ -119,6 +126,8 @@ impl Answer {
             }
             Item::Entry(length) => Reply::Entry(StreamEntry::unpack(take(length))),
             Item::Streams(count) => Reply::Streams(count),
+            Item::Double(value) => Reply::Double(value),
+            Item::Set(count) => Reply::Set(count),
         })
     }
 
@@ -171,6 +180,10 @@ impl Answer {
 
     pub fn null(&mut self) {
         self.items.push(Item::Null);
+    }
+
+    pub(crate) fn null_array(&mut self) {
+        self.items.push(Item::NullArray);
     }
 
     pub fn error(&mut self, error: Error) {

@@ -4,10 +4,6 @@ use super::{Answer, Cursor, ID_BYTES, Item};
 use crate::{StreamEntry, StreamId};
 
 impl Answer {
-    pub(crate) fn null_array(&mut self) {
-        self.items.push(Item::NullArray);
-    }
-
     #[inline]
     pub(crate) fn stream_id(&mut self, id: StreamId) {
         self.items.push(Item::Id);

@@ -13,15 +13,15 @@ use crate::{Answer, Entry, Error, Reader, Table};
 
 /// Bounds on the work that one number in a command can ask for.
 const MAX_SCAN_COUNT: usize = 100_000;
-const MAX_REPEATED_SAMPLES: u64 = 1_000_000;
+const MAX_REPEATED_SAMPLES: i64 = 1_000_000;
 
 /// A lone star lists everything, although as a glob it does not match the empty name.
 fn filter(pattern: &[u8]) -> Result<Option<Glob>> {
     Ok((pattern != b"*").then(|| Glob::new(pattern)).transpose()?)
 }
 
-fn passes(filter: Option<&Glob>, entry: &Entry) -> bool {
-    filter.is_none_or(|glob| glob.matches(entry.key))
+fn passes(filter: Option<&Glob>, name: &[u8]) -> bool {
+    filter.is_none_or(|glob| glob.matches(name))
 }
 
 fn reply_with_keys(out: &mut Answer, entries: &[Entry]) {
@@ -31,7 +31,7 @@ fn reply_with_keys(out: &mut Answer, entries: &[Entry]) {
 
 pub fn keys(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let filter = filter(args[1])?;
-    let wanted = |entry: &Entry| passes(filter.as_ref(), entry) && db.may_list(entry);
+    let wanted = |entry: &Entry| passes(filter.as_ref(), entry.key) && db.may_list(entry);
     reply_with_keys(out, &Vec::from_iter(db.entries.iter().filter(wanted)));
     Ok(())
 }
@@ -45,7 +45,14 @@ pub fn randomkey(db: &mut Reader, out: &mut Answer, _: Args) -> Result {
     Ok(())
 }
 
-struct Scan<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scanned {
+    Keys,
+    Fields,
+    Members,
+}
+
+pub struct Scan<'a> {
     cursor: u64,
     count: usize,
     filter: Option<Glob>,
@@ -54,7 +61,7 @@ struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    fn new(cursor: &[u8]) -> Result<Self> {
+    pub fn new(cursor: &[u8]) -> Result<Self> {
         let cursor = str::from_utf8(cursor).ok().and_then(|t| t.parse().ok());
         Ok(Self {
             cursor: cursor.ok_or(Error::Refused("invalid cursor"))?,
@@ -65,7 +72,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn read_options(&mut self, mut words: Args<'a>, of_fields: bool) -> Result {
+    pub fn read_options(&mut self, mut words: Args<'a>, of: Scanned) -> Result {
         while let Some(word) = words.split_off_first() {
             let mut value = || words.split_off_first().copied().ok_or(Error::Syntax);
             match Keyword::new(word).get() {
@@ -74,8 +81,8 @@ impl<'a> Scan<'a> {
                     ..1 => return Err(Error::Syntax),
                     count => self.count = MAX_SCAN_COUNT.min(count as usize),
                 },
-                b"TYPE" if !of_fields => self.type_name = Some(value()?),
-                b"NOVALUES" if of_fields => self.parts = Parts::Names,
+                b"TYPE" if of == Scanned::Keys => self.type_name = Some(value()?),
+                b"NOVALUES" if of == Scanned::Fields => self.parts = Parts::Names,
                 b"NOVALUES" => {
                     return Err(Error::Refused("NOVALUES option can only be used in HSCAN"));
                 }
@@ -85,11 +92,20 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// Starts the reply with the next cursor, and returns the items that match.
-    fn advance<'t>(&self, table: Option<&'t Table>, out: &mut Answer) -> Vec<Entry<'t>> {
-        let page = table.map(|table| table.page(self.cursor, self.count));
-        let (mut found, cursor) = page.unwrap_or_default();
-        found.retain(|entry| passes(self.filter.as_ref(), entry));
+    fn advance_in<'t>(&self, table: Option<&'t Table>, out: &mut Answer) -> Vec<Entry<'t>> {
+        let page = |cursor, count| table.map(|table| table.page(cursor, count));
+        self.advance(page, |entry| entry.key, out)
+    }
+
+    /// Starts the reply with the next cursor, and returns the items of the page whose names match.
+    pub fn advance<T>(
+        &self,
+        page: impl FnOnce(u64, usize) -> Option<(Vec<T>, u64)>,
+        name: impl Fn(&T) -> &[u8],
+        out: &mut Answer,
+    ) -> Vec<T> {
+        let (mut found, cursor) = page(self.cursor, self.count).unwrap_or_default();
+        found.retain(|item| passes(self.filter.as_ref(), name(item)));
         out.array(2);
         out.bulk(itoa::Buffer::new().format(cursor));
         found
@@ -98,8 +114,8 @@ impl<'a> Scan<'a> {
 
 pub fn scan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let mut scan = Scan::new(args[1])?;
-    scan.read_options(&args[2..], false)?;
-    let mut entries = scan.advance(Some(db.entries), out);
+    scan.read_options(&args[2..], Scanned::Keys)?;
+    let mut entries = scan.advance_in(Some(db.entries), out);
     entries.retain(|entry| {
         let type_name = entry.value.type_name().as_bytes();
         db.may_list(entry) && (scan.type_name).is_none_or(|t| t.eq_ignore_ascii_case(type_name))
@@ -112,9 +128,9 @@ pub fn hscan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let mut scan = Scan::new(args[2])?;
     let hash = db.hash(args[1])?;
     if hash.is_some() {
-        scan.read_options(&args[3..], true)?;
+        scan.read_options(&args[3..], Scanned::Fields)?;
     }
-    let fields = scan.advance(hash.as_ref().map(|hash| hash.fields()), out);
+    let fields = scan.advance_in(hash.as_ref().map(|hash| hash.fields()), out);
     out.array(fields.len() * scan.parts.per_field());
     (fields.into_iter()).for_each(|field| scan.parts.reply(out, field.into()));
     Ok(())
@@ -134,9 +150,7 @@ pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
         [word] if word.eq_ignore_ascii_case(b"WITHVALUES") => Parts::Both,
         _ => return Err(Error::Syntax),
     };
-    if count < 0 && count.unsigned_abs() > MAX_REPEATED_SAMPLES {
-        return Err(Error::OutOfRange(-(MAX_REPEATED_SAMPLES as i64), i64::MAX));
-    }
+    check_sample_count(count)?;
     let Some(hash) = db.hash(args[1])? else {
         out.array(0);
         return Ok(());
@@ -152,8 +166,15 @@ pub fn hrandfield(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     Ok(())
 }
 
+pub fn check_sample_count(count: i64) -> Result {
+    match count < -MAX_REPEATED_SAMPLES {
+        true => Err(Error::OutOfRange(-MAX_REPEATED_SAMPLES, i64::MAX)),
+        false => Ok(()),
+    }
+}
+
 /// Random places below `length`: distinct ones, or with repeats if `count` is negative.
-fn sample(random: &mut Rng, length: usize, count: i64) -> Vec<usize> {
+pub fn sample(random: &mut Rng, length: usize, count: i64) -> Vec<usize> {
     let Ok(count) = usize::try_from(count) else {
         return (count..0).map(|_| random.usize(..length)).collect();
     };

@@ -1,6 +1,7 @@
 //! The keyspace's rows of the command table.
 
 mod args;
+mod collections;
 mod field_ttl;
 mod hashes;
 mod keys;
@@ -15,16 +16,24 @@ use std::sync::LazyLock;
 use args::Unit::{Millis, Seconds, UnixMillis, UnixSeconds};
 use args::integer;
 pub use args::parse_database;
+pub use collections::COLLECTION_LEVEL;
+use collections::algebra::Operation::{Difference, Intersection, Union};
+use collections::ranges::By;
+use collections::{algebra, length, lists, pops, ranges, sampling, sets, sorted_sets};
 use hashes::Parts;
 pub use streams::STREAM_LEVEL;
 pub use streams::read::StreamRead;
 use streams::{append, claim, delete, groups, info, pending, read as reads};
 
+use crate::collection::End::{Back, Front};
 pub(crate) use crate::descriptor::Args;
 use crate::error::Result;
 use crate::flags::{BLOCKS, GROWS, READS, REVEALS, UNPREDICTABLE, WRITES};
 use crate::writer::Writer;
-use crate::{Answer, Descriptor, KeyExtent, KeySpec, KeyStart, Limits, NameIndex, Reader};
+use crate::{
+    Answer, Descriptor, KeyExtent, KeySpec, KeyStart, Limits, List, NameIndex, Reader, Set,
+    SortedSet,
+};
 
 type Read = fn(&mut Reader, &mut Answer, Args) -> Result;
 type Write = fn(&mut Writer, &mut Answer, Args) -> Result;
@@ -70,6 +79,11 @@ const FIRST: &[KeySpec] = &[from_first(KeyExtent::Exactly(1), 1)];
 const FIRST_TWO: &[KeySpec] = &[from_first(KeyExtent::Exactly(2), 1)];
 const ALL: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 1)];
 const PAIRS: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 2)];
+const COUNTED: &[KeySpec] = &[from_first(KeyExtent::Counted, 1)];
+const FIRST_AND_COUNTED: &[KeySpec] = &[
+    FIRST[0],
+    KeySpec::new(KeyStart::At(2), KeyExtent::Counted, 1),
+];
 const COUNTED_PAIRS: &[KeySpec] = &[from_first(KeyExtent::Counted, 2)];
 const AFTER_SUBCOMMAND: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Exactly(1), 1)];
 pub(crate) const AFTER_STREAMS: &[KeySpec] = &[KeySpec::new(
@@ -96,6 +110,10 @@ const fn grow(name: &'static str, arity: i32, handler: Write) -> Command {
 
 const fn stream(command: Command) -> Command {
     command.since_level(STREAM_LEVEL)
+}
+
+const fn collection(command: Command) -> Command {
+    command.since_level(COLLECTION_LEVEL)
 }
 
 #[rustfmt::skip]
@@ -183,6 +201,75 @@ pub static COMMANDS: &[Command] = &[
     write("hgetex", -5, field_ttl::hgetex).with_flags(REVEALS),
     write("hgetdel", -5, field_ttl::hgetdel).with_flags(REVEALS),
     grow("hsetex", -6, field_ttl::hsetex),
+
+    collection(read("llen", 2, length::<List>)),
+    collection(read("lindex", 3, lists::lindex)),
+    collection(read("lrange", 4, lists::lrange)),
+    collection(read("lpos", -3, lists::lpos)),
+    collection(grow("lpush", -3, |db, out, args| lists::push(db, out, args, Front, true))),
+    collection(grow("rpush", -3, |db, out, args| lists::push(db, out, args, Back, true))),
+    collection(grow("lpushx", -3, |db, out, args| lists::push(db, out, args, Front, false))),
+    collection(grow("rpushx", -3, |db, out, args| lists::push(db, out, args, Back, false))),
+    collection(grow("linsert", 5, lists::linsert)),
+    collection(grow("lset", 4, lists::lset)),
+    collection(write("lrem", 4, lists::lrem)),
+    collection(write("ltrim", 4, lists::ltrim)),
+    collection(write("lpop", -2, |db, out, args| pops::list_pop(db, out, args, Front))).with_flags(REVEALS),
+    collection(write("rpop", -2, |db, out, args| pops::list_pop(db, out, args, Back))).with_flags(REVEALS),
+    collection(write("lmpop", -4, pops::multi_pop::<List>)).with_keys(COUNTED).with_flags(REVEALS),
+    collection(write("lmove", 5, pops::lmove)).with_keys(FIRST_TWO).with_flags(REVEALS),
+    collection(write("rpoplpush", 3, |db, out, args| pops::move_element(db, out, args, [Back, Front]))).with_keys(FIRST_TWO).with_flags(REVEALS),
+
+    collection(read("scard", 2, length::<Set>)),
+    collection(read("sismember", 3, sets::sismember)),
+    collection(read("smismember", -3, sets::smismember)),
+    collection(read("smembers", 2, sets::smembers)),
+    collection(read("sscan", -3, sampling::sscan)).with_flags(UNPREDICTABLE),
+    collection(read("srandmember", -2, sampling::srandmember)).with_flags(UNPREDICTABLE),
+    collection(grow("sadd", -3, sets::sadd)),
+    collection(write("srem", -3, sets::srem)),
+    collection(write("spop", -2, sampling::spop)).with_flags(REVEALS),
+    collection(write("smove", 4, sets::smove)).with_keys(FIRST_TWO).with_flags(REVEALS),
+    collection(read("sunion", -2, |db, out, args| algebra::of_sets(db, out, args, Union))).with_keys(ALL),
+    collection(read("sinter", -2, |db, out, args| algebra::of_sets(db, out, args, Intersection))).with_keys(ALL),
+    collection(read("sdiff", -2, |db, out, args| algebra::of_sets(db, out, args, Difference))).with_keys(ALL),
+    collection(read("sintercard", -3, algebra::sintercard)).with_keys(COUNTED),
+    collection(grow("sunionstore", -3, |db, out, args| algebra::store_set(db, out, args, Union))).with_keys(ALL).with_flags(REVEALS),
+    collection(grow("sinterstore", -3, |db, out, args| algebra::store_set(db, out, args, Intersection))).with_keys(ALL).with_flags(REVEALS),
+    collection(grow("sdiffstore", -3, |db, out, args| algebra::store_set(db, out, args, Difference))).with_keys(ALL).with_flags(REVEALS),
+
+    collection(read("zcard", 2, length::<SortedSet>)),
+    collection(read("zscore", 3, sorted_sets::zscore)),
+    collection(read("zmscore", -3, sorted_sets::zmscore)),
+    collection(read("zrank", -3, |db, out, args| sorted_sets::zrank(db, out, args, Front))),
+    collection(read("zrevrank", -3, |db, out, args| sorted_sets::zrank(db, out, args, Back))),
+    collection(read("zscan", -3, sampling::zscan)).with_flags(UNPREDICTABLE),
+    collection(read("zrandmember", -2, sampling::zrandmember)).with_flags(UNPREDICTABLE),
+    collection(grow("zadd", -4, sorted_sets::zadd)).with_options(sorted_sets::zadd_needs),
+    collection(grow("zincrby", 4, sorted_sets::zincrby)).with_flags(REVEALS),
+    collection(write("zrem", -3, sorted_sets::zrem)),
+    collection(write("zpopmin", -2, |db, out, args| pops::sorted_pop(db, out, args, Front))).with_flags(REVEALS),
+    collection(write("zpopmax", -2, |db, out, args| pops::sorted_pop(db, out, args, Back))).with_flags(REVEALS),
+    collection(write("zmpop", -4, pops::multi_pop::<SortedSet>)).with_keys(COUNTED).with_flags(REVEALS),
+    collection(read("zcount", 4, |db, out, args| ranges::count(db, out, args, By::Score))),
+    collection(read("zlexcount", 4, |db, out, args| ranges::count(db, out, args, By::Name))),
+    collection(read("zrange", -4, |db, out, args| ranges::zrange(db, out, args, None))),
+    collection(read("zrevrange", -4, |db, out, args| ranges::zrange(db, out, args, Some((By::Rank, Back))))),
+    collection(read("zrangebyscore", -4, |db, out, args| ranges::zrange(db, out, args, Some((By::Score, Front))))),
+    collection(read("zrevrangebyscore", -4, |db, out, args| ranges::zrange(db, out, args, Some((By::Score, Back))))),
+    collection(read("zrangebylex", -4, |db, out, args| ranges::zrange(db, out, args, Some((By::Name, Front))))),
+    collection(read("zrevrangebylex", -4, |db, out, args| ranges::zrange(db, out, args, Some((By::Name, Back))))),
+    collection(grow("zrangestore", -5, ranges::zrangestore)).with_keys(FIRST_TWO).with_flags(REVEALS),
+    collection(write("zremrangebyrank", 4, |db, out, args| ranges::remove(db, out, args, By::Rank))),
+    collection(write("zremrangebyscore", 4, |db, out, args| ranges::remove(db, out, args, By::Score))),
+    collection(write("zremrangebylex", 4, |db, out, args| ranges::remove(db, out, args, By::Name))),
+    collection(read("zunion", -3, |db, out, args| algebra::of_sorted(db, out, args, Union))).with_keys(COUNTED),
+    collection(read("zinter", -3, |db, out, args| algebra::of_sorted(db, out, args, Intersection))).with_keys(COUNTED),
+    collection(read("zdiff", -3, |db, out, args| algebra::of_sorted(db, out, args, Difference))).with_keys(COUNTED),
+    collection(read("zintercard", -3, algebra::zintercard)).with_keys(COUNTED),
+    collection(grow("zunionstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Union))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
+    collection(grow("zinterstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Intersection))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
+    collection(grow("zdiffstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Difference))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
 
     stream(grow("xadd", -5, append::xadd)),
     stream(write("xtrim", -4, append::xtrim)),

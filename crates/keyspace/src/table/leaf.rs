@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use crate::capacity::{reserve, trim};
 use crate::entry::Stamp;
 use crate::{Entry, Value};
 
@@ -233,25 +234,5 @@ impl Leaf {
             let shift = if slot.start() >= from { shift } else { 0 };
             slot.0 = slot.0.wrapping_add_signed(shift);
         }
-    }
-}
-
-/// Allocators round sizes up to about four steps for each doubling, so that much is free.
-fn capacity_for<T>(length: usize) -> usize {
-    let bytes = length * size_of::<T>();
-    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16)) / size_of::<T>()
-}
-
-/// Doubling, as a `Vec` does, would waste a third of the keyspace's memory.
-#[inline]
-fn reserve<T>(items: &mut Vec<T>, more: usize) {
-    if items.capacity() - items.len() < more {
-        items.reserve_exact(capacity_for::<T>(items.len() + more) - items.len());
-    }
-}
-
-fn trim<T>(items: &mut Vec<T>) {
-    if items.len() < items.capacity() / 2 {
-        items.shrink_to(capacity_for::<T>(items.len()));
     }
 }

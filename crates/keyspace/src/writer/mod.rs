@@ -1,5 +1,6 @@
 //! The few ways in which a command can change the keyspace. Each records its [`Change`].
 
+mod collections;
 mod streams;
 
 use std::mem;
@@ -13,14 +14,14 @@ use crate::error::Result;
 use crate::hash::HashEditor;
 use crate::table::Place;
 use crate::{
-    Call, Change, Changed, Effects, Entry, FieldsChanged, Hash, Keyspace, NEVER, Notification,
-    NotifyFlags, TextRef, Value, ValueRef,
+    Call, Change, Changed, Effects, Entry, Error, FieldsChanged, Hash, Keyspace, NEVER,
+    Notification, NotifyFlags, TextRef, Value, ValueRef,
 };
 
 /// A hash with more fields than this takes too long to free in passing.
 const MANY_FIELDS: usize = 1024;
-/// And so does a stream that takes more memory than this.
-const LARGE_STREAM_BYTES: usize = 64 << 10;
+/// And so does a stream or a collection that takes more memory than this.
+const LARGE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Writer<'k> {
     pub call: Call,
@@ -92,6 +93,15 @@ impl<'k> Writer<'k> {
         self.size() + size as u64 <= self.call.limits.keyspace_bytes
     }
 
+    /// Consuming is how a full keyspace gets emptied, so it may go on for a quarter more.
+    pub fn check_room_to_consume(&self) -> Result {
+        let limit = self.call.limits.keyspace_bytes;
+        match self.size() >= limit.saturating_add(limit / 4) {
+            true => Err(Error::OutOfMemory),
+            false => Ok(()),
+        }
+    }
+
     /// Stores a value, and returns the type of the one it replaced. Of the notifications, which
     /// differ in order from command to command, it sends only `new`.
     pub fn put(&mut self, key: &[u8], put: Put, name: &'static str) -> Option<&'static str> {
@@ -109,14 +119,16 @@ impl<'k> Writer<'k> {
                 };
                 (deadline, old_type, place.set(entry))
             });
-            let mut what = Changed::Set(value);
-            match put.unshared {
-                Some(bytes) => effects.changes.hold(bytes),
-                None if value.stream().is_ok() => {
-                    what = Changed::Stream;
-                    effects.ready.push(db, key);
-                }
-                None => effects.changes.hold_value(value.shared()),
+            let (what, has_waiters) = match value.collection() {
+                Some((kind, _)) => (Changed::Collection(kind), kind.has_waiters()),
+                None if value.stream().is_ok() => (Changed::Stream, true),
+                None => (Changed::Set(value), false),
+            };
+            match (put.unshared, &what) {
+                (Some(bytes), _) => effects.changes.hold(bytes),
+                (None, Changed::Set(_)) => effects.changes.hold_value(value.shared()),
+                (None, _) if has_waiters => effects.ready.push(db, key),
+                (None, _) => {}
             }
             effects.changes.push(Change {
                 revision,
@@ -306,6 +318,13 @@ impl<'k> Writer<'k> {
         self.notify(NotifyFlags::MISS, "keymiss", key);
     }
 
+    /// For a write that Redis counts as a read of its key, and so tells of a miss.
+    pub fn note_miss(&mut self, key: &[u8]) {
+        if self.entry(key).is_none() {
+            self.missed(key);
+        }
+    }
+
     fn push_notification(&mut self, name: &'static str, key: &[u8], fields: Entries) {
         self.effects.notifications.push(Notification {
             key,
@@ -352,9 +371,14 @@ impl<'k> Writer<'k> {
             }
             Some(Value::Stream(stream)) => {
                 self.effects.ready.push(self.call.db, key);
-                if stream.size() > LARGE_STREAM_BYTES {
+                if stream.size() > LARGE_BYTES {
                     self.effects.garbage.push(Box::new(stream));
                 }
+            }
+            Some(value @ (Value::List(_) | Value::Set(_) | Value::SortedSet(_)))
+                if ValueRef::Shared(&value).size() > LARGE_BYTES =>
+            {
+                self.effects.garbage.push(Box::new(value));
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use belfry_keyspace::{
     Answer, Call, Command, Effects, Format, Keyspace, Limits, NotifyFlags, Reply,
 };
-use belfry_resp::Value;
+use belfry_resp::{DoubleText, Value};
 
 struct Node {
     keyspace: Keyspace,
@@ -111,7 +111,8 @@ fn value<'a>(replies: &mut impl Iterator<Item = Reply<'a>>) -> Value {
             let fields = Value::Array(entry.fields().map(bulk).collect());
             Value::Array(vec![bulk(entry.id.to_string()), fields])
         }
-        Reply::Array(count) => Value::Array(elements(count)),
+        Reply::Double(score) => bulk(DoubleText::new(score).as_bytes()),
+        Reply::Array(count) | Reply::Set(count) => Value::Array(elements(count)),
         Reply::Map(pairs) | Reply::Pairs(pairs) | Reply::Streams(pairs) => {
             Value::Array(elements(pairs * 2))
         }

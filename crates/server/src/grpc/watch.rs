@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use belfry_config::User;
 use belfry_keyspace::{
-    Change, Changed, Entries, Field, FieldsChanged, Table, TextRef, Value, ValueRef,
+    Change, Changed, CollectionKind, Entries, Field, FieldsChanged, Table, TextRef, Value, ValueRef,
 };
 use belfry_proto::v1::watch_request::Start;
 use belfry_proto::v1::{Event, EventKind, FieldChange, WatchRequest, WatchResponse};
@@ -218,6 +218,7 @@ impl ResponseWriter {
             _ if !self.user.may_read(change.key) => return Ok(()),
             Changed::Set(value) => return self.add_value(event, value).await,
             Changed::Stream => (EventKind::StreamChanged, Entries::default()),
+            Changed::Collection(kind) => (collection_changed(kind), Entries::default()),
             Changed::Deleted => (EventKind::Deleted, Entries::default()),
             Changed::Expired(_) => (EventKind::Expired, Entries::default()),
             Changed::Deadline => (EventKind::TtlChanged, Entries::default()),
@@ -240,8 +241,11 @@ impl ResponseWriter {
                 event.set_kind(EventKind::HashReplaced);
                 return self.add_fields(event, hash.iter()).await;
             }
-            ValueRef::Shared(Value::Stream(_)) => {
-                event.set_kind(EventKind::StreamChanged);
+            ValueRef::Shared(
+                Value::Stream(_) | Value::List(_) | Value::Set(_) | Value::SortedSet(_),
+            ) => {
+                let collection = value.collection().map(|(kind, _)| collection_changed(kind));
+                event.set_kind(collection.unwrap_or(EventKind::StreamChanged));
                 return self.add(event).await;
             }
         };
@@ -314,6 +318,14 @@ impl ResponseWriter {
             return Err(Status::resource_exhausted(complaint));
         };
         sent.map_err(|_| Status::cancelled("the client has gone"))
+    }
+}
+
+fn collection_changed(kind: CollectionKind) -> EventKind {
+    match kind {
+        CollectionKind::List => EventKind::ListChanged,
+        CollectionKind::Set => EventKind::SetChanged,
+        CollectionKind::SortedSet => EventKind::SortedSetChanged,
     }
 }
 

@@ -14,6 +14,7 @@ pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
         Reply::Ok => return out.ok(),
         Reply::Status(word) => return out.simple(word),
         Reply::Integer(value) => return out.integer(value),
+        Reply::Double(value) => return out.double(value),
         Reply::Data(data) => return out.bulk(data),
         Reply::Null => return out.null(),
         Reply::Error(error) => return out.error(keyspace_error(error)),
@@ -33,6 +34,10 @@ pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
         Reply::Map(pairs) | Reply::Streams(pairs) => {
             out.map(pairs);
             pairs * 2
+        }
+        Reply::Set(elements) => {
+            out.set(elements);
+            elements
         }
         Reply::Array(elements) => {
             out.array(elements);

@@ -2,7 +2,7 @@
 
 use super::args::{id, integer_or, range_start, unrecognized_option};
 use super::groups::see_consumer;
-use super::{check_room, no_key_or_group, note_miss};
+use super::{check_room, no_key_or_group};
 use crate::commands::args::{Keyword, positive};
 use crate::error::Result;
 use crate::stream::{ByteBudget, Found, Group, StreamEntries, write_entries};
@@ -107,7 +107,7 @@ fn find_group<'w>(db: &'w Writer, args: Args) -> Result<&'w Group> {
 }
 
 pub fn xclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    note_miss(db, args[1]);
+    db.note_miss(args[1]);
     find_group(db, args)?;
     let mut claim = Claim::new(
         args,
@@ -151,7 +151,7 @@ pub fn xclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 }
 
 pub fn xautoclaim(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
-    note_miss(db, args[1]);
+    db.note_miss(args[1]);
     let mut claim = Claim::new(
         args,
         db.call.now,

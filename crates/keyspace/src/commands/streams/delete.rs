@@ -1,7 +1,6 @@
 //! Deleting entries by id.
 
 use super::args::{ids, references};
-use super::note_miss;
 use crate::commands::args::{Keyword, positive};
 use crate::error::Result;
 use crate::stream::{References, Stream};
@@ -44,7 +43,7 @@ pub fn xdelex(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
 
 pub fn xackdel(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let (key, group) = (args[1], args[2]);
-    note_miss(db, key);
+    db.note_miss(key);
     let exists = db
         .stream(key)?
         .is_some_and(|stream| stream.group(group).is_some());

@@ -2,7 +2,7 @@
 
 use super::args::{id, integer_or, not_negative, range_end, range_start};
 use super::groups::see_consumer;
-use super::{check_room, no_key_or_group, note_miss};
+use super::{check_room, no_key_or_group};
 use crate::commands::args::{Keyword, integer};
 use crate::error::Result;
 use crate::stream::{
@@ -204,7 +204,7 @@ pub fn xreadgroup(db: &mut Writer, out: &mut Answer, args: Args) -> Result {
     let (name, consumer) = read.group.ok_or(Error::Syntax)?;
     let mut histories = Vec::with_capacity(read.keys.len());
     for (key, &word) in read.keys.iter().zip(read.ids) {
-        note_miss(db, key);
+        db.note_miss(key);
         let group = db.stream(key)?.and_then(|stream| stream.group(name));
         let context = " in XREADGROUP with GROUP option";
         let group = group.ok_or_else(|| no_key_or_group(key, name, context))?;

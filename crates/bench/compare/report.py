@@ -11,7 +11,12 @@ from suites import SUITES
 
 FIGURES = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end -->)", re.DOTALL)
 SYSTEMS = ("belfry", *RIVALS)
-PICTURES = {"pubsub": ["core", "more"], "keys": ["keys", "streams"], "shapes": ["wide", "latency"]}
+PICTURES = {
+    "pubsub": ["core", "more"],
+    "keys": ["keys", "streams"],
+    "queues": ["queues"],
+    "shapes": ["wide", "latency"],
+}
 
 
 def write_page(results: Results, page: Path) -> None:

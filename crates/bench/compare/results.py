@@ -49,6 +49,9 @@ METRICS = {
     "command_cost": Metric(
         "Commands per second of server CPU (and per wall second)", "per_cpu_second", ("per_second",)
     ),
+    "jobs": Metric(
+        "Jobs per second of server CPU (and per wall second)", "per_cpu_second", ("per_second",)
+    ),
     **{
         phase: Metric(
             "Entries per second of server CPU (and per wall second)",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from key_rows import key_rows
 from pubsub_rows import core, more
+from queue_rows import queue_rows
 from rows import Job, Row
 from servers import Setup
 from soak import soak
@@ -23,11 +24,12 @@ SUITES = {
     "more": Suite("gRPC, shard channels and scale", 0.5),
     "keys": Suite("Keys", 0.3),
     "streams": Suite("Streams", 0.4),
+    "queues": Suite("Job queues and scripts", 0.5),
     "wide": Suite("Other interfaces and shapes", 0.3),
     "latency": Suite("Latency at a fixed rate", 1),
     "soak": Suite("Soak", 1200),
 }
-DEFAULT_SUITES = ["core", "more", "keys", "streams"]
+DEFAULT_SUITES = ["core", "more", "keys", "streams", "queues"]
 
 
 def rows_by_suite(seed: int) -> dict[str, list[Row]]:
@@ -39,6 +41,7 @@ def rows_by_suite(seed: int) -> dict[str, list[Row]]:
         "more": [*more()],
         "keys": key_rows(seed),
         "streams": [*stream_rows()],
+        "queues": [*queue_rows()],
         "wide": wide(seed),
         "latency": [*latency()],
         "soak": [Row("soak", about, job, None, None, limits, (), rounds=1)],

@@ -9,6 +9,7 @@ use clap::builder::RangedU64ValueParser;
 
 use crate::error::Error;
 use crate::keys::model::{Operation, Pipelines, VALUE_DIGITS};
+use crate::queues::QueueArgs;
 use crate::shape::{Shape, Subscription, Workload};
 use crate::target::{Credentials, Protocol, Target};
 use crate::tracker::{HEADER_BYTES, MAX_PUBLISHERS};
@@ -38,6 +39,8 @@ pub struct Args {
     shape: ShapeArgs,
     #[command(flatten)]
     keys: KeyArgs,
+    #[command(flatten)]
+    pub(crate) queue: QueueArgs,
     #[command(flatten)]
     pub(crate) run: RunArgs,
 }
@@ -149,7 +152,7 @@ pub struct RunArgs {
     pub patience: Duration,
 }
 
-fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+pub(crate) fn up_to(most: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most as u64)
 }
 
@@ -165,7 +168,7 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn payload_size(text: &str) -> Result<usize, String> {
+pub(crate) fn payload_size(text: &str) -> Result<usize, String> {
     let ByteSize(bytes) = units::size(text)?;
     if (HEADER_BYTES as u64..=MAX_PAYLOAD_BYTES).contains(&bytes) {
         Ok(bytes as usize)

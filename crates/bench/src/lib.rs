@@ -12,6 +12,7 @@ mod error;
 mod keys;
 mod measure;
 mod names;
+mod queues;
 mod report;
 mod shape;
 mod streams;
@@ -43,6 +44,13 @@ pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result
         return print(match args.json {
             true => reports.each_ref().map(json).join("\n"),
             false => report::table(streams::COLUMNS, &reports),
+        });
+    }
+    if let Some(kind) = args.queue.queue {
+        let report = queues::measure(kind, args.queue.clone(), target, args.run.clone())?;
+        return print(match args.json {
+            true => json(&report),
+            false => report::table(queues::COLUMNS, &[report]),
         });
     }
     if let Some(pipelines) = args.pipelines()? {

@@ -127,7 +127,7 @@ fn generator_load(usage: &Usage) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn percentiles(Latency { p50, p99, p999, .. }: Latency) -> String {
+pub fn percentiles(Latency { p50, p99, p999, .. }: Latency) -> String {
     format!("{p50:.0} / {p99:.0} / {p999:.0}")
 }
 

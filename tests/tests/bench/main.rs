@@ -191,3 +191,21 @@ async fn a_stream_is_filled_consumed_and_deleted() {
     }
     assert_eq!(cluster[0].metric("belfry_keys").await, 0.0);
 }
+
+#[tokio::test]
+async fn jobs_pass_through_each_kind_of_queue_and_leave_nothing() {
+    let cluster = Cluster::of(3).start_with_quorum().await;
+    for queue in [
+        "list",
+        "list --batch 10 --backlog 100",
+        "reliable",
+        "sorted-set",
+        "sorted-set --batch 10",
+        "polled --backlog 100",
+    ] {
+        let report = results(&cluster, &format!("--queue {queue} --json")).await;
+        let jobs = serde_json::from_str::<Json>(&report).unwrap()["jobs"].as_u64();
+        assert!(jobs > Some(0), "{queue}");
+    }
+    assert_eq!(cluster[0].metric("belfry_keys").await, 0.0);
+}

@@ -6,7 +6,7 @@ use super::{Check, FIELD, GROUP, Payload, READ_COUNT, Session};
 use crate::connection::Connection;
 use crate::error::Error;
 use crate::target::Target;
-use crate::wire::resp::Resp;
+use crate::wire::resp::{Resp, read_replies};
 use crate::wire::text::open;
 
 pub struct RespSession {
@@ -34,27 +34,13 @@ fn elements(reply: &Value) -> Result<&[Value], Error> {
 impl RespSession {
     /// Sends the output, and reads `count` replies besides that of an `XACK`.
     async fn replies(&mut self, count: usize) -> Result<Vec<Value>, Error> {
-        let mut replies = Vec::with_capacity(count);
-        while replies.len() < count {
-            let parse = |input: &[u8], _: &mut _| {
-                let mut used = 0;
-                while let Some((reply, length)) =
-                    Value::parse(&input[used..]).map_err(|_| Error::unexpected(&input[used..]))?
-                {
-                    used += length;
-                    match (self.acked.take(), reply) {
-                        (Some(sent), Value::Integer(acked)) if acked == sent as i64 => {}
-                        (Some(_), reply) | (_, reply @ Value::Error(_)) => {
-                            return Err(unexpected(&reply));
-                        }
-                        (None, reply) => replies.push(reply),
-                    }
-                }
-                Ok(used)
-            };
-            self.connection.exchange(parse).await?;
+        let acked = self.acked.take();
+        let count = count + usize::from(acked.is_some());
+        let mut replies = read_replies(&mut self.connection, count).await?;
+        match acked.map(|sent| (Value::Integer(sent as i64), replies.remove(0))) {
+            Some((sent, reply)) if sent != reply => Err(unexpected(&reply)),
+            _ => Ok(replies),
         }
-        Ok(replies)
     }
 
     /// Runs a command, whose words are around the stream's key.

@@ -3,6 +3,7 @@
 use belfry_resp::{Value, put_command};
 
 use super::text::{Dialect, Layout};
+use crate::connection::Connection;
 use crate::error::Error;
 use crate::shape::Subscription;
 use crate::target::{Protocol, Target};
@@ -99,4 +100,26 @@ impl Dialect for Resp {
         *replies += 1;
         Ok(Some(length))
     }
+}
+
+/// Sends the connection's output, and reads at least `count` replies, of which none is an error.
+pub async fn read_replies(connection: &mut Connection, count: usize) -> Result<Vec<Value>, Error> {
+    let mut replies = Vec::with_capacity(count);
+    while replies.len() < count {
+        let parse = |input: &[u8], _: &mut _| {
+            let mut used = 0;
+            while let Some((reply, length)) =
+                Value::parse(&input[used..]).map_err(|_| Error::unexpected(&input[used..]))?
+            {
+                used += length;
+                match reply {
+                    Value::Error(error) => return Err(Error::refused(error)),
+                    reply => replies.push(reply),
+                }
+            }
+            Ok(used)
+        };
+        connection.exchange(parse).await?;
+    }
+    Ok(replies)
 }

@@ -295,6 +295,20 @@ impl Node {
         connection.expect("connecting to the RESP port")
     }
 
+    /// Sends a command, and waits until it is one more that is blocked on this node.
+    pub async fn block(&self, line: &str) -> Resp {
+        let before = self.metric("belfry_blocked_readers").await;
+        let mut client = self.resp().await;
+        client.send(&Vec::from_iter(line.split(' '))).await;
+        self.has_blocked(before as usize + 1).await;
+        client
+    }
+
+    pub async fn has_blocked(&self, count: usize) {
+        let has = async || self.metric("belfry_blocked_readers").await == count as f64;
+        eventually("the clients to block", has).await;
+    }
+
     pub fn grpc_url(&self) -> String {
         format!("http://{}", self.grpc_address)
     }

@@ -198,6 +198,11 @@ impl Keyspace {
         }
     }
 
+    /// A brief look at the keys, for which a view would cost too much.
+    pub fn reader(&self, call: Call) -> Reader<'_> {
+        Reader::new(self.entries(call.db), self.header, call, &|_| true)
+    }
+
     /// Brings these keys into the processor's cache side by side. A command on a large keyspace
     /// otherwise spends most of its time on four cache misses in a row.
     pub fn warm(&self, db: u8, keys: &[&[u8]]) {

@@ -30,7 +30,8 @@ pub use belfry_blocks::{Block, BlockId};
 pub use changes::{Change, Changed, Changes, FieldsChanged};
 pub use collection::{CollectionKind, List, Set, SortedSet};
 pub use commands::{
-    COLLECTION_LEVEL, COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead, parse_database,
+    BlockingPop, COLLECTION_LEVEL, COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead,
+    parse_database, parse_timeout_ms,
 };
 pub use descriptor::{
     Args, Descriptor, FIRST_LEVEL, KeyExtent, KeySpec, KeyStart, NameIndex, OptionNeeds, flags,

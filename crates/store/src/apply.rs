@@ -2,7 +2,7 @@
 
 use std::io;
 
-use belfry_keyspace::{Call, Cursor, Error, Keyspace, NotifyFlags, Watched, flags};
+use belfry_keyspace::{BlockingPop, Call, Cursor, Error, Keyspace, NotifyFlags, Watched, flags};
 
 use crate::batch::Outcome;
 use crate::events::EventPublisher;
@@ -53,6 +53,10 @@ pub(crate) fn apply_request(
                 let visible = |key: &[u8]| outcome.visible.as_ref().is_none_or(|shows| shows(key));
                 let (answer, effects) = (&mut outcome.answer, &mut events.effects);
                 keyspace.apply(call, command, &steps.args, &visible, answer, effects);
+                steps.must_pause |= command.has(flags::BLOCKS)
+                    && !steps.in_transaction
+                    && outcome.is_null_at(reply)
+                    && BlockingPop::parse(&steps.args).is_ok();
             }
             Step::Publish(message) => {
                 let publish = || events.publish(&request.publish_token, message);

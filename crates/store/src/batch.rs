@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belfry_broker::{KeyFilter, Outbox, Pressure};
 use belfry_keyspace::flags::{Flags, UNPREDICTABLE, WRITES};
-use belfry_keyspace::{Answer, Cursor, NotifyFlags, View, Watched};
+use belfry_keyspace::{Answer, Cursor, NotifyFlags, Reply, View, Watched};
 use belfry_resp::put_command;
 
 use crate::steps::names;
@@ -269,6 +269,23 @@ impl Outcome {
             spared: client.spared,
             ..Self::default()
         })
+    }
+
+    /// Whether the first reply is null, as that of a blocking command which found nothing.
+    pub(crate) fn is_null(&self) -> bool {
+        self.is_null_at(Cursor::default())
+    }
+
+    pub fn is_null_at(&self, mut reply: Cursor) -> bool {
+        let reply = self.answer.read(&mut reply);
+        matches!(reply, Some(Reply::Null | Reply::NullArray))
+    }
+
+    /// For replies that will not be sent.
+    pub(crate) fn release_places(&self) {
+        if let Some(outbox) = &self.outbox {
+            self.places.iter().for_each(|_| outbox.reply(Vec::new()));
+        }
     }
 
     /// Answers a `WATCH`, and returns what it saw.

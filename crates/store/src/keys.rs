@@ -13,6 +13,7 @@ use crate::batch::{Batch, Client, Outcome};
 use crate::read::read_batch;
 use crate::request::Request;
 use crate::store::Store;
+use crate::turns::QueueId;
 
 /// How many replies are read from blocks at once. Each takes a thread and a file descriptor.
 const BLOCK_READERS: usize = 8;
@@ -23,8 +24,8 @@ pub struct Keys {
     proposer: Proposer<Box<Outcome>>,
     pub limits: Limits,
     block_readers: Arc<Semaphore>,
-    /// Offered as the cluster's hash seed.
-    seed: u64,
+    /// Offered as the cluster's hash seed. It also tells this node's requests from the others'.
+    pub(crate) seed: u64,
     /// This node's `notify-keyspace-events`, until the cluster has been told of it.
     pub(crate) untold_flags: Mutex<Option<NotifyFlags>>,
 }
@@ -74,12 +75,16 @@ impl Keys {
 
     /// The keyspace, with every write that was answered before this call unless `reads` says less.
     pub async fn view(&self, reads: Reads) -> Result<View, Error> {
-        match reads {
-            Reads::Linearizable => self.catch_up().await?,
-            Reads::Local => self.raft.loaded().await?,
-            Reads::CaughtUp => {}
-        }
+        self.wait_until_fresh(reads).await?;
         Ok(self.store.keyspace().view())
+    }
+
+    pub(crate) async fn wait_until_fresh(&self, reads: Reads) -> Result<(), Error> {
+        match reads {
+            Reads::Linearizable => self.catch_up().await,
+            Reads::Local => self.raft.loaded().await,
+            Reads::CaughtUp => Ok(()),
+        }
     }
 
     async fn catch_up(&self) -> Result<(), Error> {
@@ -144,6 +149,40 @@ impl Keys {
             publish_token,
             ..self.with_settings(Request::of(batch))
         };
+        self.submit(&request, batch, client)
+    }
+
+    /// The same, for a blocking command, which if it takes something waits in `queue`.
+    pub(crate) fn propose_attempt(
+        &self,
+        batch: &Batch<'_>,
+        client: Client<'_>,
+        queue: Option<QueueId>,
+    ) -> Pending<Box<Outcome>> {
+        let request = Request {
+            queue: queue.map_or(0, QueueId::get),
+            ..self.with_settings(Request::of(batch))
+        };
+        self.submit(&request, batch, client)
+    }
+
+    /// The same, for a write that restores what was there, and so cannot be refused for its size.
+    pub(crate) fn propose_unlimited(&self, batch: &Batch<'_>) -> Pending<Box<Outcome>> {
+        let request = Request {
+            keyspace_bytes: u64::MAX,
+            value_bytes: u32::MAX,
+            name_bytes: u32::MAX,
+            ..self.with_settings(Request::of(batch))
+        };
+        self.submit(&request, batch, Client::default())
+    }
+
+    fn submit(
+        &self,
+        request: &Request,
+        batch: &Batch<'_>,
+        client: Client<'_>,
+    ) -> Pending<Box<Outcome>> {
         let mut data = Vec::with_capacity(request.encoded_len() + batch.remaining().len() + 8);
         request.encode_with(batch.remaining(), &mut data);
         self.proposer.propose(data.into(), Outcome::new(client))

@@ -14,6 +14,7 @@ mod expiry;
 mod history;
 mod keys;
 mod machine;
+mod pop_wait;
 mod read;
 mod request;
 mod steps;
@@ -22,13 +23,15 @@ mod stream_wait;
 #[cfg(test)]
 mod tests;
 mod tracking;
+mod turns;
 mod waiters;
 
 pub use batch::{Batch, Client, Outcome};
-pub use blocking::{Blocking, Readiness};
+pub use blocking::{Blocking, Readiness, Taking};
 pub use events::PublishSink;
 pub use history::{Scope, TooOld, Unread, Watcher};
 pub use keys::{Keys, Reads, new_history, of_a_read};
+pub use pop_wait::PopWait;
 pub use store::Store;
 pub use stream_wait::StreamWait;
 pub use tracking::{Tracker, TrackerId, Tracking};

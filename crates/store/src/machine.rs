@@ -14,6 +14,7 @@ use crate::batch::Outcome;
 use crate::events::{EventCounts, EventPublisher, PublishSink};
 use crate::request::Request;
 use crate::store::Store;
+use crate::turns::QueueId;
 
 /// How many keys and fields one log entry expires at most. The leader proposes more as needed.
 const EXPIRIES_PER_ENTRY: usize = 4096;
@@ -82,6 +83,9 @@ impl StateMachine for KeyMachine {
             events.spare(outcome.spared);
             apply_request(&mut keyspace, events, &request, entry.time_ms, outcome)?;
             reply_room = reply_room.saturating_sub(outcome.answer.size());
+            if let Some(queue) = QueueId::new(request.queue) {
+                store.turns.record(queue, request.seed, !outcome.is_null());
+            }
             if request.starts_history {
                 events.record();
                 keyspace.skip_to_revision(entry.time_ms * REVISIONS_PER_MS);

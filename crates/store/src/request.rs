@@ -48,6 +48,10 @@ pub(crate) struct Request {
     pub publish_token: Bytes,
     #[prost(bool, tag = 15)]
     pub disk_low: bool,
+    /// For a waiter's attempt to take something, its [queue](crate::turns). It changes nothing that
+    /// is stored.
+    #[prost(fixed64, tag = 24)]
+    pub queue: u64,
 }
 
 #[derive(Message)]

@@ -44,8 +44,9 @@ pub(crate) struct Steps<'a> {
     /// The commands are one transaction, whose `MULTI` is yet to be given.
     implies_multi: bool,
     pub in_transaction: bool,
-    /// After a reply that differs from node to node, so would the point at which to pause.
-    must_pause: bool,
+    /// After a reply that differs from node to node, so would the point at which to pause. And
+    /// after a blocking pop that found nothing, the client has to wait.
+    pub must_pause: bool,
 }
 
 impl<'a> Steps<'a> {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::history::History;
 use crate::tracking::Tracking;
+use crate::turns::Turns;
 use crate::waiters::Waiters;
 
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
@@ -22,6 +23,7 @@ pub struct Store {
     pub(crate) history: Mutex<History>,
     pub(crate) waiters: Waiters,
     pub tracking: Tracking,
+    pub(crate) turns: Turns,
     /// The last log entry to be applied.
     pub(crate) applied: watch::Sender<u64>,
     /// Receivers hear only of its moving earlier.
@@ -39,6 +41,7 @@ impl Store {
             history: Mutex::new(History::new(history_bytes)),
             waiters: Waiters::default(),
             tracking: Tracking::new(tracked_keys),
+            turns: Turns::default(),
             applied: watch::Sender::new(0),
             first_deadline: watch::Sender::new(NEVER),
             missed: AtomicU64::new(0),

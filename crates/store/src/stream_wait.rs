@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use belfry_keyspace::flags::Flags;
-use belfry_keyspace::{Args, Blob, Command, Group, NEVER, Reader, Stream, StreamId, StreamRead};
-use belfry_raft::unix_time_ms;
+use belfry_keyspace::{Args, Command, Group, NEVER, Reader, Stream, StreamId, StreamRead};
 use belfry_resp::put_command;
 
-use crate::blocking::{Blocking, Readiness};
+use crate::blocking::{Blocking, Readiness, Taking};
 
 pub struct StreamWait<'a> {
     args: Args<'a>,
@@ -38,10 +37,7 @@ impl<'a> StreamWait<'a> {
             return Readiness::Items(stream.lag(group).unwrap_or(1).clamp(1, u32::MAX.into()));
         }
         let due = |idle| Some(stream.oldest_claimable_ms(group)?.saturating_add(idle));
-        match self.read.claim_idle_ms.and_then(due).unwrap_or(NEVER) {
-            due if due <= unix_time_ms() => Readiness::Items(1),
-            due => Readiness::NotBefore(due),
-        }
+        Readiness::NotBefore(self.read.claim_idle_ms.and_then(due).unwrap_or(NEVER))
     }
 }
 
@@ -55,11 +51,15 @@ impl Blocking for StreamWait<'_> {
         ms.map(Duration::from_millis)
     }
 
-    fn queue(&self) -> Option<(Blob, u64)> {
+    fn taking(&self) -> Option<Taking> {
         let (group, _) = self.read.group?;
         // Readers that claim after different times are not ready together.
         let claim = self.read.claim_idle_ms.unwrap_or(NEVER).to_le_bytes();
-        Some(([&claim, group].concat().into(), self.read.count as u64))
+        Some(Taking {
+            queue: [&claim, group].concat().into(),
+            count: self.read.count as u64,
+            from_each_key: true,
+        })
     }
 
     fn start(&mut self, db: &mut Reader<'_>) {
@@ -103,19 +103,6 @@ impl Blocking for StreamWait<'_> {
             }
             _ => Readiness::Now,
         }
-    }
-
-    fn rivals(&self, db: &mut Reader<'_>) -> u32 {
-        let rivals = self.read.keys.iter().filter_map(|key| {
-            let (group, consumer) = self.read.group?;
-            Some(
-                db.stream(key)
-                    .ok()??
-                    .group(group)?
-                    .passed_over_for(consumer),
-            )
-        });
-        rivals.max().unwrap_or(0) as u32
     }
 
     fn command(&self) -> (Flags, &[u8]) {

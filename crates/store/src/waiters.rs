@@ -13,6 +13,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::blocking::Taking;
+
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<Table>);
 
@@ -57,6 +59,11 @@ impl Waiters {
         self.0.lock().len
     }
 
+    pub(crate) fn waits_for_any(&self, db: u8, keys: &[&[u8]]) -> bool {
+        let waited_for = &self.0.lock().keys[usize::from(db)];
+        keys.iter().any(|&key| waited_for.contains_key(key))
+    }
+
     pub(crate) fn wake_ready(&self, ready: &ReadyKeys) {
         if ready.all {
             self.wake_all();
@@ -89,7 +96,7 @@ impl Waiters {
     }
 
     /// Joins the end of a queue of each key.
-    pub(crate) fn join(&self, db: u8, keys: &[&[u8]], queue: Option<Blob>) -> Waiter<'_> {
+    pub(crate) fn join(&self, db: u8, keys: &[&[u8]], taking: Option<Taking>) -> Waiter<'_> {
         let mut table = self.0.lock();
         table.len += 1;
         table.next_ticket += 1;
@@ -97,7 +104,7 @@ impl Waiters {
             waiters: self,
             db: db.into(),
             keys: keys.iter().map(|&key| (key.into(), 0)).collect(),
-            queue,
+            taking,
             ticket: table.next_ticket,
             signal: Arc::default(),
         };
@@ -111,15 +118,20 @@ pub(crate) struct Waiter<'a> {
     db: usize,
     /// Each with what this waiter has reserved of it.
     keys: Vec<(Blob, u64)>,
-    queue: Option<Blob>,
+    taking: Option<Taking>,
     ticket: u64,
     pub signal: Arc<Signal>,
 }
 
 impl Waiter<'_> {
-    /// Given how many `items` each key has, leaves the queues to take up to `wanted` of each if it
-    /// is first in line for any.
-    pub(crate) fn take_turn(&mut self, items: &[u64], wanted: u64) -> bool {
+    /// Given how many `items` each key has, says whether to run. One that takes must be first in
+    /// line for some of them, and then leaves the queues.
+    pub(crate) fn take_turn(&mut self, items: &[u64]) -> bool {
+        let has_items = items.iter().any(|&items| items > 0);
+        let Some(taking) = self.taking.as_ref().filter(|_| has_items) else {
+            return has_items;
+        };
+        let (mut wanted, from_each_key) = (taking.count, taking.from_each_key);
         let (mut table, ticket) = (self.waiters.0.lock(), self.ticket);
         let mut has_turn = false;
         self.each_queue(&mut table, |queue, at, _| {
@@ -130,10 +142,20 @@ impl Waiter<'_> {
                 *reserved = items[at].saturating_sub(queue.reserved).min(wanted);
                 queue.reserved += *reserved;
                 queue.waiting.remove(&ticket);
-                queue.wake((items[at] > queue.reserved).into());
+                if *reserved > 0 && !from_each_key {
+                    wanted = 0;
+                }
             });
         }
         has_turn
+    }
+
+    /// Wakes the next in line for each key of which some of the `items` are not reserved.
+    pub(crate) fn wake_next(&mut self, items: &[u64]) {
+        let (mut table, takes) = (self.waiters.0.lock(), self.taking.is_some());
+        self.each_queue(&mut table, |queue, at, _| {
+            queue.wake((takes && items[at] > queue.reserved).into());
+        });
     }
 
     /// Goes back to its place after a turn that gave nothing.
@@ -153,12 +175,16 @@ impl Waiter<'_> {
     /// Calls `edit` with each key's queue, its place in `keys`, and what is reserved of it.
     fn each_queue(&mut self, table: &mut Table, mut edit: impl FnMut(&mut Queue, usize, &mut u64)) {
         let keys = &mut table.keys[self.db];
+        let name = self
+            .taking
+            .as_ref()
+            .map(|taking| Blob::clone(&taking.queue));
         for (at, (key, reserved)) in self.keys.iter_mut().enumerate() {
             let queues = keys.entry(Blob::clone(key)).or_default();
-            let queue = queues.entry(self.queue.clone()).or_default();
+            let queue = queues.entry(name.clone()).or_default();
             edit(queue, at, reserved);
             if queue.waiting.is_empty() && queue.reserved == 0 {
-                queues.remove(&self.queue);
+                queues.remove(&name);
                 if queues.is_empty() {
                     keys.remove(key);
                 }
@@ -170,7 +196,7 @@ impl Waiter<'_> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let (mut table, ticket) = (self.waiters.0.lock(), self.ticket);
-        let takes = self.queue.is_some();
+        let takes = self.taking.is_some();
         table.len -= 1;
         self.each_queue(&mut table, |queue, _, reserved| {
             queue.reserved -= *reserved;
@@ -191,10 +217,26 @@ mod tests {
         waiters.iter().map(is_woken).collect()
     }
 
+    fn taking(queue: &[u8], count: u64) -> Taking {
+        Taking {
+            queue: queue.into(),
+            count,
+            from_each_key: false,
+        }
+    }
+
+    #[test]
+    fn a_pop_leaves_its_other_keys_to_the_next() {
+        let all = Waiters::default();
+        let mut takers = [(); 3].map(|()| all.join(0, &[b"a", b"b"], Some(taking(b"", 1))));
+        let turns = takers.each_mut().map(|taker| taker.take_turn(&[1, 1]));
+        assert_eq!(turns, [true, true, false]);
+    }
+
     #[test]
     fn takers_go_in_order_and_no_more_of_them_than_there_are_items() {
         let all = Waiters::default();
-        let join = |queue: Option<&[u8]>| all.join(0, &[b"k"], queue.map(Blob::from));
+        let join = |queue: Option<&[u8]>| all.join(0, &[b"k"], queue.map(|name| taking(name, 2)));
         let readers = [join(None), join(None)];
         let mut takers = Vec::from_iter((0..4).map(|_| join(Some(b"g"))));
         all.wake([(1, &b"k"[..]), (0, b"other")].into_iter());
@@ -203,11 +245,12 @@ mod tests {
         assert_eq!(woken(&readers), [true; 2]);
         assert_eq!(woken(&takers), [true, false, false, false]);
 
-        assert!(!takers[1].take_turn(&[3], 2));
-        assert!(takers[0].take_turn(&[3], 2));
+        assert!(!takers[1].take_turn(&[3]));
+        assert!(takers[0].take_turn(&[3]));
+        takers[0].wake_next(&[3]);
         assert_eq!(woken(&takers), [false, true, false, false]);
-        assert!(takers[1].take_turn(&[3], 2));
-        assert!(!takers[2].take_turn(&[3], 2));
+        assert!(takers[1].take_turn(&[3]));
+        assert!(!takers[2].take_turn(&[3]));
 
         takers[1].wait_again();
         drop(takers.remove(0));

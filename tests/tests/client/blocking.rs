@@ -13,24 +13,10 @@ pub async fn call(node: &Node, line: &str) -> Value {
     node.resp().await.call(&words(line)).await
 }
 
-async fn has_blocked(node: &Node, count: usize) {
-    let has = async || node.metric("belfry_blocked_readers").await == count as f64;
-    eventually("the readers to block", has).await;
-}
-
-/// Sends a command, and waits until it is one more that is blocked on its node.
-async fn block(node: &Node, line: &str) -> Resp {
-    let before = node.metric("belfry_blocked_readers").await;
-    let mut client = node.resp().await;
-    client.send(&words(line)).await;
-    has_blocked(node, before as usize + 1).await;
-    client
-}
-
 /// A consumer that exists already, so that it blocks without a write.
 async fn consumer(node: &Node, name: &str) -> Resp {
     call(node, &format!("XGROUP CREATECONSUMER s g {name}")).await;
-    block(node, &TAKE.replace("NAME", name)).await
+    node.block(&TAKE.replace("NAME", name)).await
 }
 
 /// The reply that gives the entry `a b` with this id from the stream `s`.
@@ -59,13 +45,13 @@ async fn with_group(nodes: usize) -> Cluster {
 async fn a_reader_wakes_on_another_node_and_gets_pushes_meanwhile() {
     let cluster = Cluster::of(3).start_with_quorum().await;
     call(&cluster[0], "XADD s 1-0 a b").await;
-    let mut reader = block(&cluster[1], "XREAD BLOCK 0 STREAMS other s 0 $").await;
+    let mut reader = cluster[1].block("XREAD BLOCK 0 STREAMS other s 0 $").await;
     reader.send(&["PING"]).await;
     let mut subscriber = cluster[2].resp().await;
     subscriber.call(&["HELLO", "3"]).await;
     subscriber.call(&["SUBSCRIBE", "c"]).await;
     subscriber.send(&words("XREAD BLOCK 0 STREAMS s 1-0")).await;
-    has_blocked(&cluster[2], 1).await;
+    cluster[2].has_blocked(1).await;
     call(&cluster[0], "PUBLISH c hello").await;
     assert!(matches!(subscriber.read().await, Value::Push(_)));
 
@@ -124,7 +110,7 @@ async fn consumers_on_every_node_get_entries() {
         }
         let again = TAKE.replace("NAME", &winner.to_string());
         consumers[winner].send(&words(&again)).await;
-        has_blocked(&cluster[winner], 1).await;
+        cluster[winner].has_blocked(1).await;
     }
     panic!("a consumer starves: {taken:?}");
 }
@@ -145,7 +131,7 @@ async fn a_consumer_that_has_hung_up_takes_nothing() {
     let node = &cluster[0];
     let (gone, mut staying) = (consumer(node, "gone").await, consumer(node, "c").await);
     drop(gone);
-    has_blocked(node, 1).await;
+    node.has_blocked(1).await;
     call(node, "XADD s 1-0 a b").await;
     assert_eq!(staying.read().await, entry("1-0"));
 }
@@ -216,7 +202,7 @@ async fn a_wait_ends_with_client_unblock_or_a_shutdown_and_never_starts_in_a_tra
     assert_eq!(unblock("TIMEOUT").await, Value::Integer(0));
     for how in ["TIMEOUT", "ERROR"] {
         client.send(&read).await;
-        has_blocked(node, 1).await;
+        node.has_blocked(1).await;
         assert_eq!(unblock(how).await, Value::Integer(1));
         match client.read().await {
             reply if how == "ERROR" => assert!(is_error(&reply, "UNBLOCKED")),
@@ -234,7 +220,7 @@ async fn a_wait_ends_with_client_unblock_or_a_shutdown_and_never_starts_in_a_tra
 #[tokio::test]
 async fn a_reader_is_told_when_its_node_has_lost_the_quorum() {
     let cluster = with_group(3).await;
-    let mut reader = block(&cluster[0], "XREAD BLOCK 0 STREAMS s $").await;
+    let mut reader = cluster[0].block("XREAD BLOCK 0 STREAMS s $").await;
     cluster[1].kill();
     cluster[2].kill();
     assert!(is_error(&reader.read().await, "CLUSTERDOWN"));

@@ -104,3 +104,22 @@ async fn rewriting_the_same_keys_does_not_fill_the_disk() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn wait_counts_only_the_replicas_that_a_majority_includes() {
+    for (nodes, replicas) in [(1, 0), (3, 1)] {
+        let cluster = Cluster::of(nodes).start_with_quorum().await;
+        has_members(&cluster, nodes).await;
+        let commands = [
+            &["SET", "k", "v"][..],
+            &["WAIT", "2", "0"],
+            &["WAITAOF", "1", "1", "0"],
+        ];
+        let replies = cluster[0].resp().await.pipeline(&commands).await;
+        let [local, replicas] = [1, replicas].map(Value::Integer);
+        assert_eq!(
+            replies,
+            [ok(), replicas.clone(), Value::Array(vec![local, replicas])]
+        );
+    }
+}

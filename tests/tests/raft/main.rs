@@ -6,6 +6,7 @@ mod durability;
 mod linearizable;
 mod membership;
 mod operator;
+mod pops;
 mod quorum;
 mod streams;
 mod support;

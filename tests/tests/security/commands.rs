@@ -24,6 +24,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "client tracking off", "client caching yes", "client getredir", "client trackinginfo",
         "command", "command count", "command info get", "command list", "command help",
         "command getkeys get secret", "role", "slowlog help", "xgroup help", "xinfo help",
+        "wait 0 0", "waitaof 0 0 0", "memory help",
         // These leave out what the user may not see, as `leaks` checks.
         "pubsub channels", "pubsub shardchannels", "keys *", "scan 0", "randomkey",
     ]),
@@ -39,7 +40,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     (&[Read], &[
         "get secret", "mget open secret", "strlen secret", "getrange secret 0 1", "substr secret 0 1",
         "exists open secret", "touch open secret", "type secret", "watch open secret",
-        "dbsize", "digest secret",
+        "dbsize", "digest secret", "memory usage secret",
         "ttl secret", "pttl secret", "expiretime secret", "pexpiretime secret",
         "hget secret f", "hmget secret f", "hexists secret f", "hstrlen secret f", "hlen secret",
         "hkeys secret", "hvals secret", "hgetall secret", "hscan secret 0", "hrandfield secret",
@@ -74,6 +75,9 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "move secret 1", "hincrby secret f 1", "hincrbyfloat secret f 1",
         "hgetex secret fields 1 f", "hgetdel secret fields 1 f",
         "xreadgroup group g c streams open secret > >", "xclaim secret g c 0 1", "xautoclaim secret g c 0 0",
+        "blpop open secret 0.001", "brpop open secret 0.001", "blmpop 0.001 2 open secret left",
+        "blmove secret open left left 0.001", "brpoplpush open secret 0.001",
+        "bzpopmin open secret 0.001", "bzpopmax open secret 0.001", "bzmpop 0.001 2 open secret min",
         "xreadgroup noack noack group streams open streams secret >",
     ]),
 ];

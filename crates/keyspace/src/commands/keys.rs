@@ -3,7 +3,7 @@
 use belfry_resp::parse_integer;
 
 use super::Args;
-use super::args::{Keyword, parse_database};
+use super::args::{Keyword, integer, parse_database};
 use crate::error::Result;
 use crate::writer::{Put, Writer};
 use crate::{Answer, Changed, DATABASES, Entry, Error, NotifyFlags, Reader, Value};
@@ -36,6 +36,22 @@ pub fn exists(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
 
 pub fn type_of(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     out.simple((db.entry(args[1])).map_or("none", |entry| entry.value.type_name()));
+    Ok(())
+}
+
+/// What the key counts towards the keyspace's limit. That is known exactly, so nothing is sampled.
+pub fn memory_usage(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
+    for option in args[3..].chunks(2) {
+        match (Keyword::new(option[0]).get(), option.get(1)) {
+            (b"SAMPLES", Some(count)) if integer(count)? >= 0 => {}
+            _ => return Err(Error::Syntax),
+        }
+    }
+    // Unlike other reads, it sends no `keymiss`.
+    match db.entries.get(args[2]).and_then(|_| db.entry(args[2])) {
+        Some(entry) => out.count(entry.size()),
+        None => out.null(),
+    }
     Ok(())
 }
 

@@ -18,11 +18,12 @@ use args::integer;
 pub use args::parse_database;
 pub use collections::COLLECTION_LEVEL;
 use collections::algebra::Operation::{Difference, Intersection, Union};
+pub use collections::blocking::BlockingPop;
 use collections::ranges::By;
-use collections::{algebra, length, lists, pops, ranges, sampling, sets, sorted_sets};
+use collections::{algebra, blocking, length, lists, pops, ranges, sampling, sets, sorted_sets};
 use hashes::Parts;
 pub use streams::STREAM_LEVEL;
-pub use streams::read::StreamRead;
+pub use streams::read::{StreamRead, parse_timeout_ms};
 use streams::{append, claim, delete, groups, info, pending, read as reads};
 
 use crate::collection::End::{Back, Front};
@@ -79,11 +80,10 @@ const FIRST: &[KeySpec] = &[from_first(KeyExtent::Exactly(1), 1)];
 const FIRST_TWO: &[KeySpec] = &[from_first(KeyExtent::Exactly(2), 1)];
 const ALL: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 1)];
 const PAIRS: &[KeySpec] = &[from_first(KeyExtent::AllBut(0), 2)];
+const ALL_BUT_LAST: &[KeySpec] = &[from_first(KeyExtent::AllBut(1), 1)];
 const COUNTED: &[KeySpec] = &[from_first(KeyExtent::Counted, 1)];
-const FIRST_AND_COUNTED: &[KeySpec] = &[
-    FIRST[0],
-    KeySpec::new(KeyStart::At(2), KeyExtent::Counted, 1),
-];
+const SECOND_COUNTED: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Counted, 1)];
+const FIRST_AND_COUNTED: &[KeySpec] = &[FIRST[0], SECOND_COUNTED[0]];
 const COUNTED_PAIRS: &[KeySpec] = &[from_first(KeyExtent::Counted, 2)];
 const AFTER_SUBCOMMAND: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Exactly(1), 1)];
 pub(crate) const AFTER_STREAMS: &[KeySpec] = &[KeySpec::new(
@@ -114,6 +114,11 @@ const fn stream(command: Command) -> Command {
 
 const fn collection(command: Command) -> Command {
     command.since_level(COLLECTION_LEVEL)
+}
+
+const fn blocking_pop(name: &'static str, arity: i32, keys: &'static [KeySpec]) -> Command {
+    let command = collection(write(name, arity, blocking::run));
+    command.with_keys(keys).with_flags(BLOCKS | REVEALS)
 }
 
 #[rustfmt::skip]
@@ -148,6 +153,7 @@ pub static COMMANDS: &[Command] = &[
     read("touch", -2, keys::exists).with_keys(ALL),
     read("type", 2, keys::type_of),
     read("dbsize", 1, keys::dbsize).with_keys(NONE),
+    read("memory|usage", -3, keys::memory_usage).with_keys(AFTER_SUBCOMMAND).since_level(COLLECTION_LEVEL),
     write("del", -2, keys::del).with_keys(ALL),
     write("unlink", -2, keys::del).with_keys(ALL),
     write("rename", 3, keys::rename).with_keys(FIRST_TWO).with_flags(REVEALS),
@@ -270,6 +276,15 @@ pub static COMMANDS: &[Command] = &[
     collection(grow("zunionstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Union))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
     collection(grow("zinterstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Intersection))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
     collection(grow("zdiffstore", -4, |db, out, args| algebra::store_sorted(db, out, args, Difference))).with_keys(FIRST_AND_COUNTED).with_flags(REVEALS),
+
+    blocking_pop("blpop", -3, ALL_BUT_LAST),
+    blocking_pop("brpop", -3, ALL_BUT_LAST),
+    blocking_pop("blmpop", -5, SECOND_COUNTED),
+    blocking_pop("blmove", 6, FIRST_TWO),
+    blocking_pop("brpoplpush", 4, FIRST_TWO),
+    blocking_pop("bzpopmin", -3, ALL_BUT_LAST),
+    blocking_pop("bzpopmax", -3, ALL_BUT_LAST),
+    blocking_pop("bzmpop", -5, SECOND_COUNTED),
 
     stream(grow("xadd", -5, append::xadd)),
     stream(write("xtrim", -4, append::xtrim)),

@@ -149,14 +149,6 @@ impl Group {
         Some(self.pending(id)?.deliveries)
     }
 
-    /// How many consumers have asked in vain since this one last got an entry, of the first few.
-    pub fn passed_over_for(&self, name: &[u8]) -> usize {
-        const LOOKED_AT: usize = 256;
-        let served = self.consumer(name).and_then(|own| own.active_ms);
-        let is_owed = |other: &&Consumer| other.active_ms < served && served <= Some(other.seen_ms);
-        self.consumers().take(LOOKED_AT).filter(is_owed).count()
-    }
-
     /// What it counts towards the keyspace's limit.
     pub(super) fn size(&self) -> usize {
         GROUP_OVERHEAD + self.name.len() + self.consumers_size + self.pending.len() * PENDING_SIZE

@@ -154,19 +154,30 @@ async fn run_input(
         let (mut ahead, mut holding) = (Vec::new(), None);
         {
             let mut running = pin!(session.run(input, &hang_up));
-            poll_fn(|context| {
-                let ran = running.as_mut().poll(context);
-                while ran.is_pending() && ahead.len() < room && !hang_up.has_happened.load(Relaxed)
-                {
+            let mut read_ahead = |context: &mut Context<'_>| {
+                while ahead.len() < room && !hang_up.has_happened.load(Relaxed) {
                     let take = |bytes: &[u8]| ahead.extend_from_slice(bytes);
-                    if ready!(poll_read(&mut stream.lock(), context, take)) == 0 {
-                        hang_up.has_happened.store(true, Relaxed);
-                        context.waker().wake_by_ref();
-                    } else {
-                        holding
+                    match poll_read(&mut stream.lock(), context, take) {
+                        Poll::Pending => break,
+                        Poll::Ready(0) => {
+                            hang_up.has_happened.store(true, Relaxed);
+                            context.waker().wake_by_ref();
+                        }
+                        Poll::Ready(_) => holding
                             .get_or_insert_with(|| hold_input(node, outbox))
-                            .set(ahead.capacity());
+                            .set(ahead.capacity()),
                     }
+                }
+            };
+            let mut has_waited = false;
+            poll_fn(|context| {
+                // Reading comes first, so that nothing is taken for a client that has just gone.
+                if has_waited {
+                    read_ahead(context);
+                }
+                let ran = running.as_mut().poll(context);
+                if ran.is_pending() && !std::mem::replace(&mut has_waited, true) {
+                    read_ahead(context);
                 }
                 ran
             })

@@ -63,7 +63,8 @@ impl Execution<'_, '_> {
             if matches!(step.action, Action::Block(_)) {
                 self.session.end_tracked_reads().await;
             }
-            if unit.iter().any(Step::may_wait) {
+            let is_empty_pop = matches!(step.action, Action::Pop(_)) && self.store.is_next_null();
+            if is_empty_pop || unit.iter().any(Step::may_wait) {
                 self.session.flush();
             }
             let session = &mut *self.session;
@@ -73,7 +74,7 @@ impl Execution<'_, '_> {
                 session.reply_mode = ReplyMode::On;
             }
             let outcome = match step.action {
-                Action::Key => self.store.render(session),
+                Action::Key | Action::Pop(_) if !is_empty_pop => self.store.render(session),
                 Action::Exec { is_stored, .. } => self.transaction(&unit[1..], is_stored).await,
                 _ => self.step(steps).await,
             };
@@ -98,7 +99,7 @@ impl Execution<'_, '_> {
 
     fn needs_store(&self, step: &Step<'_>) -> bool {
         match step.action {
-            Action::Key | Action::Watch(_) => true,
+            Action::Key | Action::Pop(_) | Action::Watch(_) => true,
             Action::Publish(offset) => self.store.batch.includes(offset),
             Action::Exec { is_stored, .. } => is_stored,
             _ => false,
@@ -144,9 +145,12 @@ impl Execution<'_, '_> {
                 return self.publish(command, offset, steps);
             }
             (Action::Call(raw), Some(command)) => return self.call(command, raw).await,
-            (Action::Block(raw), _) => {
+            (Action::Block(raw) | Action::Pop(raw), _) => {
+                if matches!(step.action, Action::Pop(_)) {
+                    self.store.read(session)?;
+                }
                 let (arguments, hang_up) = (words(raw), self.store.hang_up);
-                return Box::pin(blocking::run(session, &arguments, hang_up)).await;
+                return Box::pin(blocking::run(session, &arguments, raw, hang_up)).await;
             }
             (Action::Watch(raw), _) => return self.watch(raw),
             (Action::Config(raw), Some(command)) => {

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use belfry_config::User;
-use belfry_keyspace::{Args, flags};
+use belfry_keyspace::{Args, BlockingPop, flags};
 use belfry_store::Batch;
 
 use super::commands::{blocking, pubsub, settings};
@@ -47,6 +47,8 @@ pub(super) enum Action<'a> {
     Call(Cow<'a, [u8]>),
     /// A key command that waits, once the steps before it have run.
     Block(Cow<'a, [u8]>),
+    /// A blocking pop in the batch. If it finds nothing, the store stops there and it waits.
+    Pop(Cow<'a, [u8]>),
     Watch(Cow<'a, [u8]>),
     /// `CONFIG GET` or `SET`, whose use of the notification flags is part of a transaction.
     Config(Cow<'a, [u8]>),
@@ -203,8 +205,7 @@ impl Session {
         }
         match command.handler {
             Handler::Key if command.has(flags::BLOCKS) && blocking::would_wait(arguments) => {
-                plan.push(command, Action::Block(plan.keep(raw)));
-                plan.is_closed = true;
+                self.plan_blocking(plan, command, arguments, raw);
             }
             Handler::Key if !plan.batch.takes_key(command.flags, raw.len()) => {
                 return Planned::NotYet;
@@ -230,6 +231,30 @@ impl Session {
             _ => plan.add(command, raw),
         }
         Planned::Added
+    }
+
+    fn plan_blocking(
+        &self,
+        plan: &mut Plan<'_>,
+        command: &'static Command,
+        arguments: Args<'_>,
+        raw: &[u8],
+    ) {
+        let is_alone = plan.is_empty() && raw.as_ptr_range().end == plan.input.as_ptr_range().end;
+        // Messages and invalidations would wait behind the replies that come after it.
+        let joins_batch = !is_alone
+            && self.subscriber.count() == 0
+            && self.tracking.is_none()
+            && plan.batch.takes_key(command.flags, raw.len())
+            && BlockingPop::parse(arguments)
+                .is_ok_and(|pop| self.node.keys.may_pop_in_batch(self.db, &pop, &plan.batch));
+        if joins_batch {
+            plan.batch.add_key(command.flags, raw);
+            plan.push(command, Action::Pop(plan.keep(raw)));
+        } else {
+            plan.push(command, Action::Block(plan.keep(raw)));
+            plan.is_closed = true;
+        }
     }
 
     /// Plans an error reply. As in Redis, a refusal dooms an open transaction, and ends it if the

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use belfry_broker::Subscriber;
 use belfry_keyspace::{Cursor, Reply};
 use belfry_raft::Error;
 use belfry_store::{Batch, Client, Outcome as Applied, Reads, of_a_read};
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use super::error::{Failure, Outcome};
 use super::render::render;
 use super::session::Session;
+use super::tracking::Tracking;
 use crate::access;
 
 /// A client that has closed its side may still read, or may want no reply. But once its write has
@@ -39,6 +41,18 @@ impl HangUp {
     async fn given_up(&self, since: Instant) {
         self.happened().await;
         tokio::time::sleep_until((since + HUNG_UP_PATIENCE).into()).await;
+    }
+}
+
+/// How the store tells a connection's own events and invalidations from others'.
+pub(super) fn store_client<'a>(
+    subscriber: &'a Subscriber,
+    tracking: &Option<Box<Tracking>>,
+) -> Client<'a> {
+    Client {
+        outbox: (subscriber.count() > 0).then(|| subscriber.outbox()),
+        spared: tracking.as_ref().and_then(|tracking| tracking.spared()),
+        ..Client::default()
     }
 }
 
@@ -76,6 +90,10 @@ impl<'s, 'a> Submission<'s, 'a> {
         }
     }
 
+    pub(super) fn is_next_null(&self) -> bool {
+        matches!(&self.result, Some(Ok(applied)) if applied.is_null_at(self.cursor))
+    }
+
     /// Runs the rest of the batch, or as much of it as the store takes at once.
     pub(super) async fn submit(&mut self, session: &mut Session) {
         self.relieve(session).await;
@@ -110,8 +128,7 @@ impl<'s, 'a> Submission<'s, 'a> {
                 .watches
                 .as_ref()
                 .map_or(&[], |watches| &watches.keys),
-            outbox: (session.subscriber.count() > 0).then_some(outbox),
-            spared: (session.tracking.as_ref()).and_then(|tracking| tracking.spared()),
+            ..store_client(&session.subscriber, &session.tracking)
         };
         if !batch.writes() {
             let reads = match session.reads {

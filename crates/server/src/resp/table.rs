@@ -10,7 +10,7 @@ use belfry_keyspace::{Args, Descriptor, KeyExtent, KeySpec, KeyStart, NameIndex}
 use futures_util::future::BoxFuture;
 
 use super::commands::{
-    blocking, caching, client, connection, info, introspect, pubsub, settings, slowlog,
+    blocking, caching, client, connection, durability, info, introspect, pubsub, settings, slowlog,
 };
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::session::Session;
@@ -171,6 +171,10 @@ const ROWS: &[Descriptor<Handler>] = {
         row("info", -1, 0, Now(info::info)),
         row("time", 1, INDEPENDENT, Now(info::time)),
         row("role", 1, INDEPENDENT, Now(info::role)),
+        row("wait", 3, INDEPENDENT, Now(durability::wait)),
+        row("waitaof", 4, INDEPENDENT, Now(durability::wait_for_disks)),
+        row("memory", -2, 0, Group),
+        row("memory|help", 2, 0, Describe(Topic::Help)),
         row("slowlog", -2, 0, Group),
         row("slowlog|get", -2, ADMIN, Now(slowlog::get)),
         row("slowlog|len", 2, ADMIN, Now(slowlog::len)),

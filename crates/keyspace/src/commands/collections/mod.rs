@@ -2,6 +2,7 @@
 
 pub mod algebra;
 mod args;
+pub mod blocking;
 pub mod lists;
 pub mod pops;
 pub mod ranges;

@@ -68,7 +68,7 @@ impl<'a> StreamRead<'a> {
             rest = match (Keyword::new(word).get(), after) {
                 (b"STREAMS", [_, ..]) => break after,
                 (b"BLOCK", [ms, after @ ..]) => {
-                    read.block_ms = Some(timeout(ms)?);
+                    read.block_ms = Some(parse_timeout_ms(ms)?);
                     after
                 }
                 (b"COUNT", [count, after @ ..]) => {
@@ -110,7 +110,7 @@ impl<'a> StreamRead<'a> {
     }
 }
 
-fn timeout(text: &[u8]) -> Result<u64> {
+pub fn parse_timeout_ms(text: &[u8]) -> Result<u64> {
     let ms = integer_or(text, "timeout is not an integer or out of range")?;
     let ms = Some(not_negative(ms, "timeout is negative")?);
     (ms.filter(|&ms| ms <= LONGEST_BLOCK_MS)).ok_or(Error::Refused("timeout is out of range"))

@@ -325,7 +325,13 @@ impl<'a> Consumer<'a> {
         let words = self.group_read(&["BLOCK", "0", "COUNT", most, "CLAIM", &idle], ">");
         let mut read = StreamWait::new(&words).expect("a blocking read");
         let (keys, stop) = (&self.node.keys, self.closed.cancelled());
-        let taken = keys.block(self.db, &mut read, Reads::Linearizable, stop);
+        let taken = keys.block(
+            self.db,
+            &mut read,
+            Default::default(),
+            Reads::Linearizable,
+            stop,
+        );
         match taken.await.map_err(write_failure)? {
             Some(outcome) => Page::of(&outcome.answer, |_| 0),
             None => Ok(Page::default()),

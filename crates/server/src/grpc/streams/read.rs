@@ -48,7 +48,10 @@ pub(super) async fn open(
                     pending().await
                 }
             };
-            let outcome = own.keys.block(db, &mut read, Reads::CaughtUp, stop).await;
+            let outcome = own
+                .keys
+                .block(db, &mut read, Default::default(), Reads::CaughtUp, stop);
+            let outcome = outcome.await;
             let Some(outcome) = outcome.map_err(of_a_read).map_err(unavailable)? else {
                 break;
             };

@@ -1,8 +1,10 @@
 //! Commands that wait for a key, and `CLIENT UNBLOCK`.
 
-use belfry_keyspace::{Args, Cursor, Reply};
+use std::sync::atomic::Ordering::Relaxed;
+
+use belfry_keyspace::{Args, BlockingPop, Cursor, Reply};
 use belfry_resp::parse_integer;
-use belfry_store::{Blocking, StreamWait, of_a_read};
+use belfry_store::{Blocking, Outcome as Applied, PopWait, StreamWait, of_a_read};
 use tokio::sync::oneshot;
 
 use crate::clients::Unblock;
@@ -10,20 +12,57 @@ use crate::node::Phase;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::render::render;
 use crate::resp::session::Session;
-use crate::resp::submit::HangUp;
+use crate::resp::submit::{HangUp, store_client};
 
 /// Whether the command, which has the flag `BLOCKS`, asks to.
 pub fn would_wait(arguments: Args<'_>) -> bool {
-    StreamWait::new(arguments).is_some()
+    BlockingPop::parse(arguments).is_ok() || StreamWait::new(arguments).is_some()
 }
 
 pub(in crate::resp) async fn run(
     session: &mut Session,
     arguments: Args<'_>,
+    raw: &[u8],
     hang_up: &HangUp,
 ) -> Outcome {
-    let mut command = StreamWait::new(arguments).ok_or_else(Failure::syntax)?;
-    let takes = command.queue().is_some();
+    let taken = if let Some(mut pop) = PopWait::new(arguments, raw) {
+        let taken = wait(session, &mut pop, hang_up).await?;
+        if let Some(taken) = taken
+            .as_ref()
+            .filter(|_| hang_up.has_happened.load(Relaxed))
+        {
+            match session.node.keys.put_back(session.db, &pop, taken).await {
+                Ok(false) => {}
+                Ok(true) => return Err(Failure::Stop),
+                Err(error) => {
+                    tracing::warn!(%error, "what was popped for a client that hung up may be lost");
+                    return Err(Failure::Stop);
+                }
+            }
+        }
+        taken
+    } else {
+        let mut read = StreamWait::new(arguments).ok_or_else(Failure::syntax)?;
+        wait(session, &mut read, hang_up).await?
+    };
+    let Some(Applied { answer, places, .. }) = taken.as_deref() else {
+        session.replies.null_array();
+        return Ok(());
+    };
+    places.iter().for_each(|_| session.output.add_place());
+    if let Some(Reply::Error(error)) = answer.replies().next() {
+        return Err(error.clone().into());
+    }
+    render(answer, &mut Cursor::default(), &mut session.replies);
+    Ok(())
+}
+
+/// `None` if the wait has ended with nothing.
+async fn wait(
+    session: &mut Session,
+    command: &mut impl Blocking,
+    hang_up: &HangUp,
+) -> Outcome<Option<Box<Applied>>> {
     session.output.released(session.subscriber.outbox()).await;
     session.show_state();
     let (unblock, unblocked) = oneshot::channel();
@@ -41,25 +80,19 @@ pub(in crate::resp) async fn run(
             },
         };
     };
+    let client = store_client(&session.subscriber, &session.tracking);
     let outcome = node
         .keys
-        .block(session.db, &mut command, session.reads, stop);
+        .block(session.db, command, client, session.reads, stop);
     let outcome = outcome.await;
     session.client.details().unblock = None;
 
-    let Some(outcome) = outcome.map_err(|error| if takes { error } else { of_a_read(error) })?
-    else {
-        return ending.map(|()| session.replies.null_array());
-    };
-    if let Some(Reply::Error(error)) = outcome.answer.replies().next() {
-        return Err(error.clone().into());
+    match outcome {
+        Ok(None) => ending.map(|()| None),
+        Ok(taken) => Ok(taken),
+        Err(error) if command.taking().is_some() => Err(error.into()),
+        Err(error) => Err(of_a_read(error).into()),
     }
-    render(
-        &outcome.answer,
-        &mut Cursor::default(),
-        &mut session.replies,
-    );
-    Ok(())
 }
 
 pub fn unblock(session: &mut Session, arguments: Args<'_>) -> Outcome {

@@ -5,6 +5,7 @@ pub(super) mod caching;
 pub(super) mod client;
 pub(super) mod connection;
 pub(super) mod describe;
+pub(super) mod durability;
 pub(super) mod info;
 pub(super) mod introspect;
 pub(super) mod pubsub;

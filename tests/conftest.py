@@ -1,6 +1,8 @@
 """Fixtures that start real nodes from the binary that $BELFRY names."""
 
+import asyncio
 import contextlib
+import inspect
 import os
 import queue
 import random
@@ -23,6 +25,17 @@ def wait_until(what, probe, patience=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs `async def` tests, with a deadline."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    asyncio.run(asyncio.wait_for(test(**arguments), timeout=PATIENCE))
+    return True
 
 
 def claim_ports(stack):

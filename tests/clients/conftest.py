@@ -1,21 +1,9 @@
 import asyncio
-import inspect
 import sys
 import uuid
 
 import pytest
 import redis
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    """Runs `async def` tests, with a deadline."""
-    test = pyfuncitem.obj
-    if not inspect.iscoroutinefunction(test):
-        return None
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-    asyncio.run(asyncio.wait_for(test(**arguments), timeout=60))
-    return True
 
 
 @pytest.fixture(params=["cluster", "guarded_cluster"])

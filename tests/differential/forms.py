@@ -18,6 +18,9 @@ SETNX key value; SETEX key seconds value; PSETEX key millis value; GETSET key va
 MSET {key_value}; MSETNX {key_value}; MSETEX count {key_value} [(NX|XX)] [(future|KEEPTTL)]
 GETEX key [(expiry|PERSIST)] [(PERSIST|NX)]; GETDEL key; DELEX key [(IFEQ|IFNE)_value]
 DIGEST key; DELEX key (IFDEQ|IFDNE)_(digest|malformed); SET key value (IFDEQ|IFDNE)_malformed
+BITFIELD key {(GET_width_bit|SET_width_bit_amount|INCRBY_width_bit_amount|OVERFLOW_overflow)}
+BITFIELD key OVERFLOW overflow {(SET|INCRBY)_width_bit_amount} GET width bit
+bitfieldro key {GET_width_bit} [(OVERFLOW_overflow|SET_u8_0_1)]
 """,
     "keys": """
 EXISTS {key}; TOUCH {key}; TYPE key; DBSIZE; DEL {key}; UNLINK key
@@ -92,6 +95,11 @@ CHOICES = {
     "value": ["", "v", "w", "0", "7", "-3", "1.5", "007", b"\r\n\x00\xfe", "long" * 3000],
     "integer": [0, 1, -1, 5, 1000, LARGEST, -LARGEST - 1, "1.0", "+1", "x"],
     "index": [0, 1, 2, 5, -1, -2, -100, 100, 9000, "x"],
+    "bitfieldro": ["BITFIELD_RO"],
+    "width": ["u1", "u8", "u16", "u63", "i1", "i5", "i16", "i64"] * 3 + ["u64", "i0", "U8"],
+    "bit": [0, 0, 3, 13, "#1", "#25", 65530] * 3 + [-1, "#x", 2**32],
+    "amount": [0, 1, -1, 15, -17, 255, 70_000, 2**62, -(2**62), "x"],
+    "overflow": ["WRAP", "SAT", "SAT", "FAIL", "fail", "x"],
     "db": [0, 0, 1, 1, 2, 16, -1, "x"],
     "pattern": ["*", "?", "[a-c]", "[^a]*", "*\n*", "", "h*"],
     "type": ["string", "hash", "HASH", "stream", "list"],

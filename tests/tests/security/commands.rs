@@ -40,7 +40,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     (&[Read], &[
         "get secret", "mget open secret", "strlen secret", "getrange secret 0 1", "substr secret 0 1",
         "exists open secret", "touch open secret", "type secret", "watch open secret",
-        "dbsize", "digest secret", "memory usage secret",
+        "dbsize", "digest secret", "bitfield_ro secret get u8 0", "memory usage secret",
         "ttl secret", "pttl secret", "expiretime secret", "pexpiretime secret",
         "hget secret f", "hmget secret f", "hexists secret f", "hstrlen secret f", "hlen secret",
         "hkeys secret", "hvals secret", "hgetall secret", "hscan secret 0", "hrandfield secret",
@@ -68,7 +68,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     // Each of these could tell a writer what a key holds.
     (&[Read, Write], &[
         "set secret x get", "set secret x ifeq y", "getset secret x", "getex secret", "getdel secret",
-        "set secret x ifdeq 0123456789abcdef",
+        "set secret x ifdeq 0123456789abcdef", "bitfield secret set u8 0 1",
         "delex secret ifeq y", "incr secret", "decr secret", "incrby secret 1", "decrby secret 1",
         "incrbyfloat secret 1", "rename secret open", "renamenx secret open", "copy secret open",
         "copy open secret", "rename open secret",

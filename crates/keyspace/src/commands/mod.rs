@@ -1,6 +1,7 @@
 //! The keyspace's rows of the command table.
 
 mod args;
+mod bitfield;
 mod collections;
 mod field_ttl;
 mod hashes;
@@ -131,6 +132,8 @@ pub static COMMANDS: &[Command] = &[
     read("substr", 4, strings::getrange),
     grow("append", 3, strings::append),
     grow("setrange", 4, strings::setrange),
+    grow("bitfield", -2, bitfield::bitfield).with_flags(REVEALS).since_level(bitfield::BITFIELD_LEVEL),
+    read("bitfield_ro", -2, bitfield::bitfield_ro).since_level(bitfield::BITFIELD_LEVEL),
     grow("incr", 2, |db, out, args| strings::incrby(db, out, args[1], 1)).with_flags(REVEALS),
     grow("decr", 2, |db, out, args| strings::incrby(db, out, args[1], -1)).with_flags(REVEALS),
     grow("incrby", 3, |db, out, args| strings::incrby(db, out, args[1], integer(args[2])?)).with_flags(REVEALS),

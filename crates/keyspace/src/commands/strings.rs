@@ -8,7 +8,7 @@ use crate::writer::{Put, Writer};
 use crate::{Answer, Error, NotifyFlags, Reader, TextRef, Value};
 
 /// Past this, Redis itself refuses a string, and we answer in its exact words.
-const REDIS_MAX_STRING: usize = 512 << 20;
+pub const REDIS_MAX_STRING: usize = 512 << 20;
 
 pub const NOT_A_FLOAT: Error = Error::Refused("value is not a valid float");
 pub const NOT_FINITE: Error = Error::Refused("increment would produce NaN or Infinity");
@@ -80,13 +80,32 @@ fn patch(
     data: &[u8],
     event: &'static str,
 ) -> Result<usize> {
-    let old = db.text(key)?;
-    if offset + data.len() > db.call.limits.value_bytes as usize {
-        return Err(match offset + data.len() > REDIS_MAX_STRING {
-            true => Error::Refused("string exceeds maximum allowed size (proto-max-bulk-len)"),
-            false => Error::ValueTooLong(db.call.limits.value_bytes),
-        });
+    let length = write_at(db, key, offset, data, event)?;
+    db.notify(NotifyFlags::STRING, event, key);
+    Ok(length)
+}
+
+/// Refuses a write that would end at `end`, if that is past the limit.
+pub fn check_length(db: &Writer, end: usize) -> Result {
+    match end {
+        _ if end <= db.call.limits.value_bytes as usize => Ok(()),
+        ..=REDIS_MAX_STRING => Err(Error::ValueTooLong(db.call.limits.value_bytes)),
+        _ => Err(Error::Refused(
+            "string exceeds maximum allowed size (proto-max-bulk-len)",
+        )),
     }
+}
+
+/// [`patch`] without its notification.
+pub fn write_at(
+    db: &mut Writer,
+    key: &[u8],
+    offset: usize,
+    data: &[u8],
+    event: &'static str,
+) -> Result<usize> {
+    let old = db.text(key)?;
+    check_length(db, offset + data.len())?;
     let (text, unshared) = old.unwrap_or(TextRef::Whole(&[])).patched(offset, data);
     let length = text.borrowed().len();
     let text = Value::Text(text);
@@ -95,7 +114,7 @@ fn patch(
         deadline: None,
         unshared: Some(unshared),
     };
-    update(db, key, put, event);
+    db.put(key, put, event);
     Ok(length)
 }
 

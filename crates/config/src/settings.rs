@@ -192,7 +192,7 @@ settings! {
         max_total_subscriptions: usize = size(SIZE, "1GiB");
     }
     "Timeouts" {
-        /// How long a key command waits for a leader
+        /// How long a key command waits for a majority of the nodes
         leader_timeout: Duration = duration(TIME, "2s");
         /// How long a stopping node waits for its output to drain
         shutdown_timeout: Duration = duration(TIME, "5s");

@@ -115,6 +115,7 @@ impl Raft {
             has_lost_quorum: Default::default(),
             leader_lost_quorum: Default::default(),
             leaderless_since: Some(Instant::now()).into(),
+            reaches_majority: Default::default(),
             search_wanted: Default::default(),
             snapshot_wanted: Default::default(),
             called_from: Default::default(),
@@ -155,6 +156,16 @@ impl Raft {
     /// Resolves once the machine has what this node's disk held at the start. It needs no quorum.
     pub async fn loaded(&self) -> Result<(), Error> {
         reads::loaded(&self.node).await
+    }
+
+    /// Says which other nodes are up, by their ids. While there is no leader, requests wait longer
+    /// if those could elect one.
+    pub fn set_live_peers(&self, live: &[u64]) {
+        let status = self.node.status.borrow();
+        let voters = status.members.iter().filter(|member| member.voter);
+        let is_up = |voter: &&Member| voter.id == status.node_id || live.contains(&voter.id.0);
+        let is_majority = voters.clone().filter(is_up).count() * 2 > voters.count();
+        (self.node.reaches_majority).store(is_majority && !status.restore_pending, Relaxed);
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {

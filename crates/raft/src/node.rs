@@ -28,6 +28,9 @@ use crate::store::{Core, Directory, Replica};
 /// The metadata that carries a call's `RaftEnvelope`.
 pub const ENVELOPE: &str = "belfry-raft-bin";
 
+/// While a majority is up, a request may wait this many times as long as it does without one.
+const MAJORITY_WAIT_FACTOR: u32 = 5;
+
 /// openraft's core and the log under it. Both are replaced after a disk failure.
 #[derive(Clone)]
 pub struct Running {
@@ -62,6 +65,8 @@ pub struct Node {
     pub leader_lost_quorum: AtomicBool,
     /// Since when this node has had no leader to use, if it has none.
     pub leaderless_since: Mutex<Option<Instant>>,
+    /// While there is no leader: whether enough voters are up to elect one.
+    pub reaches_majority: AtomicBool,
     /// A node of another cluster has called from an address that should be of this one.
     pub search_wanted: Notify,
     /// The address of the last member of any cluster to call this node while it was in none.
@@ -104,12 +109,17 @@ impl Node {
         self.leader_wait().mul_f64(2.5)
     }
 
-    /// Requests made before this have waited long enough. Once a leader is overdue they fail soon,
-    /// so that a client's commands do not each add a whole wait.
+    /// Requests made before this have waited long enough. They outlast a slow election or disk,
+    /// since job queues exit or drop a job on an error that a standalone Redis never gives. Once a
+    /// leader is overdue they fail soon, so that a client's commands do not each add a whole wait.
     pub fn expired_before(&self) -> Option<Instant> {
+        let with_majority = self.leader_wait() * MAJORITY_WAIT_FACTOR;
         let wait = match *self.leaderless_since.lock() {
-            // By default still within the 3 s after which some clients send a write again.
-            None => self.leader_wait().mul_f64(1.4),
+            None => with_majority,
+            Some(since) if since.elapsed() < with_majority && self.reaches_majority.load(Relaxed) => {
+                with_majority
+            }
+            // By default within the 3 s after which some clients send a write again.
             Some(since) if since.elapsed() < self.leader_wait() => self.leader_wait(),
             Some(_) => self.leader_wait() / 8,
         };

@@ -18,7 +18,7 @@ pub struct Options {
     pub seeds: Vec<String>,
     /// It is set up to talk to other nodes, so even with no seeds a cluster may be about to call.
     pub expects_peers: bool,
-    /// A request that finds no leader fails within this time.
+    /// A request that finds no majority fails within this time.
     pub leader_timeout: Duration,
     /// The log bytes that call for a snapshot, or the last snapshot's size if that is more.
     pub snapshot_after: u64,

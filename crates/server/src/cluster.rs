@@ -1,4 +1,4 @@
-//! The node's Raft member: starting it, and keeping the bus in step with the membership.
+//! The node's Raft member: starting it, and keeping it and the bus in step.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -88,6 +88,21 @@ impl PeerFeed {
         }
         self.bus
             .set_peers(others.map(|member| &member.address).chain(&self.expected));
+    }
+}
+
+/// How often the bus's word on the peers is passed on while there is no leader.
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Tells Raft, whenever it has no leader, which peers are up. Its own followers and learners do not
+/// hear from each other.
+pub(crate) async fn report_live_peers(bus: Bus, raft: Raft) {
+    let mut status = raft.status();
+    let has_no_leader = |now: &Status| now.usable_leader().is_none();
+    while status.wait_for(has_no_leader).await.is_ok() {
+        let live = bus.status().peers.into_iter().filter(|peer| peer.live);
+        raft.set_live_peers(&Vec::from_iter(live.filter_map(|peer| peer.node)));
+        tokio::time::sleep(LIVENESS_INTERVAL).await;
     }
 }
 

@@ -103,6 +103,39 @@ async fn a_leader_that_is_cut_off_serves_nothing_stale() {
 }
 
 #[tokio::test]
+async fn commands_wait_out_a_slow_election_while_a_majority_is_up() {
+    let cluster = Cluster::of(3).args(["--leader-timeout", "4s"]).proxied();
+    let cluster = cluster.start_with_quorum().await;
+    let old = leader(&cluster).await;
+    let [first, second] = [1, 2].map(|step| (old + step) % 3);
+    call(&cluster[first], &["SET", "key", "value"]).await;
+    let (mut writer, mut reader) = (cluster[first].resp().await, cluster[second].resp().await);
+
+    cluster.proxy().inject(Links::Raft(first), Fault::Refuse);
+    cluster.proxy().inject(Links::Of(old), Fault::Refuse);
+    writer.send(&["INCR", "count"]).await;
+    reader.send(&["GET", "key"]).await;
+    // The node that has no majority shows that `leader-timeout` has passed.
+    let mut alone = cluster[old].resp().await;
+    for _ in 0..2 {
+        assert!(error_of(alone.call(&["SET", "lost", ""]).await).contains("no quorum"));
+    }
+
+    cluster.proxy().heal();
+    assert_eq!(writer.read().await, Value::Integer(1));
+    assert_eq!(reader.read().await, bulk("value"));
+}
+
+#[tokio::test]
+async fn a_majority_that_elects_nobody_is_not_waited_for_forever() {
+    let cluster = Cluster::of(3).args(["--leader-timeout", "1s"]).proxied();
+    let cluster = cluster.start_with_quorum().await;
+    cluster.proxy().inject(Links::Raft(0), Fault::Refuse);
+    let error = error_of(cluster[0].resp().await.call(&["SET", "key", ""]).await);
+    assert!(error.contains("no quorum"), "{error}");
+}
+
+#[tokio::test]
 async fn broken_connections_neither_fail_nor_repeat_a_write() {
     let cluster = Cluster::of(3).args(["--leader-timeout", "30s"]).proxied();
     let cluster = cluster.start_with_quorum().await;

@@ -78,11 +78,13 @@ pub(super) fn keyspace_error(error: &belfry_keyspace::Error) -> String {
 impl From<belfry_raft::Error> for Failure {
     fn from(error: belfry_raft::Error) -> Self {
         use belfry_raft::Error::{
-            Busy, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge, UpgradeNeeded,
+            Busy, CatchingUp, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge, UpgradeNeeded,
         };
         let code = match error {
             OutcomeUnknown => "UNKNOWN",
             Busy => "TRYAGAIN",
+            // What a restarting Redis says, and so what clients wait out.
+            CatchingUp => "LOADING",
             Storage(_) | StorageOutcomeUnknown(_) | TooLarge | UpgradeNeeded { .. } => "ERR",
             _ => "CLUSTERDOWN",
         };

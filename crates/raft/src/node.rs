@@ -116,7 +116,9 @@ impl Node {
         let with_majority = self.leader_wait() * MAJORITY_WAIT_FACTOR;
         let wait = match *self.leaderless_since.lock() {
             None => with_majority,
-            Some(since) if since.elapsed() < with_majority && self.reaches_majority.load(Relaxed) => {
+            Some(since)
+                if since.elapsed() < with_majority && self.reaches_majority.load(Relaxed) =>
+            {
                 with_majority
             }
             // By default within the 3 s after which some clients send a write again.

@@ -33,7 +33,10 @@ impl Server {
 
         let (mut client_listeners, mut other_tasks) = (JoinSet::new(), JoinSet::new());
         other_tasks.spawn(PeerFeed::new(&node.bus, &node.raft, &node.settings.peers).run());
-        other_tasks.spawn(cluster::report_live_peers(node.bus.clone(), node.raft.clone()));
+        other_tasks.spawn(cluster::report_live_peers(
+            node.bus.clone(),
+            node.raft.clone(),
+        ));
         client_listeners.spawn(resp::serve(Arc::clone(&node), listeners.resp));
         client_listeners.spawn(grpc::serve(Arc::clone(&node), listeners.grpc));
         other_tasks.spawn(http::serve(

@@ -114,7 +114,11 @@ impl Window {
     }
 
     fn get(&self, field: Field) -> i128 {
-        let is_set = |(index, mask)| self.bytes.get(index).is_some_and(|byte: &u8| byte & mask > 0);
+        let is_set = |(index, mask)| {
+            self.bytes
+                .get(index)
+                .is_some_and(|byte: &u8| byte & mask > 0)
+        };
         let bits = self.places(field).map(is_set);
         field.wrap(bits.fold(0, |value, bit| value << 1 | i128::from(bit)))
     }

@@ -1,11 +1,12 @@
-//! Answers other nodes' questions about this node's subscribers.
+//! Answers other nodes' questions about this node's clients.
 
 use std::sync::Arc;
 
 use belfry_broker::{Broker, Namespace, Refused};
 use belfry_proto::peer::query_server::{Query, QueryServer};
 use belfry_proto::peer::{
-    self, CountsRequest, CountsResponse, NamesRequest, NamesResponse, ReportRequest, ReportResponse,
+    self, CountsRequest, CountsResponse, NamedClientsRequest, NamedClientsResponse, NamesRequest,
+    NamesResponse, ReportRequest, ReportResponse,
 };
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -14,6 +15,7 @@ use tonic::{Request, Response, Status};
 use crate::grpc::refusal;
 use crate::http::report;
 use crate::node::Node;
+use crate::resp::describe_named_clients;
 
 const PAGE_NAMES: usize = 1024;
 
@@ -89,6 +91,15 @@ impl Query for Answers {
         })
         .await?;
         Ok(Response::new(CountsResponse { counts }))
+    }
+
+    async fn named_clients(
+        &self,
+        _: Request<NamedClientsRequest>,
+    ) -> Result<Response<NamedClientsResponse>, Status> {
+        let node = Arc::clone(&self.0);
+        let lines = aside(move || Ok(describe_named_clients(&node))).await?;
+        Ok(Response::new(NamedClientsResponse { lines }))
     }
 
     async fn report(&self, _: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {

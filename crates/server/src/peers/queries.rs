@@ -1,10 +1,12 @@
-//! Cluster-wide answers about subscribers: this node's own, plus those of every live peer.
+//! Cluster-wide answers about clients: this node's own, plus those of every live peer.
 
 use std::time::Duration;
 
 use belfry_broker::{MANY_NAMES, Namespace, Refused, run_long};
 use belfry_config::User;
-use belfry_proto::peer::{self, CountsRequest, NamesRequest, ReportRequest, ReportResponse};
+use belfry_proto::peer::{
+    self, CountsRequest, NamedClientsRequest, NamesRequest, ReportRequest, ReportResponse,
+};
 use bytes::Bytes;
 use foldhash::HashSet;
 use tonic::Status;
@@ -112,6 +114,16 @@ impl Node {
                 .for_each(|(sum, count)| *sum = sum.saturating_add(count));
         }
         counts
+    }
+
+    /// The lines of `CLIENT LIST` for the live peers' connections that have a name.
+    pub(crate) async fn named_clients_elsewhere(&self) -> String {
+        let question = |mut client: Client| async move {
+            let response = within(PATIENCE, client.named_clients(NamedClientsRequest {})).await?;
+            Ok(response.into_inner().lines)
+        };
+        let answers = self.queries.ask(self.bus.live_peers(), question).await;
+        answers.into_iter().map(|(_, lines)| lines).collect()
     }
 
     pub(crate) async fn peer_reports(&self) -> Vec<(String, ReportResponse)> {

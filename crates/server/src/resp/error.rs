@@ -78,7 +78,8 @@ pub(super) fn keyspace_error(error: &belfry_keyspace::Error) -> String {
 impl From<belfry_raft::Error> for Failure {
     fn from(error: belfry_raft::Error) -> Self {
         use belfry_raft::Error::{
-            Busy, CatchingUp, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge, UpgradeNeeded,
+            Busy, CatchingUp, OutcomeUnknown, Storage, StorageOutcomeUnknown, TooLarge,
+            UpgradeNeeded,
         };
         let code = match error {
             OutcomeUnknown => "UNKNOWN",

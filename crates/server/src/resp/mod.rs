@@ -25,6 +25,7 @@ use std::sync::Arc;
 use belfry_net::{Incoming, Stream};
 use tokio::io::AsyncWriteExt;
 
+pub(crate) use self::commands::client::describe_named_clients;
 use crate::admission::REFUSAL_TIME;
 use crate::node::Node;
 

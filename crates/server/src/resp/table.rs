@@ -149,7 +149,7 @@ const ROWS: &[Descriptor<Handler>] = {
         row("client|setinfo", 4, INDEPENDENT, Now(client::set_info)),
         row("client|info", 2, 0, Now(client::info)),
         row("client|reply", 3, INDEPENDENT, Now(client::reply)),
-        row("client|list", -2, ADMIN, Now(client::list)),
+        row("client|list", -2, ADMIN, later!(client::list)),
         row("client|kill", -3, ADMIN, Now(client::kill)),
         row("client|unblock", -3, ADMIN, Now(blocking::unblock)),
         row("client|tracking", -3, NEVER_QUEUED, Now(caching::tracking)),

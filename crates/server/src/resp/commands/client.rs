@@ -1,4 +1,4 @@
-//! `CLIENT`. It sees the RESP connections of this node.
+//! `CLIENT`. It sees the RESP connections of this node, and lists the named ones of the others.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use belfry_keyspace::Args;
 use belfry_resp::parse_integer;
 
 use crate::clients::Client;
+use crate::node::Node;
 use crate::resp::error::{Failure, Outcome};
 use crate::resp::session::{ReplyMode, Session};
 
@@ -84,12 +85,12 @@ pub fn reply(session: &mut Session, arguments: Args<'_>) -> Outcome {
 
 pub fn info(session: &mut Session, _: Args<'_>) -> Outcome {
     session.show_state();
-    let line = describe(session, &session.client);
+    let line = describe(&session.node, &session.client);
     session.replies.verbatim(&line);
     Ok(())
 }
 
-pub fn list(session: &mut Session, arguments: Args<'_>) -> Outcome {
+pub async fn list(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let filter = match arguments[2..] {
         [] => None,
         [option, kind] if option.eq_ignore_ascii_case(b"type") => Some(Filter::of_type(kind)?),
@@ -102,14 +103,27 @@ pub fn list(session: &mut Session, arguments: Args<'_>) -> Outcome {
         _ => return Err(Failure::syntax()),
     };
     session.show_state();
-    let lines: String = run_long(session.node.clients.len() > MANY_CLIENTS, || {
+    let mut lines: String = run_long(session.node.clients.len() > MANY_CLIENTS, || {
         select(session, filter.as_slice())
             .iter()
-            .map(|client| describe(session, client))
+            .map(|client| describe(&session.node, client))
             .collect()
     });
+    // Job queues find their workers by name in this list.
+    if filter.is_none() {
+        lines += &session.node.named_clients_elsewhere().await;
+    }
     session.replies.verbatim(&lines);
     Ok(())
+}
+
+pub fn describe_named_clients(node: &Node) -> String {
+    let has_name = |client: &&Arc<Client>| {
+        (client.details().labels.as_ref()).is_some_and(|labels| !labels.name.is_empty())
+    };
+    let clients = node.clients.all();
+    let named = clients.iter().filter(has_name);
+    named.map(|client| describe(node, client)).collect()
 }
 
 pub fn kill(session: &mut Session, arguments: Args<'_>) -> Outcome {
@@ -210,7 +224,7 @@ fn select(session: &Session, filters: &[Filter<'_>]) -> Vec<Arc<Client>> {
     clients
 }
 
-fn describe(session: &Session, client: &Client) -> String {
+fn describe(node: &Node, client: &Client) -> String {
     let outbox = &client.outbox;
     let details = client.details();
     let labels = details.labels.as_deref().cloned().unwrap_or_default();
@@ -228,7 +242,7 @@ fn describe(session: &Session, client: &Client) -> String {
          multi={} omem={} cmd={} user={} resp={} lib-name={} lib-ver={}\n",
         outbox.id(),
         outbox.address(),
-        session.node.addresses.resp,
+        node.addresses.resp,
         labels.name,
         client.connected_at.elapsed().as_secs(),
         details.active_at.elapsed().as_secs(),

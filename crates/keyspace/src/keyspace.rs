@@ -195,6 +195,7 @@ impl Keyspace {
         View {
             header: self.header,
             databases: self.databases.each_ref().map(|db| db.entries().clone()),
+            run_long: None,
         }
     }
 

@@ -42,7 +42,7 @@ pub use error::Error;
 pub use hash::{Field, Hash};
 pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
 pub use notify::{BadFlag, Notification, Notifications, NotifyFlags};
-pub use reader::{Reader, View};
+pub use reader::{Reader, RunLong, View};
 pub use ready::ReadyKeys;
 pub use snapshot::{Format, Snapshot};
 pub use stream::{Delivery, Group, Stream, StreamEntry, StreamId};

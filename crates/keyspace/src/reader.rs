@@ -11,14 +11,27 @@ use crate::{
     Stream, Table, TextRef,
 };
 
+/// A read that goes through this many bytes of a value takes long enough to delay other work.
+const LONG_READ_BYTES: usize = 256 << 10;
+
+/// Calls its argument once, where that delays nothing else.
+pub type RunLong = fn(&mut dyn FnMut());
+
 /// The keyspace at one revision. It shares its data with the keyspace.
 #[derive(Debug)]
 pub struct View {
     pub(crate) header: Header,
     pub(crate) databases: [Table; DATABASES],
+    pub(crate) run_long: Option<RunLong>,
 }
 
 impl View {
+    /// Leaves the reads that go through much of a large value to `run_long`.
+    pub fn with_long_reads(mut self, run_long: RunLong) -> Self {
+        self.run_long = Some(run_long);
+        self
+    }
+
     pub fn revision(&self) -> u64 {
         self.header.revision
     }
@@ -45,7 +58,7 @@ impl View {
 
     pub fn reader<'k>(&'k self, call: Call, visible: &'k dyn Fn(&[u8]) -> bool) -> Reader<'k> {
         let mut reader = Reader::new(self.entries(call.db), self.header, call, visible);
-        reader.is_logged = false;
+        (reader.is_logged, reader.run_long) = (false, self.run_long);
         reader
     }
 
@@ -80,6 +93,7 @@ pub struct Reader<'k> {
     header: Header,
     /// Every node runs this read.
     is_logged: bool,
+    run_long: Option<RunLong>,
     /// The read hid something that has expired.
     saw_expired: bool,
     /// The keys that were not there, if `keymiss` events are on.
@@ -100,6 +114,7 @@ impl<'k> Reader<'k> {
             visible,
             header,
             is_logged: true,
+            run_long: None,
             saw_expired: false,
             misses: misses_heard.then(Vec::new),
         }
@@ -152,6 +167,17 @@ impl<'k> Reader<'k> {
             hash.to_mut().pop_expired(self.now);
         }
         Ok(Some(hash))
+    }
+
+    /// Runs `read`, which goes through about `bytes` of stored data.
+    #[inline]
+    pub(crate) fn visit<T>(&self, bytes: usize, read: impl FnOnce() -> T) -> T {
+        let Some(run_long) = self.run_long.filter(|_| bytes > LONG_READ_BYTES) else {
+            return read();
+        };
+        let (mut read, mut result) = (Some(read), None);
+        run_long(&mut || result = read.take().map(|read| read()));
+        result.expect("it is called once")
     }
 
     /// A generator that is the same on all the nodes that run this read. `salt` sets apart the

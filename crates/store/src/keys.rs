@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use belfry_broker::run_long;
 use belfry_keyspace::{Block, Call, Error as KeyError, Limits, NotifyFlags, View};
 use belfry_raft::{Error, Pending, Proposer, Raft};
 use bytes::Bytes;
@@ -76,7 +77,8 @@ impl Keys {
     /// The keyspace, with every write that was answered before this call unless `reads` says less.
     pub async fn view(&self, reads: Reads) -> Result<View, Error> {
         self.wait_until_fresh(reads).await?;
-        Ok(self.store.keyspace().view())
+        let view = self.store.keyspace().view();
+        Ok(view.with_long_reads(|read| run_long(true, read)))
     }
 
     pub(crate) async fn wait_until_fresh(&self, reads: Reads) -> Result<(), Error> {

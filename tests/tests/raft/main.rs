@@ -1,6 +1,7 @@
 //! Raft under faults: elections, crashes, changes of membership, and the data directory.
 
 mod catch_up;
+mod collections;
 mod directory;
 mod durability;
 mod linearizable;

@@ -13,12 +13,15 @@ use std::collections::HashMap;
 use belfry_resp::{Limits, Parsed, Parser};
 use belfry_tests::{Cluster, Resp, Value, ok, within};
 
-const TRANSCRIPTS: [&str; 8] = [
+const TRANSCRIPTS: &[&str] = &[
     include_str!("transcripts/connection.txt"),
     include_str!("transcripts/pubsub.txt"),
     include_str!("transcripts/strings.txt"),
     include_str!("transcripts/keys.txt"),
     include_str!("transcripts/hashes.txt"),
+    include_str!("transcripts/lists.txt"),
+    include_str!("transcripts/sets.txt"),
+    include_str!("transcripts/sorted_sets.txt"),
     include_str!("transcripts/streams.txt"),
     include_str!("transcripts/transactions.txt"),
     include_str!("transcripts/notifications.txt"),

@@ -305,6 +305,27 @@ async fn a_stream_shows_as_changed_without_its_entries() {
 }
 
 #[tokio::test]
+async fn collections_show_as_changed_without_their_elements() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let mut redis = cluster[0].resp().await;
+    run(&mut redis, "RPUSH pl a; SADD ps a; ZADD pz 1 a").await;
+    let from_snapshot = prefix("p", Some(Start::Snapshot(true)));
+    let mut watch = Watch::open(&cluster[0], from_snapshot).await.unwrap();
+    let snapshot = watch.snapshot().await;
+    assert_eq!(
+        Vec::from_iter(snapshot.iter().map(show)),
+        ["ListChanged pl", "SetChanged ps", "SortedSetChanged pz"]
+    );
+    run(&mut redis, "SADD ps a; LPOP pl; ZUNIONSTORE ps 1 pz").await;
+    let changes = [
+        "ListChanged lpop pl",
+        "Deleted del pl",
+        "SortedSetChanged zunionstore ps",
+    ];
+    watch.expect(&changes).await;
+}
+
+#[tokio::test]
 async fn a_snapshot_joins_up_with_the_changes_after_it() {
     let cluster = Cluster::of(3).start_with_quorum().await;
     let mut redis = cluster[0].resp().await;

@@ -78,10 +78,18 @@ pub(crate) trait Collection: Clone + 'static {
     /// An empty one. `seed` is the keyspace's.
     fn new(seed: u64) -> Self;
     fn count(&self) -> usize;
+    /// What it counts towards the keyspace's limit.
+    fn size(&self) -> usize;
     fn of(value: ValueRef<'_>) -> Result<&Self>;
     /// Copies what it shares with a view, as far as a change will need.
     fn of_mut(value: Option<&mut Value>) -> Result<&mut Self>;
     fn into_value(self) -> Value;
+
+    /// About the size of `count` of its elements.
+    #[inline]
+    fn size_of(&self, count: usize) -> usize {
+        (self.size() / self.count().max(1)).saturating_mul(count)
+    }
 }
 
 macro_rules! collection {
@@ -96,6 +104,11 @@ macro_rules! collection {
             #[inline]
             fn count(&self) -> usize {
                 self.len()
+            }
+
+            #[inline]
+            fn size(&self) -> usize {
+                $name::size(self)
             }
 
             #[inline]

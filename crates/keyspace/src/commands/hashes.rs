@@ -80,8 +80,10 @@ pub fn hgetall(db: &mut Reader, out: &mut Answer, args: Args, parts: Parts) -> R
         Parts::Both => out.map(count),
         _ => out.array(count),
     }
-    for field in hash.iter().flat_map(|hash| hash.iter()) {
-        parts.reply(out, field);
+    if let Some(hash) = hash {
+        db.visit(hash.size(), || {
+            hash.iter().for_each(|field| parts.reply(out, field))
+        });
     }
     Ok(())
 }

@@ -54,7 +54,7 @@ pub enum Scanned {
 
 pub struct Scan<'a> {
     cursor: u64,
-    count: usize,
+    pub count: usize,
     filter: Option<Glob>,
     type_name: Option<&'a [u8]>,
     parts: Parts,

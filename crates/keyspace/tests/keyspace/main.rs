@@ -1,5 +1,7 @@
 //! What needs a clock, a snapshot or a lot of keys. Replies are covered by the transcripts.
 
+mod collection_models;
+mod collections;
 mod replicas;
 mod storage;
 mod streams;

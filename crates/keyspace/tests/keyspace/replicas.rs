@@ -68,6 +68,49 @@ fn a_replica_restored_at_any_point_matches_one_that_applied_the_whole_log() {
     }
 }
 
+fn collection_command(random: &mut Rng, is_growing: bool) -> String {
+    let (name, count) = (random.usize(..900), random.i32(-5..90));
+    let cursor = random.u32(..) >> random.u32(..4);
+    let mut names = |form: &str| -> String {
+        let names = (0..20).map(|_| random.usize(..900));
+        (names.map(|n| form.replace('#', &n.to_string()))).collect()
+    };
+    let (members, scored) = (names(" m# #"), names(" # m#"));
+    match (random.u8(..14), is_growing) {
+        (0..2, true) => format!("SADD s{members}"),
+        (2..5, true) => format!("ZADD z{scored}"),
+        (0..2, false) => format!("SPOP s {count}"),
+        (2, false) => format!("ZPOPMAX z {count}"),
+        (3, false) => format!("ZREM z{members}"),
+        // The scores differ, so these names are in no order.
+        (4, false) => format!("ZREMRANGEBYLEX z [m{name} (m{}", name + 50),
+        (5, _) => format!("ZRANGE z [m{name} + BYLEX LIMIT 0 3"),
+        (6, _) => format!("SSCAN s {cursor}"),
+        (7, _) => format!("ZSCAN z {cursor}"),
+        (8, _) => format!("SRANDMEMBER s {count}"),
+        (9, _) => format!("ZRANDMEMBER z {count} WITHSCORES"),
+        (10, _) => "SUNION t s".into(),
+        (11, _) => "SDIFFSTORE t s t".into(),
+        (12, _) => "ZUNIONSTORE u 3 z s t WEIGHTS 0.1 0.2 0.3".into(),
+        _ => "SPOP s".into(),
+    }
+}
+
+#[test]
+fn restored_collections_match_those_that_were_built_by_the_log() {
+    let (mut random, mut original) = (Rng::with_seed(5), Node::new());
+    for round in 0..20 {
+        let mut copy = original.restored();
+        for _ in 0..60 {
+            let line = collection_command(&mut random, round % 10 < 4);
+            let [seen, expected] = [&mut copy, &mut original].map(|n| observe(n, 1000, &line));
+            assert_eq!(seen, expected, "{line}");
+        }
+        assert_eq!(copy.keyspace.size(), original.keyspace.size());
+        assert!(copy.snapshot(Format::Tagged) == original.snapshot(Format::Tagged));
+    }
+}
+
 #[test]
 fn random_picks_differ_from_one_entry_to_the_next() {
     let mut node = Node::new();

@@ -25,6 +25,13 @@ fn each_format_has_its_documented_bytes() {
         ("SET k v", 2, vec![&[0], value]),
         ("HSET k f v", 1, vec![one, name, value, never]),
         ("HSET k f v", 2, vec![&[1], one, name, value, never]),
+        ("RPUSH k v", 2, vec![&[3], one, value]),
+        ("SADD k v", 2, vec![&[4], one, value]),
+        (
+            "ZADD k 2 v",
+            2,
+            vec![&[5], one, b"\0\0\0\0\0\0\0\x40", value],
+        ),
     ] {
         let expected = [one, key, never, one, &body.concat()].concat();
         let written = last_value(line, Format::at_level(level), expected.len());

@@ -1,9 +1,14 @@
 //! The keyspace's typed replies, in RESP.
 
+use belfry_broker::run_long;
 use belfry_keyspace::{Answer, Cursor, Reply, StreamEntry, StreamId};
 use belfry_resp::{Protocol, Replies};
 
 use super::error::keyspace_error;
+
+/// Writing this many elements, or several of an answer this large, takes about a millisecond.
+const MANY_ELEMENTS: usize = 50_000;
+const LARGE_ANSWER: usize = 8 << 20;
 
 /// Writes the value at `cursor`, with its elements.
 pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
@@ -44,16 +49,22 @@ pub(super) fn render(answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
             elements
         }
     };
-    (0..elements).for_each(|_| render(answer, cursor, out));
+    for_each(elements, answer, || render(answer, cursor, out));
+}
+
+#[inline]
+fn for_each(elements: usize, answer: &Answer, mut render_one: impl FnMut()) {
+    let is_long = elements > MANY_ELEMENTS || elements > 2 && answer.size() > LARGE_ANSWER;
+    run_long(is_long, || (0..elements).for_each(|_| render_one()));
 }
 
 fn render_nested_pairs(pairs: usize, answer: &Answer, cursor: &mut Cursor, out: &mut Replies) {
     out.array(pairs);
-    for _ in 0..pairs {
+    for_each(pairs, answer, || {
         out.array(2);
         render(answer, cursor, out);
         render(answer, cursor, out);
-    }
+    });
 }
 
 fn render_id(id: StreamId, out: &mut Replies) {

@@ -76,6 +76,10 @@ impl Input {
         self.set().map_or(0, Set::len) + self.sorted().map_or(0, SortedSet::len)
     }
 
+    fn size(&self) -> usize {
+        (self.value.as_ref()).map_or(0, |value| ValueRef::Shared(value).size())
+    }
+
     fn iter(&self) -> impl Iterator<Item = (f64, Element<'_>)> {
         let plain = self.set().into_iter().flat_map(Set::iter);
         let sorted = self.sorted().into_iter().flat_map(SortedSet::iter);
@@ -186,6 +190,17 @@ impl Query {
         Ok(query)
     }
 
+    /// About how many bytes it goes through.
+    fn work(&self) -> usize {
+        let sizes = self.inputs.iter().map(Input::size);
+        let most = match self.operation {
+            Operation::Union => usize::MAX,
+            Operation::Intersection => sizes.clone().min().unwrap_or(0),
+            Operation::Difference => self.inputs[0].size(),
+        };
+        sizes.map(|size| size.min(most)).sum()
+    }
+
     /// The members of the result, in an order that is the same on all nodes.
     fn members(&self) -> Vec<(f64, Element<'_>)> {
         let mut inputs = Vec::from_iter(&self.inputs);
@@ -252,9 +267,11 @@ fn difference<'a>(first: &'a Input, others: &[&Input]) -> Vec<(f64, Element<'a>)
 /// `SUNION`, `SINTER` and `SDIFF`.
 pub fn of_sets(db: &mut Reader, out: &mut Answer, args: Args, operation: Operation) -> Result {
     let query = Query::new(db, operation, &args[1..], false)?;
-    let members = query.members();
-    out.set(members.len());
-    members.iter().for_each(|(_, member)| out.data(member));
+    db.visit(query.work(), || {
+        let members = query.members();
+        out.set(members.len());
+        members.iter().for_each(|(_, member)| out.data(member));
+    });
     Ok(())
 }
 
@@ -279,14 +296,16 @@ pub fn sintercard(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     }
     let mut query = Query::new(db, Operation::Intersection, keys, false)?;
     query.limit = most;
-    out.count(query.members().len());
+    out.count(db.visit(query.work(), || query.members().len()));
     Ok(())
 }
 
 /// `ZUNION`, `ZINTER` and `ZDIFF`.
 pub fn of_sorted(db: &mut Reader, out: &mut Answer, args: Args, operation: Operation) -> Result {
     let query = Query::parse(db, operation, args, Output::Reply)?;
-    reply_with_members(out, query.sorted_members().into_iter(), query.with_scores);
+    db.visit(query.work(), || {
+        reply_with_members(out, query.sorted_members().into_iter(), query.with_scores)
+    });
     Ok(())
 }
 
@@ -299,6 +318,6 @@ pub fn store_sorted(db: &mut Writer, out: &mut Answer, args: Args, operation: Op
 
 pub fn zintercard(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let query = Query::parse(db, Operation::Intersection, args, Output::Count)?;
-    out.count(query.members().len());
+    out.count(db.visit(query.work(), || query.members().len()));
     Ok(())
 }

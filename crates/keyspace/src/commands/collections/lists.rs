@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::args::{Indexes, limit, signed_count};
-use crate::collection::{Element, End};
+use crate::collection::{Collection, Element, End};
 use crate::commands::Args;
 use crate::commands::args::{Keyword, integer};
 use crate::error::Result;
@@ -38,7 +38,12 @@ pub fn reply_with_range(out: &mut Answer, list: &List, range: Range<usize>, from
 pub fn lrange(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let indexes = Indexes::parse(args[2], args[3])?;
     match db.collection::<List>(args[1])? {
-        Some(list) => reply_with_range(out, list, indexes.within(list.len()), End::Front),
+        Some(list) => {
+            let range = indexes.within(list.len());
+            db.visit(list.size_of(range.len()), || {
+                reply_with_range(out, list, range, End::Front)
+            });
+        }
         None => out.array(0),
     }
     Ok(())
@@ -144,18 +149,18 @@ pub fn lpos(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
             _ => return Err(Error::Syntax),
         }
     }
-    let list = db.collection::<List>(args[1])?.into_iter();
-    let found = list.flat_map(|list| list.positions(args[2], end_of(rank), within));
-    let mut found = found.skip(rank.unsigned_abs() as usize - 1);
-    let Some(count) = count else {
-        match found.next() {
-            Some(at) => out.count(at),
-            None => out.null(),
-        }
-        return Ok(());
-    };
-    let found = Vec::from_iter(found.take(count));
-    out.array(found.len());
+    let found = db.collection::<List>(args[1])?.map_or(Vec::new(), |list| {
+        let found = list.positions(args[2], end_of(rank), within);
+        let wanted = found
+            .skip(rank.unsigned_abs() as usize - 1)
+            .take(count.unwrap_or(1));
+        db.visit(list.size_of(within.min(list.len())), || wanted.collect())
+    });
+    if count.is_some() {
+        out.array(found.len());
+    } else if found.is_empty() {
+        out.null();
+    }
     found.into_iter().for_each(|at| out.stored_index(at));
     Ok(())
 }

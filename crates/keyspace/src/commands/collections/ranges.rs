@@ -153,8 +153,10 @@ pub fn zrange(db: &mut Reader, out: &mut Answer, args: Args, fixed: Option<(By, 
     let query = Query::parse(&args[2..], fixed, false)?;
     match db.collection::<SortedSet>(args[1])? {
         Some(set) => {
-            let ranks = query.ranks(set);
-            reply_with_members(out, set.range(ranks, query.from), query.with_scores);
+            let members = set.range(query.ranks(set), query.from);
+            db.visit(set.size_of(members.len()), || {
+                reply_with_members(out, members, query.with_scores)
+            });
         }
         None => out.array(0),
     }

@@ -11,37 +11,43 @@ use crate::error::Result;
 use crate::writer::Writer;
 use crate::{Answer, Error, Reader, Set, SortedSet};
 
-/// Starts the reply with the next cursor, and returns the members that match.
+/// `reply` gets the members of a `page` that match.
 fn scan<'k, C: Collection, V>(
     db: &mut Reader<'k>,
     out: &mut Answer,
     args: Args,
     page: impl FnOnce(&'k C, u64, usize) -> (Vec<(V, &'k [u8])>, u64),
-) -> Result<Vec<(V, &'k [u8])>> {
+    reply: impl FnOnce(&mut Answer, Vec<(V, &'k [u8])>),
+) -> Result {
     let mut scan = Scan::new(args[2])?;
-    let collection = db.collection(args[1])?;
+    let collection = db.collection::<C>(args[1])?;
     if collection.is_some() {
         scan.read_options(&args[3..], Scanned::Members)?;
     }
-    let page = |cursor, count| collection.map(|all| page(all, cursor, count));
-    Ok(scan.advance(page, |(_, member)| member, out))
+    let bytes = collection.map_or(0, |all| all.size_of(scan.count.min(all.count())));
+    db.visit(bytes, || {
+        let page = |cursor, count| collection.map(|all| page(all, cursor, count));
+        let members = scan.advance(page, |(_, member)| member, out);
+        reply(out, members);
+    });
+    Ok(())
 }
 
 pub fn sscan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
-    let members = scan(db, out, args, Set::page)?;
-    out.array(members.len());
-    members.iter().for_each(|((), member)| out.data(member));
-    Ok(())
+    scan(db, out, args, Set::page, |out, members| {
+        out.array(members.len());
+        members.iter().for_each(|((), member)| out.data(member));
+    })
 }
 
 pub fn zscan(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
-    let members = scan(db, out, args, SortedSet::page)?;
-    out.array(members.len() * 2);
-    for (score, member) in members {
-        out.data(member);
-        out.data(DoubleText::new(score).as_bytes());
-    }
-    Ok(())
+    scan(db, out, args, SortedSet::page, |out, members| {
+        out.array(members.len() * 2);
+        for (score, member) in members {
+            out.data(member);
+            out.data(DoubleText::new(score).as_bytes());
+        }
+    })
 }
 
 pub fn srandmember(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
@@ -75,10 +81,13 @@ fn random_members<'k, C: Collection>(
     };
     check_sample_count(count)?;
     match db.collection::<C>(args[1])? {
-        Some(all) => {
-            let places = sample(&mut random, all.count(), count).into_iter();
-            reply_with_members(out, places.map(|at| get(all, at)), with_scores);
-        }
+        Some(all) => db.visit(
+            all.size_of(count.min(all.count() as i64).unsigned_abs() as usize),
+            || {
+                let places = sample(&mut random, all.count(), count).into_iter();
+                reply_with_members(out, places.map(|at| get(all, at)), with_scores);
+            },
+        ),
         None => out.array(0),
     }
     Ok(())

@@ -64,6 +64,10 @@ pub fn smismember(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
 pub fn smembers(db: &mut Reader, out: &mut Answer, args: Args) -> Result {
     let set = db.collection::<Set>(args[1])?;
     out.set(set.map_or(0, Set::len));
-    (set.into_iter().flat_map(Set::iter)).for_each(|member| out.data(&member));
+    if let Some(set) = set {
+        db.visit(set.size(), || {
+            set.iter().for_each(|member| out.data(&member))
+        });
+    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, Range};
 
+use super::warm;
 use crate::Blob;
 use crate::capacity::{reserve, trim};
 
@@ -109,6 +110,7 @@ impl<H: Copy> Leaf<H> {
         by_head: impl Fn(H) -> Option<bool>,
         by_element: impl Fn(&[u8]) -> bool,
     ) -> usize {
+        warm(&self.slots, |slot| slot.len);
         (self.slots).partition_point(|slot| {
             by_head(slot.head).unwrap_or_else(|| by_element(&self.element(slot)))
         })

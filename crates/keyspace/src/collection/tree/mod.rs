@@ -6,6 +6,7 @@
 
 mod leaf;
 
+use std::hint::black_box;
 use std::mem;
 use std::ops::Range;
 
@@ -16,7 +17,9 @@ use triomphe::Arc;
 use super::End;
 
 const MAX_ITEMS: usize = 64;
-const MAX_CHILDREN: usize = 32;
+/// A write after a clone touches the reference count of each child on its path.
+const MAX_CHILDREN: usize = 16;
+const CACHE_LINE: usize = 64;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Tree<H> {
@@ -120,6 +123,7 @@ impl<H: Copy> Tree<H> {
                 Node::Leaf(leaf) => return before + leaf.partition_point(by_head, by_element),
                 Node::Branch(children) => children,
             };
+            warm(children, |child| child.len);
             let at = children[1..].partition_point(|child| {
                 by_head(child.first).unwrap_or_else(|| by_element(&child.node.first_element()))
             });
@@ -187,6 +191,14 @@ impl<H: Copy> Tree<H> {
             (at, index) = locate(children, len, index);
             (node, len) = (&children[at].node, children[at].len);
         }
+    }
+}
+
+/// Reads from each cache line of `items` at once. A bisection would wait for one miss after another.
+#[inline]
+fn warm<T, F>(items: &[T], field: impl Fn(&T) -> F) {
+    for item in items.iter().step_by(CACHE_LINE / size_of::<T>()) {
+        black_box(field(item));
     }
 }
 

@@ -235,3 +235,23 @@ pub async fn readiness_becomes(node: &Node, status: u16, words: &str) {
     })
     .await;
 }
+
+pub fn items(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items,
+        other => panic!("expected an array, got {other:?}"),
+    }
+}
+
+/// Waits until a snapshot covers all that has been written so far. Snapshots must be frequent.
+pub async fn snapshot_taken(node: &Node) {
+    let (marker, path) = ("written last", node.data_dir().join("snapshot"));
+    call(node, &["SET", marker, ""]).await;
+    eventually("a snapshot", async || {
+        call(node, &["SET", "filler", &"x".repeat(64 << 10)]).await;
+        let snapshot = std::fs::read(&path).unwrap_or_default();
+        String::from_utf8_lossy(&snapshot).contains(marker)
+    })
+    .await;
+    call(node, &["DEL", marker, "filler"]).await;
+}

@@ -13,13 +13,6 @@ pub const ENTRY_BYTES: usize = 2048;
 /// An entry's id, as its two numbers.
 pub type Id = (u64, u64);
 
-pub fn items(value: Value) -> Vec<Value> {
-    match value {
-        Value::Array(items) => items,
-        other => panic!("expected an array, got {other:?}"),
-    }
-}
-
 pub fn text(value: &Value) -> &str {
     match value {
         Value::Bulk(bytes) => str::from_utf8(bytes).unwrap(),
@@ -86,17 +79,4 @@ pub fn block_files(node: &Node) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(files.map(|file| file.path()));
     paths.sort();
     paths
-}
-
-/// Waits until a snapshot covers all that has been written so far. Snapshots must be frequent.
-pub async fn snapshot_taken(node: &Node) {
-    let (marker, path) = ("written last", node.data_dir().join("snapshot"));
-    call(node, &["SET", marker, ""]).await;
-    eventually("a snapshot", async || {
-        call(node, &["SET", "filler", &"x".repeat(64 << 10)]).await;
-        let snapshot = fs::read(&path).unwrap_or_default();
-        String::from_utf8_lossy(&snapshot).contains(marker)
-    })
-    .await;
-    call(node, &["DEL", marker, "filler"]).await;
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use belfry_resp::put_command;
 use belfry_tests::*;
 
-use super::entries::{items, parse_id, show_id};
+use super::entries::{parse_id, show_id};
 use crate::support::*;
 
 const MB: u64 = 1_000_000;

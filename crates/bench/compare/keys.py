@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from load import Sample, bench_command, loads
-from piping import read_until
+from machine import BUILDS
+from piping import read_until, timed
 from processes import HOST, Failure, cpu_seconds, output_of, owned, resident_bytes, spawn
 from resp import Resp, ask
 from servers import Servers
@@ -119,6 +120,35 @@ def watch(servers: Servers, seconds: float) -> Sample:
         assert watcher.stdout
         read_until(watcher.stdout.fileno(), b"\n", 1)
         return events_of_writes(servers, seconds, watcher.stdout.fileno(), b"\n")
+
+
+@dataclass(frozen=True)
+class WatchedWrites:
+    """`belfry watch`, which prints the values too, or `redis-cli` subscribed to the keys' events."""
+
+    size: int
+
+    def __call__(self, servers: Servers, seconds: float) -> Sample:
+        requests = request_count(seconds * min(0.5, 250 / self.size))
+        if servers.system in BUILDS:
+            output_of(servers.redis_cli("SET", "key:first", VALUE))
+            listen, marker = servers.belfry_cli("watch", "--prefix", "key:", "--snapshot"), b"\n"
+        else:
+            output_of(servers.redis_cli("CONFIG", "SET", "notify-keyspace-events", "E$"))
+            listen, marker = servers.redis_cli("SUBSCRIBE", "__keyevent@0__:set"), b"@"
+        flags = f"-t set -r 1000 -d {self.size} -c {CLIENTS} -P {PIPELINE} -n {requests} -q"
+        sample: Sample = {}
+        with ThreadPoolExecutor() as threads, owned(spawn(listen)) as listener:
+            assert listener.stdout
+            read_until(listener.stdout.fileno(), marker, 1)
+            with timed(servers, requests, sample):
+                events = threads.submit(read_until, listener.stdout.fileno(), marker, requests)
+                output_of(servers.redis_cli(*flags.split(), program="redis-benchmark"))
+                events.result()
+        output_of(servers.redis_cli("DEL", *(f"key:{number:012}" for number in range(1000))))
+        if servers.system not in BUILDS:
+            output_of(servers.redis_cli("CONFIG", "SET", "notify-keyspace-events", ""))
+        return sample
 
 
 def expiry(servers: Servers, _seconds: float) -> Sample:

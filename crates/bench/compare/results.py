@@ -61,6 +61,14 @@ METRICS = {
         for phase in ("append", "consume")
     },
     **{
+        f"{phase}_rate": Metric(
+            "Entries per wall second (and per second of server CPU)",
+            f"{phase}_per_second",
+            (f"{phase}_per_cpu_second",),
+        )
+        for phase in ("append", "consume")
+    },
+    **{
         key: Metric("Resident memory of each of 3 nodes, against one Redis", key, (), size, True)
         for key in ("idle_bytes", "filled_bytes", "bytes_per_key", "large_bytes", "flushed_bytes")
     },

@@ -18,6 +18,8 @@ from proxy import Proxy
 from resp import ask
 
 USER, PASSWORD = "bench", "bench-password"
+# The channels and keys that this user has rights to.
+GRANTED = ["*.*", "*:*", "bench-*"]
 SLOTS = 16384
 
 
@@ -86,6 +88,14 @@ class Servers:
         """For `belfry bench`."""
         tls: list[object] = ["--tls-ca", self._cert] * self.setup.tls
         return [*tls, *["--user", USER, "--password", PASSWORD] * self.setup.users]
+
+    def belfry_cli(self, *words: object) -> list[object]:
+        return [self.program, *words, "--node", f"{HOST}:{self.nodes[0].grpc}", *self.login_flags()]
+
+    def redis_cli(self, *words: object, program: str = "redis-cli") -> list[object]:
+        command: list[object] = [self.machine.program(program), "-h", HOST, "-p", self.nodes[0].port]
+        command += ["--tls", "--cacert", self._cert] * self.setup.tls
+        return [*command, *["--user", USER, "-a", PASSWORD] * self.setup.users, *words]
 
     def settle(self) -> None:
         """Lets them finish clearing up, which would slow the next system on their core."""
@@ -160,8 +170,9 @@ class Servers:
             if setup.tls:
                 flags += ["--tls-cert", self._cert, "--tls-key", self._key]
             if setup.users:
-                rights = f'password = "{PASSWORD}", publish = ["*.*"], subscribe = ["*.*"]'
-                flags += ["--users", f"{USER} = {{ {rights} }}"]
+                grants = ("publish", "subscribe", "read", "write")
+                rights = ", ".join(f"{grant} = {json.dumps(GRANTED)}" for grant in grants)
+                flags += ["--users", f'{USER} = {{ password = "{PASSWORD}", {rights} }}']
             if setup.short_history:
                 flags += ["--snapshot-after", "256KiB", "--watch-history", "256KiB"]
             if setup.cluster_ack:
@@ -189,7 +200,8 @@ class Servers:
             else:
                 flags += ["--port", node.port]
             if setup.users:
-                flags += ["--user", USER, "on", f">{PASSWORD}", "&*.*", "+@all"]
+                flags += ["--user", USER, "on", f">{PASSWORD}", "+@all"]
+                flags += [kind + names for kind in "&~" for names in GRANTED]
             if setup.durable:
                 flags += ["--appendonly", "yes", "--appendfsync", "always"]
             if setup.crowded:

@@ -20,9 +20,11 @@ GRPC_SHARE = 0.8
 @dataclass(frozen=True)
 class Stream:
     protocol: str = "resp2"
+    size: int = 128
 
     def __call__(self, servers: Servers, seconds: float) -> Sample:
-        command = bench_command(servers, "--stream --patience 30s", self.protocol, seconds)
+        flags = f"--stream --entry-bytes {self.size} --patience 30s"
+        command = bench_command(servers, flags, self.protocol, seconds)
         reports = map(json.loads, output_of(command, timeout=60 + 30 * seconds).splitlines())
         return {
             f"{report['phase']}_{rate}": report[f"entries_{rate}"]

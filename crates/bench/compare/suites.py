@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from feature_rows import feature_rows
 from key_rows import key_rows
 from pubsub_rows import core, more
 from queue_rows import queue_rows
@@ -26,6 +27,7 @@ SUITES = {
     "streams": Suite("Streams", 0.4),
     "queues": Suite("Job queues and scripts", 0.5),
     "wide": Suite("Other interfaces and shapes", 0.3),
+    "features": Suite("Each feature through each interface", 0.2),
     "latency": Suite("Latency at a fixed rate", 1),
     "soak": Suite("Soak", 1200),
 }
@@ -43,6 +45,7 @@ def rows_by_suite(seed: int) -> dict[str, list[Row]]:
         "streams": [*stream_rows()],
         "queues": [*queue_rows()],
         "wide": wide(seed),
+        "features": feature_rows(seed),
         "latency": [*latency()],
         "soak": [Row("soak", about, job, None, None, limits, (), rounds=1)],
     }

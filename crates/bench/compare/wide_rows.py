@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from load import Load
-from piping import lines_through_pipes
+from piping import PublishedLines
 from rows import RIVALS, Job, Row, crowd, named, spread
 from servers import Setup
 
@@ -25,7 +25,7 @@ def interfaces() -> Iterator[Row]:
     job, about = named("chat", protocol="grpc"), "chat over gRPC streams"
     yield Row("grpc-chat", about, job, rival_job=named("chat"))
     about = "lines from `belfry pub` to `belfry sub`, or between two `redis-cli`"
-    yield Row("pipes", about, Job(lines_through_pipes, fresh=True), "commands", rivals=("Redis",))
+    yield Row("pipes", about, Job(PublishedLines(), fresh=True), "commands", rivals=("Redis",))
 
     yield Row("users-pipe", "pipe as a named user", Job(Load("pipe"), Setup(users=True)))
     for name in "pipe", "fan", "chat":

@@ -33,6 +33,10 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["workloads", "ShapeArgs", "commands", "acked"])]
     #[arg(conflicts_with_all = ["rate", "churn", "probe", "storm", "idle"])]
     pub(crate) stream: bool,
+    /// The size of a stream's entries
+    #[arg(long, value_name = "SIZE", default_value = "128", requires = "stream")]
+    #[arg(value_parser = payload_size)]
+    pub(crate) entry_bytes: usize,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]

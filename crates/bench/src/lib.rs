@@ -40,7 +40,7 @@ pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result
     let target = args.target(credentials);
     usage::allow_many_connections()?;
     if args.stream {
-        let reports = streams::measure(target, args.run.clone())?;
+        let reports = streams::measure(target, args.entry_bytes, args.run.clone())?;
         return print(match args.json {
             true => reports.each_ref().map(json).join("\n"),
             false => report::table(streams::COLUMNS, &reports),

@@ -2,7 +2,7 @@
 
 use belfry_client::{Appender, Client, Consume, Consumer};
 
-use super::{Check, FIELD, GROUP, Payload, READ_COUNT, Session};
+use super::{Check, FIELD, GROUP, Payload, Session};
 use crate::error::Error;
 use crate::target::Target;
 
@@ -14,8 +14,8 @@ pub struct GrpcSession {
 }
 
 impl GrpcSession {
-    async fn join(&self) -> Result<Consumer, Error> {
-        let consume = Consume::new(&self.stream, GROUP, GROUP).max_unacked(READ_COUNT as u32);
+    async fn join(&self, most: u64) -> Result<Consumer, Error> {
+        let consume = Consume::new(&self.stream, GROUP, GROUP).max_unacked(most as u32);
         self.client.consume(consume).await.map_err(Error::refused)
     }
 }
@@ -32,10 +32,10 @@ impl Session for GrpcSession {
     }
 
     async fn create(&mut self, _: usize) -> Result<(), Error> {
-        self.join().await?.close().await.map_err(Error::refused)
+        self.join(1).await?.close().await.map_err(Error::refused)
     }
 
-    async fn append(&mut self, payloads: &[Payload]) -> Result<(), Error> {
+    async fn append(&mut self, payloads: &[Payload<'_>]) -> Result<(), Error> {
         let queue_all = async {
             for payload in payloads {
                 self.appender.append([(FIELD, payload)]).await?;
@@ -51,9 +51,9 @@ impl Session for GrpcSession {
     async fn take(&mut self, check: &mut Check) -> Result<(), Error> {
         let mut consumer = match self.consumer.take() {
             Some(consumer) => consumer,
-            None => self.join().await?,
+            None => self.join(check.read_count()).await?,
         };
-        for _ in 0..check.left.min(READ_COUNT as u64) {
+        for _ in 0..check.left.min(check.read_count()) {
             let entry = consumer.next().await.ok_or(Error::Closed)?;
             let entry = entry.map_err(Error::refused)?;
             check.entry(entry.get(FIELD).map_or(&[], |value| value))?;

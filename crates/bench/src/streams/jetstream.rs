@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{Check, GROUP, Payload, READ_COUNT, Session};
+use super::{Check, GROUP, Payload, Session};
 use crate::connection::Connection;
 use crate::error::Error;
 use crate::target::Target;
@@ -153,7 +153,7 @@ impl Session for JetStream {
         self.api(&call, &consumer.to_string()).await.map(drop)
     }
 
-    async fn append(&mut self, payloads: &[Payload]) -> Result<(), Error> {
+    async fn append(&mut self, payloads: &[Payload<'_>]) -> Result<(), Error> {
         let inbox = format!("{}.a", self.inbox);
         for payload in payloads {
             put_publish(&mut self.connection.output, &self.stream, &inbox, payload);
@@ -167,7 +167,7 @@ impl Session for JetStream {
     }
 
     async fn take(&mut self, check: &mut Check) -> Result<(), Error> {
-        let count = check.left.min(READ_COUNT as u64);
+        let count = check.left.min(check.read_count());
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{GROUP}", self.stream);
         let (inbox, batch) = (format!("{}.n", self.inbox), count.to_string());
         put_publish(

@@ -2,7 +2,7 @@
 
 use belfry_resp::{Value, put_command};
 
-use super::{Check, FIELD, GROUP, Payload, READ_COUNT, Session};
+use super::{Check, FIELD, GROUP, Payload, Session};
 use crate::connection::Connection;
 use crate::error::Error;
 use crate::target::Target;
@@ -66,7 +66,7 @@ impl Session for RespSession {
         self.call("XGROUP CREATE", &rest).await.map(drop)
     }
 
-    async fn append(&mut self, payloads: &[Payload]) -> Result<(), Error> {
+    async fn append(&mut self, payloads: &[Payload<'_>]) -> Result<(), Error> {
         let key = self.stream.as_bytes();
         for payload in payloads {
             let words: [&[u8]; _] = [b"XADD", key, b"*", FIELD.as_bytes(), payload];
@@ -76,7 +76,8 @@ impl Session for RespSession {
     }
 
     async fn take(&mut self, check: &mut Check) -> Result<(), Error> {
-        let read = format!("XREADGROUP GROUP {GROUP} {GROUP} COUNT {READ_COUNT} STREAMS");
+        let count = check.read_count();
+        let read = format!("XREADGROUP GROUP {GROUP} {GROUP} COUNT {count} STREAMS");
         let reply = self.call(&read, ">").await?;
         let entries = match elements(&reply)? {
             [_, entries] => entries,

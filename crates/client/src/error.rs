@@ -27,7 +27,7 @@ pub enum Error {
     /// watch followed. Watch again with a snapshot.
     #[error("{0}")]
     HistoryLost(String),
-    /// The node refused the call: it is past a limit, say, or the key holds the other type.
+    /// The node refused the call: it is past a limit, say, or the key holds another type.
     #[error("{0}")]
     Refused(String),
 }

@@ -99,7 +99,7 @@ impl Client {
         Ok(self.link.call(Repeat::Never, call).await?.written)
     }
 
-    /// Removes keys of either type, atomically. Returns how many existed.
+    /// Removes keys of any type, atomically. Returns how many existed.
     pub async fn delete(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<u64, Error> {
         let request = &DeleteRequest {
             db: self.db,

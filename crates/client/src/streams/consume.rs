@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use belfry_proto::v1::{ConsumeRequest, ConsumeResponse, ConsumerSettings};
+use foldhash::{HashMap, HashSet};
 use futures_util::Stream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -78,10 +79,10 @@ impl Client {
             settings,
             call,
             entries,
-            held: HashMap::new(),
+            held: HashMap::default(),
             passed: 0,
             taken: Arc::clone(&taken),
-            known: HashSet::new(),
+            known: HashSet::default(),
             unconfirmed: VecDeque::new(),
             closing: None,
         };
@@ -238,8 +239,8 @@ struct ConsumeTask {
     taken: Arc<AtomicU64>,
     /// Those that were held when this call began, which its node sends again.
     known: HashSet<EntryId>,
-    /// The requests that have been sent, each with those who wait for it.
-    unconfirmed: VecDeque<(ConsumeRequest, Vec<oneshot::Sender<()>>)>,
+    /// The acks of each request that has been sent, and those who wait for it.
+    unconfirmed: VecDeque<(Vec<EntryId>, Vec<oneshot::Sender<()>>)>,
     closing: Option<oneshot::Sender<()>>,
 }
 
@@ -269,26 +270,28 @@ impl ConsumeTask {
     }
 
     fn obey(&mut self, orders: impl Iterator<Item = Order>) {
-        let (mut request, mut waiting) = (ConsumeRequest::default(), Vec::new());
+        let (mut request, mut acks, mut waiting) =
+            (ConsumeRequest::default(), Vec::new(), Vec::new());
         for order in orders {
             match order {
                 Order::Ack(id) => {
                     self.held.remove(&id);
-                    request.acks.push(id.to_string());
+                    request.acks.push(id.text());
+                    acks.push(id);
                 }
                 Order::Release(id) => {
                     self.held.remove(&id);
                     self.known.remove(&id);
-                    request.releases.push(id.to_string());
+                    request.releases.push(id.text());
                 }
                 Order::Flush(done) => waiting.push(done),
                 Order::Close(done) => self.closing = Some(done),
             }
         }
         if let Some(requests) = &self.call.requests {
-            drop(requests.send(request.clone()));
+            drop(requests.send(request));
         }
-        self.unconfirmed.push_back((request, waiting));
+        self.unconfirmed.push_back((acks, waiting));
     }
 
     fn take(&mut self, response: ConsumeResponse) -> Result<(), Error> {
@@ -332,11 +335,8 @@ impl ConsumeTask {
     /// A release is not repeated, since another consumer may have the entry by now. If it was lost,
     /// the entry comes back to this one.
     async fn reopen(&mut self, backoff: &mut Backoff) -> Result<(), Error> {
-        let requests = self.unconfirmed.iter().map(|(request, _)| request);
-        let acks: Vec<_> = requests
-            .flat_map(|request| &request.acks)
-            .cloned()
-            .collect();
+        let acks = self.unconfirmed.iter().flat_map(|(acks, _)| acks);
+        let acks = Vec::from_iter(acks.map(|id| id.text()));
         let (link, settings) = (&self.link, &self.settings);
         self.call = reopen(backoff, || Call::open(link, settings, &acks)).await?;
         self.confirm(usize::MAX);

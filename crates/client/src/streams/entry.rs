@@ -27,6 +27,12 @@ impl EntryId {
         let ms = self.ms.saturating_add(carry.into());
         Self { ms, sequence }
     }
+
+    /// What `to_string` gives, in one allocation.
+    pub(super) fn text(self) -> String {
+        let (mut ms, mut sequence) = (itoa::Buffer::new(), itoa::Buffer::new());
+        [ms.format(self.ms), "-", sequence.format(self.sequence)].concat()
+    }
 }
 
 impl fmt::Display for EntryId {

@@ -1,7 +1,9 @@
-//! `Consume`. One half writes the client's acks while the other takes entries, so that both share
-//! a disk write.
+//! `Consume`. One half writes the client's acks while the other waits for entries. While the group
+//! is behind, the acks take the next entries with them, in one write.
 
-use belfry_keyspace::{Error, Reply, StreamId};
+use std::time::Duration;
+
+use belfry_keyspace::{Error, Group, Reply, Stream, StreamId};
 use belfry_proto::encoded::{MAX_ELEMENTS, Undecoded};
 use belfry_proto::fields::Field;
 use belfry_proto::numbers::{consume_request, consume_response};
@@ -12,6 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
@@ -30,6 +33,8 @@ const USUAL_REDELIVERY_MS: u64 = 30_000;
 const LONGEST_REDELIVERY_MS: u64 = 1 << 40;
 /// No more waiting requests join a write of this size.
 const BATCH_BYTES: usize = 1 << 20;
+/// How long a client that holds most of its entries may take to make room for a larger read.
+const REFILL_PAUSE: Duration = Duration::from_millis(2);
 
 struct Consumer<'a> {
     node: &'a Node,
@@ -40,8 +45,17 @@ struct Consumer<'a> {
     /// Sent, and neither acknowledged nor released.
     held: Mutex<HashSet<StreamId>>,
     has_room: Notify,
+    /// Locked by the half that reads, until it has sent the entries.
+    reading: tokio::sync::Mutex<Reading>,
     /// The client has closed its side.
     closed: CancellationToken,
+}
+
+struct Reading {
+    /// The most entries to ask for next.
+    count: usize,
+    /// How far it is through what the consumer held before the call.
+    held_after: Option<StreamId>,
 }
 
 /// `ConsumeRequest`s, borrowed from their wire form.
@@ -88,7 +102,7 @@ pub(super) async fn serve(
         let settings = ConsumerSettings::decode(first.settings.ok_or_else(missing)?);
         let consumer = Consumer::new(node, &caller, settings.map_err(|_| malformed())?, out)?;
         consumer.join().await?;
-        consumer.settle(&first).await?;
+        consumer.write(consumer.settle(&first)?).await?;
         consumer
     };
     consumer.confirm(1).await?;
@@ -141,6 +155,10 @@ impl<'a> Consumer<'a> {
             max_unacked,
             held: Mutex::default(),
             has_room: Notify::new(),
+            reading: tokio::sync::Mutex::new(Reading {
+                count: Page::FIRST_COUNT,
+                held_after: Some(StreamId::MIN),
+            }),
             closed: CancellationToken::new(),
         })
     }
@@ -162,16 +180,25 @@ impl<'a> Consumer<'a> {
         error.map_or(Ok(outcome), |error| Err(key_refusal(error)))
     }
 
+    /// What `look` finds in the group, if that exists.
+    async fn look<T>(
+        &self,
+        reads: Reads,
+        look: impl FnOnce(&Stream, &Group) -> Option<T>,
+    ) -> Result<Option<T>, Status> {
+        let view = self.node.keys.view(reads).await.map_err(write_failure)?;
+        let mut db = view.reader(self.node.keys.call(self.db), &|_| true);
+        let stream = db.stream(&self.settings.key).map_err(key_refusal)?;
+        Ok(stream.and_then(|stream| look(stream, stream.group(&self.settings.group)?)))
+    }
+
     /// Creates the group if it is asked for and missing, and checks that it is there.
     async fn join(&self) -> Result<(), Status> {
         let ConsumerSettings { key, group, .. } = &self.settings;
-        let view = self.node.keys.view(Reads::Linearizable).await;
-        let exists = {
-            let view = view.map_err(write_failure)?;
-            let mut db = view.reader(self.node.keys.call(self.db), &|_| true);
-            let stream = db.stream(key).map_err(key_refusal)?;
-            stream.is_some_and(|stream| stream.group(group).is_some())
-        };
+        let exists = self
+            .look(Reads::Linearizable, |_, _| Some(()))
+            .await?
+            .is_some();
         match self.settings.create_after.as_bytes() {
             _ if exists => Ok(()),
             b"" => Err(Status::not_found("there is no such stream or group")),
@@ -201,16 +228,23 @@ impl<'a> Consumer<'a> {
                     "only the first request has settings",
                 ));
             }
-            self.settle(&all).await?;
+            let mut batch = self.settle(&all)?;
+            let reading = self.add_read_if_behind(&mut batch).await?;
+            let outcome = self.write(batch).await?;
             count += ready.len() as u64;
             self.confirm(count).await?;
+            if let Some(mut reading) = reading {
+                let page = Page::of(&outcome.answer, |_| 0)?;
+                drop(outcome);
+                self.send_page(page, &mut reading).await?;
+            }
         }
         self.closed.cancel();
         Ok(())
     }
 
-    /// Writes acks and releases. Their room is free at once: a later read follows them in the log.
-    async fn settle(&self, requests: &Requests<'_>) -> Result<(), Status> {
+    /// The acks and releases to write. Their room is free at once: a later read follows them in the log.
+    fn settle(&self, requests: &Requests<'_>) -> Result<Batch<'static>, Status> {
         {
             let mut held = self.held.lock();
             for id in requests.acks.iter().chain(&requests.releases) {
@@ -221,7 +255,29 @@ impl<'a> Consumer<'a> {
         let mut batch = self.batch();
         self.ack(&mut batch, &requests.acks);
         self.release(&mut batch, "FAIL", &requests.releases);
-        self.write(batch).await.map(drop)
+        Ok(batch)
+    }
+
+    /// Scarce entries are left to the other half, which waits its turn among the group's consumers.
+    async fn add_read_if_behind(
+        &self,
+        batch: &mut Batch<'_>,
+    ) -> Result<Option<tokio::sync::MutexGuard<'_, Reading>>, Status> {
+        let is_due = |reading: &Reading| reading.held_after.is_none() && self.is_half_free();
+        let Some(reading) = self.reading.try_lock().ok().filter(|it| is_due(it)) else {
+            return Ok(None);
+        };
+        let most = reading.count.min(self.room());
+        let lag = |stream: &Stream, group: &Group| stream.lag(group);
+        if self.look(Reads::CaughtUp, lag).await? < Some(most as u64) {
+            return Ok(None);
+        }
+        let (most, idle) = (most.to_string(), self.idle_ms());
+        add(
+            batch,
+            &self.group_read(&["COUNT", &most, "CLAIM", &idle], ">"),
+        );
+        Ok(Some(reading))
     }
 
     fn ack(&self, batch: &mut Batch<'_>, ids: &[&[u8]]) {
@@ -257,43 +313,64 @@ impl<'a> Consumer<'a> {
 
     /// Sends what the consumer held before, and then what there is to take.
     async fn deliver(&self) -> Result<(), Status> {
-        let (mut count, mut held_after) = (Page::FIRST_COUNT, Some(StreamId::MIN));
-        while let Some(room) = self.room().await {
-            let most = count.min(room).to_string();
-            let page = match held_after {
-                Some(after) => self.read_held(&most, after).await?,
-                None => self.take(&most).await?,
+        while (self.closed.run_until_cancelled(self.wait_for_room()).await).is_some() {
+            let mut reading = self.reading.lock().await;
+            let page = match (reading.count.min(self.room()), reading.held_after) {
+                (0, _) => continue,
+                (most, Some(after)) => self.read_held(&most.to_string(), after).await?,
+                (most, None) => self.take(&most.to_string()).await?,
             };
-            if held_after.is_some() {
-                held_after = page.ids.last().max(page.deleted.last()).copied();
-            }
-            count = page.next_count();
-            self.held.lock().extend(&page.ids);
-            for mut response in page.responses {
-                if held_after.is_some() {
-                    prost::encoding::bool::encode(consume_response::HELD, &true, &mut response);
-                }
-                send(self.out, response).await?;
-            }
-            let mut batch = self.batch();
-            self.ack(&mut batch, &words(&texts(&page.deleted)));
-            self.write(batch).await?;
+            self.send_page(page, &mut reading).await?;
         }
         Ok(())
     }
 
-    /// How many more entries the client may hold, once that is any. `None` if it wants no more.
-    async fn room(&self) -> Option<usize> {
-        let room = async {
-            loop {
-                let held = self.held.lock().len();
-                if held < self.max_unacked {
-                    return self.max_unacked - held;
-                }
-                self.has_room.notified().await;
+    async fn send_page(&self, page: Page, reading: &mut Reading) -> Result<(), Status> {
+        let was_held = reading.held_after.is_some();
+        if was_held {
+            reading.held_after = page.ids.last().max(page.deleted.last()).copied();
+        }
+        reading.count = page.next_count();
+        self.held.lock().extend(&page.ids);
+        for mut response in page.responses {
+            if was_held {
+                prost::encoding::bool::encode(consume_response::HELD, &true, &mut response);
             }
-        };
-        self.closed.run_until_cancelled(room).await
+            send(self.out, response).await?;
+        }
+        let mut batch = self.batch();
+        self.ack(&mut batch, &words(&texts(&page.deleted)));
+        self.write(batch).await.map(drop)
+    }
+
+    /// How many more entries the client may hold.
+    fn room(&self) -> usize {
+        self.max_unacked.saturating_sub(self.held.lock().len())
+    }
+
+    fn is_half_free(&self) -> bool {
+        2 * self.room() >= self.max_unacked
+    }
+
+    /// Refilling at the first ack would keep a small read small for ever, each with its own write.
+    async fn wait_for_room(&self) {
+        if self.room() == 0 {
+            self.until(|| self.room() > 0).await;
+            let _ = timeout(REFILL_PAUSE, self.until(|| self.is_half_free())).await;
+        }
+    }
+
+    async fn until(&self, condition: impl Fn() -> bool) {
+        while !condition() {
+            self.has_room.notified().await;
+        }
+    }
+
+    fn idle_ms(&self) -> String {
+        match self.settings.redeliver_after_ms {
+            0 => USUAL_REDELIVERY_MS.to_string(),
+            idle => idle.min(LONGEST_REDELIVERY_MS).to_string(),
+        }
     }
 
     fn group_read<'w>(&'w self, options: &[&'w str], id: &'w str) -> Vec<&'w [u8]> {
@@ -318,10 +395,7 @@ impl<'a> Consumer<'a> {
     }
 
     async fn take(&self, most: &str) -> Result<Page, Status> {
-        let idle = match self.settings.redeliver_after_ms {
-            0 => USUAL_REDELIVERY_MS.to_string(),
-            idle => idle.min(LONGEST_REDELIVERY_MS).to_string(),
-        };
+        let idle = self.idle_ms();
         let words = self.group_read(&["BLOCK", "0", "COUNT", most, "CLAIM", &idle], ">");
         let mut read = StreamWait::new(&words).expect("a blocking read");
         let (keys, stop) = (&self.node.keys, self.closed.cancelled());

@@ -1,7 +1,5 @@
 //! The entries of a stream read, encoded as responses.
 
-use std::io::Write;
-
 use belfry_keyspace::{Answer, Reply, StreamEntry, StreamId};
 use belfry_proto::fields::{field_size, put_field, put_field_header};
 use belfry_proto::numbers::{entry, field, read_response};
@@ -29,16 +27,16 @@ impl Page {
         answer: &Answer,
         deliveries: impl Fn(StreamId) -> u64,
     ) -> Result<Self, Status> {
-        let (mut page, mut id) = (Self::default(), Vec::new());
+        let (mut page, mut id) = (Self::default(), [0; StreamId::TEXT_BYTES]);
         for reply in answer.replies() {
             match reply {
                 Reply::Error(error) => return Err(key_refusal(error.clone())),
                 Reply::Id(id) => page.deleted.push(id),
+                Reply::Array(count) => page.ids.reserve(count),
                 Reply::Entry(entry) => {
-                    id.clear();
-                    write!(id, "{}", entry.id).expect("a vector takes all");
+                    let id = entry.id.text(&mut id);
                     let earlier = entry.delivery.map(|(_, earlier)| earlier);
-                    page.add(&entry, &id, earlier.unwrap_or_else(|| deliveries(entry.id)));
+                    page.add(&entry, id, earlier.unwrap_or_else(|| deliveries(entry.id)));
                 }
                 _ => {}
             }
@@ -59,7 +57,12 @@ impl Page {
         }
         let out = match self.responses.last_mut() {
             Some(out) if out.len() + size <= BATCH_BYTES => out,
-            _ => self.responses.push_mut(Vec::new()),
+            _ => {
+                // The entries of a stream are mostly of one size.
+                let expected = size.saturating_mul(self.ids.capacity() - self.ids.len());
+                let capacity = (expected + expected / 16).min(BATCH_BYTES);
+                self.responses.push_mut(Vec::with_capacity(capacity))
+            }
         };
         put_field_header::<{ read_response::ENTRIES }>(out, size);
         put_field::<{ entry::ID }>(out, id);

@@ -132,6 +132,12 @@ impl Broker {
         }
     }
 
+    /// Whether all backlogs together are far from the node's limit.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.common.has_room()
+    }
+
     #[cold]
     fn shed(&self) {
         let Some(_alone) = self.shedding.try_lock() else {

@@ -87,14 +87,17 @@ impl<'a> Delivery<'a> {
             .flatten();
         let deliveries = match (by_name.as_deref(), patterns.as_slice()) {
             (None, []) => 0,
-            (Some(subscribers), []) => self.serve(
-                subscribers,
-                Run {
-                    messages,
-                    pattern: None,
-                    position: self.origin.position,
-                },
-            ),
+            (Some(subscribers), []) => {
+                self.adopt_encoding(messages);
+                self.serve(
+                    subscribers,
+                    Run {
+                        messages,
+                        pattern: None,
+                        position: self.origin.position,
+                    },
+                )
+            }
             (None, [pattern]) => self.serve(
                 &pattern.subscribers.read(),
                 Run {
@@ -113,6 +116,18 @@ impl<'a> Delivery<'a> {
             .map(|first| first.after(messages.len()));
         broker.enforce_total_backlog();
         deliveries
+    }
+
+    /// Shares the origin's encoding, if it is that of these messages and worth sharing.
+    #[inline]
+    fn adopt_encoding(&mut self, messages: &[Message<'_>]) {
+        if let Some((count, encoded)) = self.origin.resumable.take()
+            && count == messages.len()
+            && encoded.len() >= SHARE_FROM
+        {
+            let chunk = Chunk::of_payload(encoded, Some(encoded), &self.common.memory);
+            self.encodings[Format::Resumable as usize].shared = Some(Arc::new(chunk));
+        }
     }
 
     fn serve_several(
@@ -185,15 +200,17 @@ impl<'a> Delivery<'a> {
             }
             self.payload = payload;
         } else if let SubscriberSet::One(member) = subscribers {
-            served += self.give(member, run, |state, _| {
-                let format = state.format;
+            served += self.give(member, run, |state, encodings| {
+                let (format, encoding) = (state.format, &mut encodings[state.format as usize]);
+                if encoding.shared.is_some() {
+                    return encoding.share(run, size, state, memory);
+                }
                 state
                     .queue
                     .write(size, memory, |out| run.encode(format, out))
             });
         } else {
-            let may_copy =
-                size < SHARE_FROM && memory.used() < self.common.limits.total_backlog / 4;
+            let may_copy = size < SHARE_FROM && self.common.has_room();
             for member in subscribers.members() {
                 served += self.give(member, run, |state, encodings| {
                     let encoding = &mut encodings[state.format as usize];

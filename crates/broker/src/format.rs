@@ -57,14 +57,11 @@ impl Run<'_> {
     pub(crate) fn encode(&self, format: Format, out: &mut Vec<u8>) {
         match format {
             Format::Resp2 | Format::Resp3 => self.encode_resp(format, out),
-            Format::Grpc => (self.messages.iter())
-                .for_each(|message| put_grpc_message(out, message, self.pattern, None)),
-            Format::Resumable => {
-                for (offset, message) in self.messages.iter().enumerate() {
-                    let position = self.position.map(|first| first.after(offset));
-                    put_grpc_message(out, message, self.pattern, position);
-                }
+            Format::Resumable if let Some(first) = self.position => {
+                put_resumable_run(out, self.messages, self.pattern, first);
             }
+            Format::Grpc | Format::Resumable => (self.messages.iter())
+                .for_each(|message| put_grpc_message(out, message, self.pattern, None)),
         }
     }
 
@@ -99,6 +96,32 @@ impl Run<'_> {
     }
 }
 
+/// Appends consecutive messages of one channel, each with its position. The first says how long the
+/// others are, so that the many streams which read the positions need only the last.
+pub fn put_resumable_run(
+    out: &mut Vec<u8>,
+    messages: &[Message<'_>],
+    pattern: Option<&[u8]>,
+    first: Position,
+) {
+    const START_BYTES: usize = size_of::<u32>() + Position::BYTES;
+    let (head, rest) = match messages {
+        [] => return,
+        [only] => return put_grpc_message(out, only, pattern, Some(first)),
+        [head, rest @ ..] => (head, rest),
+    };
+    let mut start = [0; START_BYTES];
+    start[size_of::<u32>()..].copy_from_slice(&first.to_bytes());
+    start[START_BYTES - 1] |= Position::STARTS_RUN;
+    put_message_fields(out, head, pattern, Some(&start));
+    let head_end = out.len();
+    for (message, offset) in rest.iter().zip(1..) {
+        put_grpc_message(out, message, pattern, Some(first.after(offset)));
+    }
+    let length = u32::try_from(out.len() - head_end).unwrap_or(0);
+    out[head_end - START_BYTES..head_end - Position::BYTES].copy_from_slice(&length.to_le_bytes());
+}
+
 /// Appends one entry of `SubscribeResponse.messages`.
 #[inline(always)]
 pub fn put_grpc_message(
@@ -107,10 +130,21 @@ pub fn put_grpc_message(
     pattern: Option<&[u8]>,
     position: Option<Position>,
 ) {
+    let position = position.map(Position::to_bytes);
+    put_message_fields(out, message, pattern, position.as_ref());
+}
+
+#[inline(always)]
+fn put_message_fields<const POSITION_BYTES: usize>(
+    out: &mut Vec<u8>,
+    message: &Message<'_>,
+    pattern: Option<&[u8]>,
+    position: Option<&[u8; POSITION_BYTES]>,
+) {
     let length = field_size(message.channel.len())
         + pattern.map_or(0, |pattern| field_size(pattern.len()))
         + field_size(message.payload.len())
-        + position.map_or(0, |_| field_size(Position::BYTES));
+        + position.map_or(0, |_| field_size(POSITION_BYTES));
     put_field_header::<MESSAGES>(out, length);
     put_field::<CHANNEL>(out, message.channel);
     if let Some(pattern) = pattern {
@@ -118,6 +152,6 @@ pub fn put_grpc_message(
     }
     put_field::<PAYLOAD>(out, message.payload);
     if let Some(position) = position {
-        put_field::<POSITION>(out, &position.to_bytes());
+        put_field::<POSITION>(out, position);
     }
 }

@@ -29,7 +29,7 @@ mod wakes;
 
 pub use broker::{Broker, MANY_NAMES, RegistryObserver};
 pub use close_reason::CloseReason;
-pub use format::{Format, put_grpc_message};
+pub use format::{Format, put_grpc_message, put_resumable_run};
 pub use limits::{Limits, Refused};
 pub use long_work::run_long;
 pub use message::{Message, Origin, Position};

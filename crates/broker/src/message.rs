@@ -24,6 +24,9 @@ pub struct Position {
 impl Position {
     pub const BYTES: usize = 12;
     const RETRIABLE: u64 = 1 << 63;
+    /// In the last byte: the four bytes before the position are the length of the messages that
+    /// follow in the same run.
+    pub const STARTS_RUN: u8 = 1 << 6;
 
     pub fn new(source: u32, sequence: u64) -> Self {
         Self {
@@ -59,7 +62,7 @@ impl Position {
         let sequence = u64::from_le_bytes(sequence);
         Self {
             source: u32::from_le_bytes([a, b, c, d]),
-            sequence: sequence & !Self::RETRIABLE,
+            sequence: sequence & !(Self::RETRIABLE | u64::from(Self::STARTS_RUN) << 56),
             is_retriable: sequence & Self::RETRIABLE != 0,
         }
     }
@@ -76,6 +79,9 @@ pub struct Origin<'a> {
     pub buffer: Option<&'a Bytes>,
     /// That of the first message. Without it, resumable streams are skipped.
     pub position: Option<Position>,
+    /// If the whole batch is of one channel: how many messages it has, and their encoding for that
+    /// channel's resumable streams.
+    pub resumable: Option<(usize, &'a Bytes)>,
 }
 
 impl Message<'_> {

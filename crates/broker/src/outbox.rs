@@ -27,6 +27,13 @@ pub(crate) struct Common {
     pub outboxes: DashMap<u64, Weak<Outbox>, RandomState>,
 }
 
+impl Common {
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.memory.used() < self.limits.total_backlog / 4
+    }
+}
+
 pub struct Outbox {
     id: u64,
     address: SocketAddr,

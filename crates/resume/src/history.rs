@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use belfry_broker::{Message, Position, put_grpc_message};
+use belfry_broker::{Message, Position, put_resumable_run};
 use belfry_bus::{InterestKey, InterestSet, Producer};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
@@ -190,7 +190,9 @@ impl History {
     }
 
     /// Keeps what is wanted of `run`. It must come before the delivery to subscribers.
-    pub fn append(&mut self, run: Run<'_>, now: Millis) {
+    /// If it is of one channel and kept, returns its encoding.
+    pub fn append(&mut self, run: Run<'_>, now: Millis) -> Option<Bytes> {
+        let mut whole = None;
         let (mut next, mut keys) = (run.first, run.keys.iter());
         for messages in run
             .messages
@@ -210,9 +212,7 @@ impl History {
                 FRAMING_BYTES + message.channel.len() + message.payload.len()
             };
             let mut encoded = Vec::with_capacity(messages.iter().map(size).sum());
-            for (offset, message) in messages.iter().enumerate() {
-                put_grpc_message(&mut encoded, message, None, Some(first.after(offset)));
-            }
+            put_resumable_run(&mut encoded, messages, None, first);
             let index = self.end_index();
             for key in &interests {
                 (self.retentions.entry(*key))
@@ -224,7 +224,7 @@ impl History {
                 + LANE_OVERHEAD * interests.len();
             self.bytes += bytes;
             self.sources.appended(first.source, next.sequence);
-            self.entries.push_back(Entry {
+            let entry = self.entries.push_back_mut(Entry {
                 end: next.sequence,
                 encoded: encoded.into(),
                 key: key.map(Box::from),
@@ -233,8 +233,10 @@ impl History {
                 time: now,
                 bytes,
             });
+            whole = (messages.len() == run.messages.len()).then(|| entry.encoded.clone());
         }
         self.trim(now);
+        whole
     }
 
     /// Notes that `run` was dropped as a repeat. Returns whether cursors need to move past it.

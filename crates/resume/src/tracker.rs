@@ -4,7 +4,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::source::{self, Source};
-use crate::wire::{self, Encoded};
+use crate::wire::Encoded;
 use crate::{Cursor, Limits, Millis};
 
 /// A message that has gone to more of one stream's subscriptions counts as delivered to all.
@@ -53,8 +53,9 @@ impl Tracker {
         let (mut start, mut end, mut retriable_end) = (0, 0, 0);
         // The source in hand, how far the client has it from elsewhere, and its place in the cursor.
         let mut current: Option<(Source, u64, usize)> = None;
-        for message in wire::messages(piece) {
-            let (position, source) = (message.position, message.position.source);
+        let mut rest = &piece[..];
+        while let Some(mut message) = Encoded::take(&mut rest) {
+            let source = message.position.source;
             current.take_if(|(known, ..)| *known != source);
             let (_, had_end, index) = *current.get_or_insert_with(|| {
                 (
@@ -63,7 +64,10 @@ impl Tracker {
                     self.cursor.index_of(source),
                 )
             });
-            let before = end;
+            if message.position.sequence >= had_end {
+                message.take_run(&mut rest);
+            }
+            let (before, position) = (end, message.position);
             end += message.length;
             if position.sequence < had_end && self.has_had(&message, had_end) {
                 out.extend((before > start).then(|| piece.slice(start..before)));
@@ -155,7 +159,55 @@ fn copy_of(message: &Encoded<'_>) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    use belfry_broker::{Message, Position, put_grpc_message, put_resumable_run};
+
     use super::*;
+    use crate::wire;
+
+    #[test]
+    fn skipping_through_runs_gives_what_reading_each_message_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let message = Message {
+            shard: false,
+            channel: b"news",
+            payload: &[0xff; 130],
+        };
+        for _ in 0..500 {
+            let (mut runs, mut singles, mut ends) = (Vec::new(), Vec::new(), [0; 2]);
+            for _ in 0..6 {
+                let (source, count) = (random.usize(..2), random.usize(1..5));
+                let mut first = Position::new(source as u32, ends[source]);
+                first.is_retriable = random.bool();
+                ends[source] += count as u64;
+                for pattern in [None, Some(&b"n*"[..])].into_iter().skip(random.usize(..2)) {
+                    put_resumable_run(&mut runs, &vec![message; count], pattern, first);
+                    for position in (0..count).map(|offset| first.after(offset)) {
+                        put_grpc_message(&mut singles, &message, pattern, Some(position));
+                    }
+                }
+            }
+            let mut had = Cursor::default();
+            had.advance(0, random.u64(..8));
+            let (may_overlap, seed) = (random.bool(), random.u64(..));
+            let follow = |encoded: Vec<u8>| {
+                let mut tracker = Tracker::new(had.clone(), Limits { bytes: 0, age: 0 });
+                tracker.may_overlap = may_overlap;
+                let (mut rest, mut cuts) = (Bytes::from(encoded), fastrand::Rng::with_seed(seed));
+                let mut steps = Vec::new();
+                while !rest.is_empty() {
+                    let some = wire::messages(&rest).take(cuts.usize(1..12));
+                    let piece = rest.split_to(some.map(|message| message.length).sum());
+                    let mut out = Vec::new();
+                    let retriable_end = tracker.take(&piece, 0, &mut out);
+                    let out = out.concat();
+                    let given = Vec::from_iter(wire::messages(&out).map(|it| it.position));
+                    steps.push((given, retriable_end, tracker.cursor().clone()));
+                }
+                steps
+            };
+            assert_eq!(follow(runs), follow(singles));
+        }
+    }
 
     #[test]
     fn a_cursor_stays_small_over_hundreds_of_restarts() {

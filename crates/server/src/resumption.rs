@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use belfry_broker::{Broker, Message, Origin, Position, Pressure};
-use belfry_bus::{Bus, InterestKey, LogPosition, LogSource, Producer, WeakBus};
+use belfry_bus::{Bus, InterestKey, LogPosition, LogSource, PeerStatus, Producer, WeakBus};
 use belfry_config::Settings;
 use belfry_raft::unix_time_ms;
 use belfry_resume::source::{self, Source};
@@ -112,9 +112,11 @@ impl Resumption {
             messages.iter().for_each(|_| counted(0));
             return Pressure::default();
         }
-        if let Some(run) = run {
-            self.history.lock().append(run, unix_time_ms());
-        }
+        let encoded = run.and_then(|run| self.history.lock().append(run, unix_time_ms()));
+        let origin = Origin {
+            resumable: encoded.as_ref().map(|encoded| (messages.len(), encoded)),
+            ..origin
+        };
         self.broker.publish(messages, origin, counted)
     }
 
@@ -146,10 +148,10 @@ impl Resumption {
         pressure
     }
 
-    /// How far each source has been delivered here, and the peers that are silent. The log is known
-    /// to be applied up to `applied_index`.
-    pub(crate) fn positions(&self, bus: &Bus, applied_index: u64) -> (Cursor, Vec<Source>) {
-        let (mut silent, peers) = (Vec::new(), bus.status().peers);
+    /// How far each source has been delivered here. The log is known to be applied up to
+    /// `applied_index`.
+    fn positions(&self, bus: &Bus, applied_index: u64) -> Cursor {
+        let peers = bus.status().peers;
         let is_complete = peers.iter().all(|peer| peer.received.linked);
         let mut cursor = Cursor::new(
             bus.identity().cluster.unwrap_or(0),
@@ -158,22 +160,20 @@ impl Resumption {
         );
         for peer in &peers {
             cursor.is_in_doubt |= peer.received.is_in_doubt;
-            if let Some((node, (incarnation, end))) = peer.node.zip(peer.received.position) {
-                let source = source::of_incarnation(node, incarnation);
+            if let Some((source, end)) = position_of(peer) {
                 cursor.advance(source, end);
-                silent.extend((!peer.received.linked).then_some(source));
             }
         }
         let applied = applied_index.max(self.applied_index.load(Ordering::Acquire));
         cursor.advance(source::KEY_EVENTS, source::logged_sequence(applied + 1, 0));
         let _all_delivered = self.own_order.lock();
         cursor.advance(self.own_source(), bus.position());
-        (cursor, silent)
+        cursor
     }
 
     /// A cursor after all that this node has delivered.
     pub(crate) fn snapshot(&self, bus: &Bus, applied_index: u64) -> Cursor {
-        let (positions, _) = self.positions(bus, applied_index);
+        let positions = self.positions(bus, applied_index);
         self.history.lock().sources.snapshot(positions)
     }
 
@@ -190,7 +190,7 @@ impl Resumption {
     }
 
     fn begin_retaining(&self, bus: &Bus, keys: &[InterestKey]) -> bool {
-        let (positions, _) = self.positions(bus, 0);
+        let positions = self.positions(bus, 0);
         let mut history = self.history.lock();
         let new = history.retain(keys, positions, unix_time_ms());
         bus.change_interests(&new, &[]);
@@ -219,6 +219,21 @@ impl Resumption {
             self.begin_retaining(bus, &in_use);
         }
     }
+}
+
+/// A peer's latest incarnation, and how far it has been delivered here.
+fn position_of(peer: &PeerStatus) -> Option<(Source, u64)> {
+    let (incarnation, end) = peer.received.position?;
+    Some((source::of_incarnation(peer.node?, incarnation), end))
+}
+
+/// The latest incarnations of the peers that are not linked.
+pub(crate) fn silent_sources(bus: &Bus) -> Vec<Source> {
+    let peers = bus.status().peers;
+    let silent = peers.iter().filter(|peer| !peer.received.linked);
+    silent
+        .filter_map(|peer| Some(position_of(peer)?.0))
+        .collect()
 }
 
 impl PublishSink for Resumption {

@@ -24,7 +24,14 @@ impl<'a> PublishBatch<'a> {
         let read = request.read_fields(|number, field| {
             match (number, field) {
                 (MESSAGES, Field::Bytes(fields)) if batch.messages.len() < MAX_ELEMENTS => {
-                    batch.messages.push(message(fields)?);
+                    let mut message = message(fields)?;
+                    // Later steps know a repeated channel by its address.
+                    if let Some(last) = batch.messages.last()
+                        && last.channel == message.channel
+                    {
+                        message.channel = last.channel;
+                    }
+                    batch.messages.push(message);
                 }
                 (ACK, Field::Number(ack)) => batch.ack = ack as i32,
                 (SKIP_REFUSED, Field::Number(skip)) => batch.skip_refused = skip != 0,

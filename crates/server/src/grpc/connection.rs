@@ -34,6 +34,13 @@ const REMEMBERED_LOGINS: usize = 16;
 const OPEN_PROBES: usize = 32;
 const MAX_PROBE_CONNECTIONS: usize = 1024;
 
+/// These do little but move a message, so they run in the connection's task and save waking another.
+const LIGHT_CALLS: [&str; 3] = [
+    "/belfry.v1.PubSub/Publish",
+    "/belfry.v1.PubSub/Subscribe",
+    "/belfry.v1.PubSub/Listen",
+];
+
 /// What all connections share.
 #[derive(Clone)]
 pub(super) struct Shared {
@@ -95,8 +102,15 @@ pub(super) async fn serve(
     let Ok(Some(mut connection)) = accepted else {
         return;
     };
-    let start =
-        |request, responder| drop(tokio::spawn(Arc::clone(&client).call(request, responder)));
+    let start = |request: Request<RequestBody>, responder| {
+        let is_light = LIGHT_CALLS.contains(&request.uri().path());
+        let call = Arc::clone(&client).call(request, responder);
+        if is_light {
+            return Some(call);
+        }
+        tokio::spawn(call);
+        None
+    };
     // A task of its own, so that the connection's many polls do not pay for these.
     let watcher = Arc::clone(&client);
     let mut ending = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -9,18 +9,18 @@ use std::time::Duration;
 use belfry_broker::{Format, KeyFilter};
 use belfry_bus::Wait;
 use belfry_proto::encoded::Encoded;
-use belfry_proto::fields::put_field;
-use belfry_proto::numbers::subscribe_response::CURSOR;
-use belfry_proto::v1::{NoticeKind, SubscribeResponse};
+use belfry_proto::fields::{key, put_field};
+use belfry_proto::numbers::subscribe_response::{CONFIRMATION, CURSOR};
+use belfry_proto::v1::NoticeKind;
 use belfry_raft::unix_time_ms;
 use belfry_resume::{Cursor, Replay, Replayed, Topics, Tracker};
 use bytes::Bytes;
-use prost::Message;
 use tokio::time::{Instant, interval, sleep_until};
 
-use super::pieces::{BATCH_BYTES, cut_response, is_message};
+use super::pieces::{BATCH_BYTES, contents, cut_response, is_message};
 use crate::node::Node;
 use crate::notice::notice;
+use crate::resumption::silent_sources;
 
 /// How many history entries a stream looks at before other tasks have their turn.
 const REPLAY_STEPS: usize = 512;
@@ -55,7 +55,7 @@ impl Cursors {
         let (cursor, replay) = match resumed {
             None => (snapshot(node), None),
             Some((cursor, topics, was_unkept)) => {
-                let (_, silent) = resumption.positions(&node.bus, 0);
+                let silent = silent_sources(&node.bus);
                 let mut replay = Replay::new(
                     &mut resumption.history.lock(),
                     &cursor,
@@ -147,7 +147,8 @@ impl Cursors {
     /// Makes the next response of this one, unless the client has had all of it.
     pub(super) fn take(&mut self, Encoded(pieces): Encoded) {
         let (mut response, mut wait) = (Vec::with_capacity(pieces.len() + 1), None);
-        if pieces.first().is_some_and(|piece| is_message(piece)) {
+        let first = pieces.first().map_or(&[][..], |piece| piece);
+        if is_message(first) {
             let own = self.node.resumption.own_source();
             let ends = pieces
                 .iter()
@@ -160,18 +161,15 @@ impl Cursors {
             if response.is_empty() {
                 return;
             }
+        } else if first.starts_with(&[key::<CURSOR>()]) {
+            if let Ok(snapshot) = Cursor::decode(contents(first), 0) {
+                self.tracker.catch_up(&snapshot);
+            }
+        } else if first.starts_with(&[key::<CONFIRMATION>()]) {
+            (self.is_confirmed, response) = (true, pieces);
         } else {
-            let field = SubscribeResponse::decode(pieces.first().cloned().unwrap_or_default())
-                .unwrap_or_default();
-            if field.notice.is_some() {
-                self.next = Some((Encoded(pieces), None));
-                return;
-            }
-            self.is_confirmed = true;
-            match Cursor::decode(&field.cursor, 0) {
-                Ok(snapshot) => self.tracker.catch_up(&snapshot),
-                Err(_) => response = pieces,
-            }
+            self.next = Some((Encoded(pieces), None));
+            return;
         }
         response.push(cursor_field(self.tracker.cursor()).into());
         self.next = Some((Encoded(response), wait));

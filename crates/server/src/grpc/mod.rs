@@ -5,6 +5,7 @@ mod caller;
 mod cluster;
 mod connection;
 mod cursors;
+mod encoded;
 mod health;
 mod http2;
 mod key_client;
@@ -70,7 +71,7 @@ async fn refuse(node: Arc<Node>, stream: Stream, full: Full, _permit: OwnedSemap
     let status = status::unavailable_with(UNWRITTEN_TRAILER, format!("{full} (max-connections)"));
     let answer = |_, mut responder: Responder| {
         let status = status.clone();
-        tokio::spawn(async move { responder.fail(status).await });
+        Some(async move { responder.fail(status).await })
     };
     let refusing = async {
         if let Some(mut connection) = Connection::accept(&node, stream, ReadLimit::new()).await {

@@ -13,7 +13,7 @@ use prost::Message;
 
 use crate::notice::encode_notice;
 
-/// Larger batches save nothing, and each stream's encoder keeps a buffer of this size.
+/// Larger batches save nothing, and a stream that is not read keeps one.
 pub(super) const BATCH_BYTES: usize = 256 * 1024;
 
 /// Takes a response of at most `limit` bytes from `pieces`, and tells `taken` each length.
@@ -81,6 +81,12 @@ fn field_length(piece: &[u8]) -> usize {
     declared.map_or(piece.len(), |declared| {
         piece.len() - rest.len() + declared as usize
     })
+}
+
+/// What follows the key and length of one whole field.
+pub(super) fn contents(field: &[u8]) -> &[u8] {
+    let mut rest = &field[1..];
+    prost::encoding::decode_varint(&mut rest).map_or(&[], |_| rest)
 }
 
 fn too_large(field: Bytes, limit: usize) -> Bytes {

@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::batch::PublishBatch;
 use super::caller::Caller;
-use super::responses::Responses;
+use super::encoded::{self, Bypassed};
 use super::status::{refusal, within_bounds};
 use super::subscription;
 use crate::access;
@@ -35,8 +35,8 @@ type Reply<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl PubSub for Service {
     type PublishStreamStream = BoxStream<'static, Result<PublishStreamResponse, Status>>;
-    type SubscribeStream = Responses;
-    type ListenStream = Responses;
+    type SubscribeStream = Bypassed;
+    type ListenStream = Bypassed;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Reply<PublishResponse> {
         let Caller { user, .. } = Caller::of(&request)?;
@@ -52,7 +52,7 @@ impl PubSub for Service {
             channel,
             payload,
         };
-        check(&self.0, &user, &message)?;
+        check(&self.0, &user, &message, &mut None)?;
         let (node, mut receivers) = (&self.0, 0);
         let accepted = node.publish_as(
             producer_of(*producer, *number),
@@ -108,7 +108,7 @@ impl PubSub for Service {
         ))
     }
 
-    async fn subscribe(&self, request: Request<Bounded<SubscribeRequest>>) -> Reply<Responses> {
+    async fn subscribe(&self, request: Request<Bounded<SubscribeRequest>>) -> Reply<Bypassed> {
         let caller = Caller::of(&request)?;
         let request = within_bounds(request.into_inner())?;
         if request.channels.is_empty() && request.patterns.is_empty() {
@@ -124,16 +124,13 @@ impl PubSub for Service {
             cursor: request.cursor,
             ..Default::default()
         };
-        subscription::open(&self.0, caller, stream::iter([Ok(only_change)])).map(Response::new)
+        subscription::open(&self.0, caller, stream::iter([Ok(only_change)])).map(encoded::response)
     }
 
-    async fn listen(
-        &self,
-        request: Request<Streaming<Bounded<ListenRequest>>>,
-    ) -> Reply<Responses> {
+    async fn listen(&self, request: Request<Streaming<Bounded<ListenRequest>>>) -> Reply<Bypassed> {
         let caller = Caller::of(&request)?;
         let changes = request.into_inner().map(|change| within_bounds(change?));
-        subscription::open(&self.0, caller, changes).map(Response::new)
+        subscription::open(&self.0, caller, changes).map(encoded::response)
     }
 
     async fn channels(&self, request: Request<ChannelsRequest>) -> Reply<ChannelsResponse> {
@@ -170,9 +167,9 @@ struct Published {
 
 async fn publish_batch(node: &Node, user: &User, request: &Undecoded) -> Result<Published, Status> {
     let mut batch = PublishBatch::read(request)?;
-    let (mut index, mut refusals) = (0, Vec::new());
+    let (mut index, mut refusals, mut allowed) = (0, Vec::new(), None);
     batch.messages.retain(|message| {
-        let checked = check(node, user, message).map_err(|status| {
+        let checked = check(node, user, message, &mut allowed).map_err(|status| {
             refusals.push(Refusal {
                 index,
                 code: status.code().into(),
@@ -229,13 +226,23 @@ async fn respond(outcome: Result<Published, Status>) -> Result<PublishStreamResp
     })
 }
 
+/// `allowed` is the last message that has passed.
 #[inline]
-fn check(node: &Node, user: &User, message: &Message<'_>) -> Result<(), Status> {
+fn check<'a>(
+    node: &Node,
+    user: &User,
+    message: &Message<'a>,
+    allowed: &mut Option<Message<'a>>,
+) -> Result<(), Status> {
     node.broker
         .limits()
         .check_message(message.channel, message.payload)
         .map_err(refusal)?;
-    Ok(access::publish(user, message.channel)?)
+    if !allowed.is_some_and(|last| last.has_channel_of(message)) {
+        access::publish(user, message.channel)?;
+        *allowed = Some(*message);
+    }
+    Ok(())
 }
 
 fn producer_of(id: u64, number: u64) -> Option<Producer> {

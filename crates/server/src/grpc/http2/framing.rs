@@ -1,7 +1,7 @@
 //! Follows the message boundaries in a call's bytes.
 
 /// A flag byte and a big-endian length.
-const HEADER_BYTES: usize = 5;
+pub(super) const HEADER_BYTES: usize = 5;
 const RESERVED_PER_COUNTED_BYTE: usize = 64;
 
 #[derive(Default)]

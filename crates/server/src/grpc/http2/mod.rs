@@ -3,10 +3,13 @@
 //! It is driven through h2 itself. hyper can neither change a window later nor tell what a call has
 //! not yet read, and both are needed to bound the memory of all connections together.
 
+mod chunk;
 mod framing;
+mod joining;
 mod request;
 mod response;
 mod socket;
+mod waker;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -27,9 +30,10 @@ pub(super) use socket::ReadLimit;
 
 use crate::budget::MemoryBudget;
 use crate::node::Node;
+use chunk::Chunk;
 use request::Receiver;
-use response::Chunk;
 use socket::{Socket, TURN_BYTES};
+use waker::H2Waker;
 
 /// How far a client may send ahead of a call's reading.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -42,23 +46,32 @@ pub(super) const MAX_FRAME_BYTES: u32 = 256 << 10;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 pub(super) const MAX_STREAMS: u32 = 100_000;
 
-pub(super) struct Connection {
+/// It must stay with the task that accepted it.
+pub(super) struct Connection<Call> {
     h2: h2::server::Connection<Socket, Chunk>,
+    h2_waker: H2Waker,
+    /// Those that run in the connection's own task.
+    calls: FuturesUnordered<Call>,
     limit: Arc<ReadLimit>,
     receivers: FuturesUnordered<Receiver>,
     keepalive: Keepalive,
     window: u32,
-    input: Arc<MemoryBudget>,
-    stalled_output: Arc<MemoryBudget>,
+    node: Arc<Node>,
 }
 
-impl Connection {
-    pub(super) async fn accept(node: &Node, stream: Stream, limit: Arc<ReadLimit>) -> Option<Self> {
+impl<Call: Future<Output = ()>> Connection<Call> {
+    pub(super) async fn accept(
+        node: &Arc<Node>,
+        stream: Stream,
+        limit: Arc<ReadLimit>,
+    ) -> Option<Self> {
         let window = window_for(&node.input, STREAM_WINDOW);
         let handshake = h2::server::Builder::new()
             .initial_window_size(window)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME_BYTES)
+            // It only caps the window that h2 reports. A `Responder` bounds what is buffered.
+            .max_send_buffer_size(u32::MAX as usize)
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_concurrent_streams(MAX_STREAMS)
             // These end the whole connection, and ordinary clients pass h2's defaults. What they
@@ -68,19 +81,25 @@ impl Connection {
             .max_local_error_reset_streams(Some(MAX_STREAMS as usize))
             .handshake(Socket::new(stream, Arc::clone(&limit)));
         let mut h2 = handshake.await.ok()?;
+        let h2_waker = poll_fn(|context| Poll::Ready(H2Waker::new(context.waker()))).await;
         Some(Self {
             keepalive: Keepalive::new(h2.ping_pong()?, node.settings.keepalive),
             h2,
+            h2_waker,
+            calls: FuturesUnordered::new(),
             limit,
             receivers: FuturesUnordered::new(),
             window,
-            input: Arc::clone(&node.input),
-            stalled_output: Arc::clone(&node.stalled_output),
+            node: Arc::clone(node),
         })
     }
 
-    /// Hands each call to `start` until the connection ends. Safe to cancel.
-    pub(super) async fn serve(&mut self, mut start: impl FnMut(Request<RequestBody>, Responder)) {
+    /// Hands each call to `start` until the connection ends, and runs what that gives back. Safe to
+    /// cancel.
+    pub(super) async fn serve(
+        &mut self,
+        mut start: impl FnMut(Request<RequestBody>, Responder) -> Option<Call>,
+    ) {
         poll_fn(|context| self.poll_turn(context, &mut start)).await;
     }
 
@@ -92,19 +111,22 @@ impl Connection {
     fn poll_turn(
         &mut self,
         context: &mut Context<'_>,
-        start: &mut impl FnMut(Request<RequestBody>, Responder),
+        start: &mut impl FnMut(Request<RequestBody>, Responder) -> Option<Call>,
     ) -> Poll<()> {
-        let window = window_for(&self.input, self.window);
+        (self.h2_waker).before_polling(|| poll_all(&mut self.calls, context));
+        let window = window_for(&self.node.input, self.window);
         // It fails until the client has acknowledged the last change.
         if window != self.window && self.h2.set_initial_window_size(window).is_ok() {
             self.window = window;
         }
-        while let Poll::Ready(call) = self.h2.poll_accept(context) {
+        let (mut h2_context, running) =
+            (Context::from_waker(&self.h2_waker.waker), self.calls.len());
+        while let Poll::Ready(call) = self.h2.poll_accept(&mut h2_context) {
             let Some(Ok((request, response))) = call else {
                 return Poll::Ready(());
             };
             let request = request.map(|stream| {
-                let (body, mut receiver) = request::open(stream, &self.input);
+                let (body, mut receiver) = request::open(stream, &self.node.input);
                 // Most requests have arrived whole.
                 if receiver
                     .poll_unpin(&mut Context::from_waker(Waker::noop()))
@@ -114,15 +136,24 @@ impl Connection {
                 }
                 body
             });
-            start(request, Responder::new(response, &self.stalled_output));
+            self.calls
+                .extend(start(request, Responder::new(response, &self.node)));
         }
-        while let Poll::Ready(Some(())) = self.receivers.poll_next_unpin(context) {}
+        poll_all(&mut self.receivers, context);
+        if self.calls.len() > running {
+            // Their answers go out on the next turn, behind the subscribers that they wake.
+            poll_all(&mut self.calls, context);
+        }
         let read = self.limit.end_turn();
         if read >= TURN_BYTES {
             context.waker().wake_by_ref();
         }
         self.keepalive.poll_silence(context, read > 0)
     }
+}
+
+fn poll_all(futures: &mut FuturesUnordered<impl Future>, context: &mut Context<'_>) {
+    while !futures.is_empty() && futures.poll_next_unpin(context).is_ready() {}
 }
 
 /// The window shrinks when half the budget is used, and grows again below a quarter.

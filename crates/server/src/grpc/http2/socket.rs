@@ -10,6 +10,8 @@ use belfry_net::Stream;
 use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::joining::Joiner;
+
 /// Room for the largest headers, and so for any credentials.
 const UNAUTHENTICATED_BYTES: usize = 32 * 1024;
 const UNLIMITED: usize = usize::MAX;
@@ -59,6 +61,7 @@ impl ReadLimit {
 pub(super) struct Socket {
     stream: Stream,
     limit: Arc<ReadLimit>,
+    joiner: Joiner,
     is_write_blocked: bool,
 }
 
@@ -67,6 +70,7 @@ impl Socket {
         Self {
             stream,
             limit,
+            joiner: Joiner::default(),
             is_write_blocked: false,
         }
     }
@@ -96,6 +100,10 @@ impl Socket {
         };
         self.limit.allowance.update(Relaxed, Relaxed, spend);
         Poll::Ready(Ok(()))
+    }
+
+    fn poll_write_held(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.joiner.poll_write_held(&mut self.stream, context, &[])
     }
 
     fn note_write<T>(&mut self, outcome: Poll<T>) -> Poll<T> {
@@ -142,7 +150,8 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        let Self { joiner, stream, .. } = &mut *self;
+        let outcome = joiner.poll_write(stream, context, slices);
         self.note_write(outcome)
     }
 
@@ -151,10 +160,15 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.joiner.skips_flush() {
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.poll_write_held(context))?;
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_write_held(context))?;
         Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

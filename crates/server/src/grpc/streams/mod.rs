@@ -19,10 +19,11 @@ use futures_util::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::caller::Caller;
+use super::encoded::{self, Bypassed};
 use super::key_client::Client;
 use super::status::unavailable;
 use crate::node::Node;
-use calls::{Responses, respond};
+use calls::respond;
 
 pub(super) struct Service(pub Arc<Node>);
 
@@ -31,8 +32,8 @@ type Answered<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl Streams for Service {
     type AppendStreamStream = BoxStream<'static, Result<AppendStreamResponse, Status>>;
-    type ReadStream = Responses;
-    type ConsumeStream = Responses;
+    type ReadStream = Bypassed;
+    type ConsumeStream = Bypassed;
 
     async fn append(&self, request: Request<Undecoded>) -> Answered<AppendResponse> {
         let Caller { user, .. } = self.caller(Caller::of(&request)?).await?;
@@ -49,17 +50,17 @@ impl Streams for Service {
         Ok(Response::new(responses))
     }
 
-    async fn read(&self, request: Request<ReadRequest>) -> Answered<Responses> {
+    async fn read(&self, request: Request<ReadRequest>) -> Answered<Bypassed> {
         let caller = self.caller(Caller::of(&request)?).await?;
         let opened = read::open(&self.0, caller, request.into_inner()).await;
-        opened.map(Response::new)
+        opened.map(encoded::response)
     }
 
-    async fn consume(&self, request: Request<Streaming<Undecoded>>) -> Answered<Responses> {
+    async fn consume(&self, request: Request<Streaming<Undecoded>>) -> Answered<Bypassed> {
         let caller = self.caller(Caller::of(&request)?).await?;
         let (node, requests) = (Arc::clone(&self.0), request.into_inner());
         let serve = async move |out| consume::serve(&node, caller, requests, &out).await;
-        Ok(Response::new(respond(&self.0, serve)))
+        Ok(encoded::response(respond(&self.0, serve)))
     }
 
     async fn info(&self, request: Request<InfoRequest>) -> Answered<InfoResponse> {

@@ -152,7 +152,9 @@ impl Outbox {
 
     /// For a connection that will reply no more.
     pub fn release_all_places(&self) {
-        self.lock().queue.release_all_places();
+        let mut state = self.lock();
+        state.queue.release_all_places();
+        wake_writer(state);
     }
 
     /// Queues an encoded reply in the oldest kept place, or at the end if there is none.

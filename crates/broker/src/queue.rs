@@ -216,6 +216,13 @@ impl Taken {
         chunks.map(move |chunk| &chunk[std::mem::take(&mut offset)..])
     }
 
+    /// What is left, if it is in one piece.
+    pub fn as_one_slice(&self) -> Option<&[u8]> {
+        self.slices()
+            .next()
+            .filter(|first| first.len() == self.remaining)
+    }
+
     /// The same pieces as [`slices`](Self::slices), for a writer that wants to own them.
     pub fn into_pieces(mut self) -> impl Iterator<Item = Bytes> {
         struct Shared(Arc<Chunk>);

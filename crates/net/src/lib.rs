@@ -1,6 +1,7 @@
 //! belfry's sockets: listeners, and authenticated peer connections.
 
 mod acceptor;
+mod batch;
 mod incoming;
 mod log_limit;
 mod peer;
@@ -11,6 +12,7 @@ mod tcp_info;
 mod unreachable;
 
 pub use acceptor::Acceptor;
+pub use batch::{BatchSender, Outgoing};
 pub use incoming::Incoming;
 pub use log_limit::LogLimit;
 pub use peer::{

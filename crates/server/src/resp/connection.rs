@@ -1,9 +1,9 @@
-//! One client's socket. A single task reads commands and writes the outbox, and holds no buffer
-//! while it is idle.
+//! One client's task. It reads commands, makes the writes that its flusher leaves to it, and holds no
+//! buffer while it is idle.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -11,18 +11,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use belfry_broker::{CloseReason, Outbox, Taken};
+use belfry_broker::{CloseReason, Outbox};
 use belfry_net::Stream;
 use bytes::BufMut;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
 
 use super::error::{Failure, Outcome};
 use super::session::{Session, hold_input};
 use super::submit::HangUp;
+use super::writer::{Flusher, Socket};
 use crate::node::{BUSY_BYTES, Node};
 use crate::permit::ConnectionPermit;
 
@@ -46,35 +46,32 @@ pub(super) fn serve(
     permit: ConnectionPermit,
     stream: Stream,
     address: SocketAddr,
+    flusher: Flusher,
 ) -> impl Future<Output = ()> {
     let mut session = Box::new(Session::new(Arc::clone(permit.node()), address));
     let outbox = Arc::clone(session.outbox());
-    let stream = Mutex::new(stream);
+    let socket = Socket::new(stream, &outbox, flusher);
     async move {
-        let mut taken = Taken::default();
         let reason = {
-            let mut reading = pin!(read_commands(&stream, &mut session, permit.node(), &outbox));
-            let (mut has_waited, mut is_writable) = (false, true);
-            // Writing comes first. Replies then go out on the next turn, behind the subscribers that
-            // this one woke, and a session that waits for room sees each write.
+            let mut reading = pin!(read_commands(
+                &socket.stream,
+                &mut session,
+                permit.node(),
+                &outbox
+            ));
+            let mut is_writable = true;
+            // Writing comes first, so that a session that waits for room sees each write.
             poll_fn(|context| {
                 if is_writable && let Poll::Ready(reason) = outbox.poll_closed(context) {
                     return Poll::Ready(reason);
                 }
-                // Tokio runs a task straight after the one that woke it. Going behind the other
-                // ready publishers instead gave 13% more on cluster-chat, by fuller writes.
-                if !std::mem::take(&mut has_waited) && (1..BUSY_BYTES).contains(&outbox.backlog()) {
-                    has_waited = true;
-                    context.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
                 if is_writable {
-                    match poll_write(&mut stream.lock(), &outbox, &mut taken, context) {
+                    match socket.poll_write(&outbox, context) {
                         Poll::Pending => {}
                         Poll::Ready(Ok(())) => return Poll::Ready(CloseReason::Ended),
                         // A client that has sent its commands and closed still gets them run.
                         Poll::Ready(Err(_)) => {
-                            (is_writable, taken) = (false, Taken::default());
+                            is_writable = false;
                             outbox.close(CloseReason::Gone);
                         }
                     }
@@ -87,7 +84,7 @@ pub(super) fn serve(
         outbox.close(reason);
         outbox.release_all_places();
         let patience = permit.node().settings.keepalive;
-        let finished = finish(stream.into_inner(), &outbox, taken);
+        let finished = finish(&socket, &outbox);
         let _ = Box::pin(timeout(patience, finished)).await;
     }
 }
@@ -244,45 +241,18 @@ fn poll_read_large(
         .map(Result::unwrap_or_default)
 }
 
-/// Writes for as long as there is something to write. Ready once the outbox is closed and empty.
-fn poll_write(
-    stream: &mut Stream,
-    outbox: &Outbox,
-    taken: &mut Taken,
-    context: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
-    let mut stream = Pin::new(stream);
-    loop {
-        if taken.is_empty() {
-            ready!(stream.as_mut().poll_flush(context))?;
-            match ready!(outbox.poll_take(context)) {
-                Ok(next) => *taken = next,
-                Err(_) => return Poll::Ready(Ok(())),
-            }
-        }
-        let slices: SmallVec<[_; 16]> = taken.slices().map(IoSlice::new).collect();
-        let written = ready!(stream.as_mut().poll_write_vectored(context, &slices))?;
-        drop(slices);
-        if written == 0 {
-            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-        }
-        taken.advance(written);
-        outbox.written(written);
-    }
-}
-
 /// Writes what is left. Closing a socket with unread input resets it, which could cost the client
 /// our last words, so input is read away first.
-async fn finish(mut stream: Stream, outbox: &Outbox, mut taken: Taken) -> io::Result<()> {
+async fn finish(socket: &Arc<Socket>, outbox: &Outbox) -> io::Result<()> {
     poll_fn(|context| match outbox.poll_discarded(context) {
         Poll::Ready(()) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
-        Poll::Pending => poll_write(&mut stream, outbox, &mut taken, context),
+        Poll::Pending => socket.poll_write(outbox, context),
     })
     .await?;
-    stream.shutdown().await?;
+    poll_fn(|context| Pin::new(&mut *socket.stream.lock()).poll_shutdown(context)).await?;
     while let Ok(1..) = timeout(
         LINGER_PAUSE,
-        poll_fn(|context| poll_read(&mut stream, context, |_| ())),
+        poll_fn(|context| poll_read(&mut socket.stream.lock(), context, |_| ())),
     )
     .await
     {}

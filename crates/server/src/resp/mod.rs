@@ -1,6 +1,6 @@
 //! The Redis-protocol front-end.
 //!
-//! `connection` moves bytes and `pipeline` parses them. `plan` checks each command against the one
+//! `connection` reads bytes, `writer` writes them, and `pipeline` parses them. `plan` checks each command against the one
 //! `table`; `execute` runs the plan, with `submit` for the store's part and `commands` for the other
 //! handlers; and `output` keeps the replies in order. They share a `session`.
 
@@ -19,6 +19,7 @@ mod submit;
 mod table;
 mod tracking;
 mod transaction;
+mod writer;
 
 use std::sync::Arc;
 
@@ -30,10 +31,11 @@ use crate::admission::REFUSAL_TIME;
 use crate::node::Node;
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
-    loop {
+    let flushers = writer::Flusher::start_all(node.settings.max_backlog);
+    for flusher in flushers.into_iter().cycle() {
         let (stream, address) = incoming.accept().await;
         match node.admit() {
-            Ok(permit) => tokio::spawn(connection::serve(permit, stream, address)),
+            Ok(permit) => tokio::spawn(connection::serve(permit, stream, address, flusher)),
             Err(full) => tokio::spawn(refuse(stream, format!("-ERR {full}\r\n"))),
         };
     }

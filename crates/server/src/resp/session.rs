@@ -226,7 +226,7 @@ impl Session {
     }
 
     /// A client that does not read its replies is not read either. No waker is needed: this task
-    /// does the writing too, and polls here after each write.
+    /// writes any backlog that large, and polls here after each write.
     pub(super) async fn wait_for_room(&mut self) -> Outcome {
         let room = if self.user().is_ok() {
             self.node.settings.max_backlog

@@ -82,7 +82,7 @@ def choose_systems(args: argparse.Namespace, rows: list[tuple[str, Row]]) -> lis
     asked = {system.lower() for system in args.systems}
     if unknown := asked - {system.lower() for system in SERVERS}:
         sys.exit(f"no system {unknown.pop()!r}: choose from {', '.join(SERVERS)}")
-    needed = {"belfry"}.union(*(row.rivals for _, row in rows))
+    needed = {"belfry", "relay"}.union(*(row.rivals for _, row in rows))
     needed |= {"previous"} if args.previous else set()
     return [system for system in SERVERS if system.lower() in asked and system in needed]
 
@@ -130,8 +130,9 @@ def summary(name: str, result: Result) -> str:
     line = f"{name:26}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
     line += f" {f'[{result.target()}]' if result.target() else '':6} "
     line += " | ".join(f"{system} {result.cell(system)}" for system in result.outcomes)
-    if change := result.ratio_to("previous"):
-        line += f" | {change:.2f}x previous"
+    for system in "previous", "relay":
+        if share := result.ratio_to(system):
+            line += f" | {share:.2f}x {system}"
     notes = dict.fromkeys(result.limited_by_generator(), "the generator's core was nearly full")
     return "\n".join(
         [line, *(f"    {who}: {why}" for who, why in (notes | result.failures()).items())]

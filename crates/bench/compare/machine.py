@@ -15,10 +15,13 @@ SERVERS = {
     "Redis": "redis-server",
     "Valkey": "valkey-server",
     "NATS": "nats-server",
+    "relay": "generator",
 }
 # The builds of belfry: the one under test, and an earlier one.
 BUILDS = ("belfry", "previous")
-TOOLS = ["generator", "redis-benchmark", "redis-cli", "openssl", "taskset"]
+# The relay makes only the system calls that a row needs, and so shows the kernel's limit.
+NOT_RIVALS = (*BUILDS, "relay")
+TOOLS = ["redis-benchmark", "redis-cli", "openssl", "taskset"]
 
 HOW_TO_INSTALL = """\
 belfry:        cargo build --release
@@ -47,7 +50,7 @@ class Machine:
     def version(self, system: str) -> str:
         banner = output_of([self.program(SERVERS[system]), "--version"])
         number = re.search(r"\d+\.\d+\.\d+", banner)
-        name = "belfry" if system in BUILDS else system.lower()
+        name = "belfry" if system in NOT_RIVALS else system.lower()
         if number is None or name not in banner.lower():
             raise SystemExit(f"{SERVERS[system]} is not {system}: {banner}\n{HOW_TO_INSTALL}")
         return number[0]

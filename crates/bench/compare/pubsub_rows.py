@@ -10,6 +10,10 @@ from servers import Setup
 from subscribing import subscribe_pipeline
 
 
+def beside_relay(row: Row) -> Row:
+    return replace(row, of_relay=0.9)
+
+
 def core() -> Iterator[Row]:
     for name, about, required in [
         ("pipe", "1 publisher, 1 subscriber, 64 B, window 4,096", 8),
@@ -18,21 +22,23 @@ def core() -> Iterator[Row]:
         ("chat", "50 publishers, 50 channels of 10 subscribers, 256 B, window 1", 1.3),
         ("large", "1 publisher, 10 subscribers, 64 KiB, window 16", 1.4),
     ]:
-        yield Row(name, about, named(name), required=required, of_previous=NOT_FALLEN)
+        row = Row(name, about, named(name), required=required, of_previous=NOT_FALLEN)
+        yield beside_relay(row) if name == "chat" else row
     for name, about, required in [
         ("cluster-pipe", "3 nodes, 3 publishers, 3 subscribers, 64 B, window 4,096", 8),
         ("cluster-fan", "3 nodes, 3 publishers, 90 subscribers, 128 B, window 512", 5),
         ("cluster-chat", "3 nodes, 48 publishers, 8 channels of 6, 256 B, window 1", 1.5),
     ]:
-        yield Row(name, about, named(name), required=required, of_previous=0)
+        row = Row(name, about, named(name), required=required, of_previous=0)
+        yield beside_relay(row) if name == "cluster-chat" else row
     about = "3 nodes, one message at a time, node to node"
-    yield Row("latency", about, named("latency"), "median", 1.15, of_previous=0)
+    yield beside_relay(Row("latency", about, named("latency"), "median", 1.15, of_previous=0))
     about = "5 nodes, 50 channels, each from 1 publisher to 1 subscriber on the next node"
     job = Job(Load("sparse"), Setup(nodes=5))
-    yield Row("sparse", f"{about}, 256 B, window 1", job, required=1.2, of_previous=0)
+    yield beside_relay(Row("sparse", f"{about}, 256 B, window 1", job, required=1.2, of_previous=0))
     job = replace(job, measure=Load("sparse --skip-nodes 0"))
     about = "sparse, with each subscriber on its publisher's node"
-    yield Row("sparse-local", about, job, required=None, of_previous=0)
+    yield beside_relay(Row("sparse-local", about, job, required=None, of_previous=0))
 
 
 def shard_scale() -> Iterator[Row]:

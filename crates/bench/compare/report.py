@@ -10,7 +10,7 @@ from rows import RIVALS
 from suites import SUITES
 
 FIGURES = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end -->)", re.DOTALL)
-SYSTEMS = ("belfry", *RIVALS)
+SYSTEMS = ("belfry", *RIVALS, "relay")
 PICTURES = {
     "pubsub": ["core", "more"],
     "keys": ["keys", "streams"],

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from load import Sample
-from machine import BUILDS
+from machine import NOT_RIVALS
 
 # Above this share of its core, the generator may be what limits a rate per wall second.
 SATURATED = 0.9
@@ -130,13 +130,14 @@ class Result:
     rounds: int
     outcomes: dict[str, Outcome]
     of_previous: float | None = None
+    of_relay: float | None = None
 
     def figures(self, system: str) -> Sample:
         return self.outcomes.get(system, Outcome()).median()
 
     def ratio(self) -> float | None:
         """How many times better belfry is than the best rival that finished."""
-        ratios = [self.ratio_to(system) for system in self.outcomes if system not in BUILDS]
+        ratios = [self.ratio_to(system) for system in self.outcomes if system not in NOT_RIVALS]
         return min((ratio for ratio in ratios if ratio is not None), default=None)
 
     def ratio_to(self, system: str) -> float | None:
@@ -161,7 +162,11 @@ class Result:
         own = self.figures("belfry")
         if not own or any(key not in own or own[key] > most for key, most in self.limits.items()):
             return True
-        floors = (self.ratio(), self.required), (self.ratio_to("previous"), self.of_previous)
+        floors = [
+            (self.ratio(), self.required),
+            (self.ratio_to("previous"), self.of_previous),
+            (self.ratio_to("relay"), self.of_relay),
+        ]
         return any(ratio is not None and ratio < (least or 0) for ratio, least in floors)
 
     def cell(self, system: str) -> str:

@@ -36,6 +36,8 @@ class Row:
     rival_job: Job | None = None
     # The least ratio to an earlier belfry, which takes part only in rows that have one.
     of_previous: float | None = None
+    # The least ratio to the bare relay, which takes part only in rows that have one.
+    of_relay: float | None = None
     # A smaller job, to find how cost and memory grow.
     smaller: Job | None = None
     # Offer this share of the best rival's top rate.

@@ -55,6 +55,7 @@ class Runner:
             job, about = replace(job, measure=Load(flags)), f"{about}: {rate:,} publishes/s"
         jobs = {"belfry": job} | ({} if row.of_previous is None else {"previous": job})
         jobs |= dict.fromkeys(row.rivals, row.rival_job or job)
+        jobs |= {} if row.of_relay is None else {"relay": job}
         turns = [(system, job) for system, job in jobs.items() if system in self.systems]
         smaller = [(system, row.smaller) for system, _ in turns if row.smaller]
         self._take_turns([*turns, *smaller], seconds, rounds)
@@ -62,7 +63,8 @@ class Runner:
         for system, small in smaller:
             outcomes[system] = growth(self._done[system, small], outcomes[system])
         targets = (row.metric, row.required, row.limits)
-        return Result(suite, about, *targets, seconds, rounds, outcomes, row.of_previous)
+        floors = (row.of_previous, row.of_relay)
+        return Result(suite, about, *targets, seconds, rounds, outcomes, *floors)
 
     def _top_rate(self, job: Job, seconds: float) -> float:
         """The best rival's publishes per wall second, or belfry's if no rival takes part."""

@@ -72,7 +72,8 @@ class Servers:
             try:
                 if setup.tls:
                     self._make_certificate()
-                start = dict.fromkeys(BUILDS, self._start_belfry) | {"NATS": self._start_nats}
+                start = dict.fromkeys(BUILDS, self._start_belfry)
+                start |= {"NATS": self._start_nats, "relay": self._start_relay}
                 start.get(system, self._start_redis)()
             except Failure as failure:
                 raise Failure(f"{failure}; its log ends: {self.log()[-300:]}") from None
@@ -147,7 +148,7 @@ class Servers:
 
     def _await_listeners(self) -> None:
         def all_listen() -> bool:
-            for node in self.nodes:
+            for node in self.nodes[: len(self.pids)]:
                 socket.create_connection((HOST, node.port)).close()
             return True
 
@@ -187,6 +188,13 @@ class Servers:
                 for path in ("/readyz", "/readyz/quorum")
             ),
         )
+
+    def _start_relay(self) -> None:
+        addresses = []
+        for node in self.nodes:
+            addresses.append(f"{HOST}:{node.port}")
+            self._spawn(["bench", "--relay", ",".join(addresses)])
+            self._await_listeners()
 
     def _start_redis(self) -> None:
         setup = self.setup

@@ -51,6 +51,13 @@ def test_the_earlier_build_is_no_rival_but_has_a_floor_of_its_own() -> None:
     assert row.falls_short()
 
 
+def test_the_relay_is_no_rival_but_has_a_floor_of_its_own() -> None:
+    row = result("deliveries", 2, belfry=[80], relay=[100], Redis=[10])
+    assert (row.ratio(), row.ratio_to("relay"), row.falls_short()) == (8, 0.8, False)
+    row.of_relay = 0.9
+    assert row.falls_short()
+
+
 def test_the_page_is_rewritten_only_between_its_markers(tmp_path: Path) -> None:
     page = tmp_path / "page.md"
     page.write_text("prose\n<!-- results -->\nstale\n<!-- end -->\nmethod\n")
@@ -64,11 +71,12 @@ def test_the_page_is_rewritten_only_between_its_markers(tmp_path: Path) -> None:
     assert "0.50x" in ElementTree.parse(tmp_path / "page-pubsub.svg").getroot().itertext()
 
 
-def test_runs_measure_both_systems_and_merge(tmp_path: Path) -> None:
+def test_runs_measure_each_system_and_merge(tmp_path: Path) -> None:
     out = tmp_path / "results.json"
     command = [sys.executable, str(Path(__file__).parent), "run", f"--out={out}", "--rounds=1"]
-    command += [f"--belfry={os.environ['BELFRY']}", "--systems=belfry,redis", "--seconds=0.05"]
-    runs = ["pipe,shard-scale-3", "mix-1-follower,grpc-mix"]
+    command += [f"--belfry={os.environ['BELFRY']}", "--seconds=0.05"]
+    command += ["--systems=belfry,redis,relay"]
+    runs = ["pipe,cluster-chat,shard-scale-3", "mix-1-follower,grpc-mix"]
     for rows in runs:
         # The exit status tells whether a debug build met the target, which it need not.
         subprocess.run([*command, f"--rows={rows}"], check=False, timeout=300)
@@ -77,3 +85,4 @@ def test_runs_measure_both_systems_and_merge(tmp_path: Path) -> None:
     for row in measured.values():
         assert row.failures() == {}
         assert row.ratio()
+    assert measured["cluster-chat"].ratio_to("relay")

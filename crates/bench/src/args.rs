@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use belfry_config::units;
@@ -37,6 +38,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "128", requires = "stream")]
     #[arg(value_parser = payload_size)]
     pub(crate) entry_bytes: usize,
+    /// In place of a workload: be a bare relay at the last address, linked with those at the others
+    #[arg(long, value_name = "IP:PORT", value_delimiter = ',', exclusive = true)]
+    pub(crate) relay: Vec<SocketAddr>,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]

@@ -32,6 +32,8 @@ pub enum Error {
     Churn(#[source] Box<Error>),
     #[error("cannot set up the generator")]
     Setup(#[source] io::Error),
+    #[error("cannot run the relay")]
+    Relay(#[source] io::Error),
     #[error("cannot write the results")]
     Output(#[source] io::Error),
 }

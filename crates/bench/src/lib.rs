@@ -13,6 +13,7 @@ mod keys;
 mod measure;
 mod names;
 mod queues;
+mod relay;
 mod report;
 mod shape;
 mod streams;
@@ -39,6 +40,9 @@ pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result
     let mut print = |text: String| writeln!(out, "{text}").map_err(Error::Output);
     let target = args.target(credentials);
     usage::allow_many_connections()?;
+    if let [peers @ .., address] = &args.relay[..] {
+        return relay::serve(*address, peers).map_err(Error::Relay);
+    }
     if args.stream {
         let reports = streams::measure(target, args.entry_bytes, args.run.clone())?;
         return print(match args.json {

@@ -1,11 +1,13 @@
 """Measuring with `belfry bench`."""
 
 import json
+import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from processes import HOST, output_of
+from processes import HOST, Process, finish, owned, spawn
 from servers import Node, Servers
 
 Sample = dict[str, float]
@@ -37,7 +39,22 @@ class Load:
 
     def __call__(self, servers: Servers, seconds: float) -> Sample:
         command = bench_command(servers, self.flags, self.protocol, seconds)
-        return figures(json.loads(output_of(command, timeout=40 + 3 * seconds)))
+        with owned(spawn(command)) as generator:
+            if "--probe" in self.flags:
+                put_probe_first(generator)
+            return figures(json.loads(finish(generator, timeout=40 + 3 * seconds)))
+
+
+def put_probe_first(generator: Process) -> None:
+    """The probe's thread shares a core with the flood's, and must not wait out its time slices.
+
+    Threads inherit their scheduling policy, so the flood's changes once the probe's has started.
+    """
+    while generator.poll() is None:
+        if len(os.listdir(f"/proc/{generator.pid}/task")) > 1:
+            os.sched_setscheduler(generator.pid, os.SCHED_IDLE, os.sched_param(0))
+            return
+        time.sleep(0.001)
 
 
 def loads(report: dict[str, Any]) -> Sample:

@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-/// Up to this size, an HTTP/2 frame's header and body are written as one piece.
-const JOIN_BYTES: usize = 2048;
+/// Up to this size, the slices of a write are joined into one.
+const JOIN_BYTES: usize = 4096;
 
 /// TLS buffers what is written, so a writer must flush. On a plain stream that is free.
 #[derive(Debug)]
@@ -105,9 +105,11 @@ impl AsyncWrite for Stream {
         // A plain send is cheaper in the kernel than a vectored write, by more than a small copy.
         match slices {
             [only] => self.poll_write(cx, only),
-            [first, second] if first.len() + second.len() <= JOIN_BYTES => {
-                let mut joined = SmallVec::<[u8; JOIN_BYTES]>::from_slice(first);
-                joined.extend_from_slice(second);
+            _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOIN_BYTES => {
+                let mut joined = SmallVec::<[u8; JOIN_BYTES]>::new();
+                slices
+                    .iter()
+                    .for_each(|slice| joined.extend_from_slice(slice));
                 self.poll_write(cx, &joined)
             }
             _ => delegate!(self.poll_write_vectored(cx, slices)),

@@ -215,6 +215,8 @@ pub fn split_command<'a>(commands: &'a [u8], arguments: &mut Vec<&'a [u8]>) -> O
 pub struct Repeats<'a> {
     /// The encoded command, up to its last argument.
     head: &'a [u8],
+    /// The same with that argument's length, and the length.
+    sized: (&'a [u8], usize),
     limits: Limits,
 }
 
@@ -226,6 +228,7 @@ impl<'a> Repeats<'a> {
         let bulk_length = "$\r\n\r\n".len() + digits + last.len();
         Self {
             head: &command[..command.len() - bulk_length],
+            sized: (&command[..command.len() - last.len() - 2], last.len()),
             limits,
         }
     }
@@ -234,6 +237,14 @@ impl<'a> Repeats<'a> {
     /// repeat. Anything else is left for the [`Parser`].
     #[inline]
     pub fn take<'b>(&self, input: &mut &'b [u8]) -> Option<&'b [u8]> {
+        // With the same length again, where the next one starts need not wait for any parsing.
+        let (sized_head, size) = self.sized;
+        if let Some(rest) = input.strip_prefix(sized_head)
+            && let Some((last, [b'\r', b'\n', rest @ ..])) = rest.split_at_checked(size)
+        {
+            *input = rest;
+            return Some(last);
+        }
         if !input.starts_with(self.head) {
             return None;
         }

@@ -3,3 +3,4 @@
 mod delivery;
 mod discovery;
 mod grpc;
+mod small_writes;

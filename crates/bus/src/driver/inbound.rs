@@ -17,8 +17,9 @@ use crate::protocol::{InboundLink, LinkError, NodeName};
 
 /// After a read this large more is likely waiting, and subscribers get their turn first.
 const BUSY_BYTES: usize = 16 << 10;
-/// An ack lets the subscribers' tasks write first. Each of those yields once before it does.
-const TURNS_BEFORE_ACK: u8 = 2;
+/// An ack lets subscribers be written to first. Their flusher yields once before it writes, and
+/// leaves a large write to one more task.
+const TURNS_BEFORE_ACK: u8 = 3;
 
 pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let opened = timeout(

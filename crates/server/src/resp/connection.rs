@@ -22,14 +22,11 @@ use tokio_util::io::poll_read_buf;
 use super::error::{Failure, Outcome};
 use super::session::{Session, hold_input};
 use super::submit::HangUp;
+use super::turn::{LONG_TURN_BYTES as READ_BYTES, Turn};
 use super::writer::{Flusher, Socket};
 use crate::node::{BUSY_BYTES, Node};
 use crate::permit::ConnectionPermit;
 
-/// The most that one read takes, and so the largest batch.
-const READ_BYTES: usize = 256 * 1024;
-/// A turn that has read this much ends, whatever else has arrived.
-const SCATTER_BYTES: usize = READ_BYTES / 2;
 /// Enough to hold the start of a command, up to its last argument.
 const HEADER_BYTES: usize = 1024;
 /// How many times what has arrived of a large argument is set aside for the rest.
@@ -97,27 +94,26 @@ async fn read_commands(
     outbox: &Arc<Outbox>,
 ) {
     let mut input = Vec::new();
-    // What has been read since other tasks last had their turn.
-    let mut turn = 0;
+    let mut turn = Turn::default();
     loop {
         // A flood over many channels gives each subscriber little, so what has arrived meanwhile is
         // worth delivering before they write.
-        let mut read = match turn {
-            BUSY_BYTES..SCATTER_BYTES if session.is_scattering => {
-                READ_BUFFER.with_borrow_mut(|buffer| {
-                    let read = stream.lock().read_if_arrived(buffer);
-                    input.extend_from_slice(&buffer[..read]);
-                    read
-                })
-            }
+        let mut read = match turn.room() {
+            room @ 1.. if session.is_scattering => READ_BUFFER.with_borrow_mut(|buffer| {
+                let read = stream.lock().read_if_arrived(&mut buffer[..room]);
+                input.extend_from_slice(&buffer[..read]);
+                read
+            }),
             _ => 0,
         };
         if read == 0 {
-            if std::mem::take(&mut turn) >= BUSY_BYTES {
+            for _ in 0..turn.end() {
                 tokio::task::yield_now().await;
             }
-            read = poll_fn(|context| poll_input(&mut stream.lock(), context, session, &mut input))
-                .await;
+            read = poll_fn(|context| {
+                poll_input(&mut stream.lock(), context, session, &turn, &mut input)
+            })
+            .await;
         }
         // Boxed, so that only connections at work pay for the state of a running command.
         if read == 0
@@ -128,7 +124,7 @@ async fn read_commands(
             session.flush();
             return poll_fn(|context| session.poll_release(context)).await;
         }
-        turn += read;
+        turn.add(read);
     }
 }
 
@@ -194,6 +190,7 @@ fn poll_input(
     stream: &mut Stream,
     context: &mut Context<'_>,
     session: &mut Session,
+    turn: &Turn,
     input: &mut Vec<u8>,
 ) -> Poll<usize> {
     let _ = session.poll_release(context);
@@ -204,6 +201,7 @@ fn poll_input(
         argument if argument.len() >= READ_BYTES => {
             poll_read_large(stream, context, input, argument.end)
         }
+        _ if turn.was_busy() && input.len() < BUSY_BYTES => poll_read_flood(stream, context, input),
         _ => poll_read(stream, context, |bytes| input.extend_from_slice(bytes)),
     }
 }
@@ -215,13 +213,28 @@ fn poll_read(
     take: impl FnOnce(&[u8]),
 ) -> Poll<usize> {
     READ_BUFFER.with_borrow_mut(|buffer| {
-        let mut buffer = ReadBuf::new(buffer);
+        let mut buffer = ReadBuf::new(&mut buffer[..Turn::max_read()]);
         if ready!(Pin::new(stream).poll_read(context, &mut buffer)).is_err() {
             return Poll::Ready(0);
         }
         take(buffer.filled());
         Poll::Ready(buffer.filled().len())
     })
+}
+
+/// Reads straight into `input`, which saves a copy if much has arrived.
+fn poll_read_flood(
+    stream: &mut Stream,
+    context: &mut Context<'_>,
+    input: &mut Vec<u8>,
+) -> Poll<usize> {
+    let (capacity, most) = (input.capacity(), Turn::max_read());
+    input.reserve_exact(most);
+    let read = poll_read_buf(Pin::new(stream), context, &mut input.limit(most));
+    if input.len() < most / 4 {
+        input.shrink_to(capacity);
+    }
+    read.map(Result::unwrap_or_default)
 }
 
 /// Reads a large argument straight into `input`, which it will bring to `length`. The buffer grows

@@ -19,6 +19,7 @@ mod submit;
 mod table;
 mod tracking;
 mod transaction;
+mod turn;
 mod writer;
 
 use std::sync::Arc;

@@ -15,6 +15,8 @@ use super::session::{ReplyMode, Session, UNAUTHENTICATED_LIMITS};
 use super::submit::HangUp;
 use super::table::{self, Command, Handler};
 
+const MAX_RESERVED_PUBLISHES: usize = 4096;
+
 /// Why [`Session::gather`] has stopped.
 enum Pause {
     /// What has been gathered must run first.
@@ -123,6 +125,10 @@ impl Session {
                             ..limits
                         };
                         let repeats = Repeats::of(encoded, first.payload, limits);
+                        if gathered.publishes.capacity() == 0 {
+                            let likely = 1 + rest.len() / length;
+                            (gathered.publishes).reserve(likely.min(MAX_RESERVED_PUBLISHES));
+                        }
                         gathered.publishes.push(first);
                         while let Some(payload) = repeats.take(rest) {
                             gathered.publishes.push(Message { payload, ..first });

@@ -98,6 +98,10 @@ class Commands:
                 strategy = choose(["MAXLEN_{}length", "MINID_{}id"])
                 limit = choose(["", "", "", "_LIMIT_length"])
                 return self.expand(strategy.format(choose(["", "=_", "~_", "~_"])) + limit)
+            case "limit":
+                return self.expand("LIMIT_(0|0|1|signed)_(some|-1)")
+            case "aggregate":
+                return self.expand("AGGREGATE_(SUM|MIN|MAX|COUNT|max|AVG)")
             case "delivered":
                 return self.expand("(IDLE_5000000|IDLE_x|IDLE_-9|TIME_0|TIME_1000|TIME_-1)")
             case _:

@@ -9,10 +9,12 @@ TIMES = {
     **dict.fromkeys(["TTL", "EXPIRETIME", "HTTL", "HEXPIRETIME"], 1),
     **dict.fromkeys(["PTTL", "PEXPIRETIME", "HPTTL", "HPEXPIRETIME"], 1000),
 }
-UNORDERED = {"KEYS", "HKEYS", "HVALS", "HRANDFIELD"}
+UNORDERED = {"KEYS", "HKEYS", "HVALS", "HRANDFIELD", "ZRANDMEMBER"}
+UNORDERED |= {"SMEMBERS", "SINTER", "SUNION", "SDIFF", "SPOP", "SRANDMEMBER"}
 # In XINFO's maps: times in milliseconds, and figures of Redis's own layout.
 TIME_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time"}
 LAYOUT_FIELDS = {b"radix-tree-keys", b"radix-tree-nodes"}
+LOOSE_SCORE = re.compile(rb"-0|-?[\d.]{16,}(e[-+]\d+)?")
 
 
 def comparable(command, reply):
@@ -23,10 +25,11 @@ def comparable(command, reply):
         return kind, re.match(rb"[ -~]*", content)[0]
     if not isinstance(content, list):
         return reply
-    if command[0] in ("SCAN", "HSCAN"):
-        paired = command[0] == "HSCAN" and "NOVALUES" not in command
+    if command[0] in ("SCAN", "SSCAN", "HSCAN", "ZSCAN"):
+        paired = command[0] in ("HSCAN", "ZSCAN") and "NOVALUES" not in command
         return kind, [content[0], comparable(["HGETALL" if paired else "KEYS"], content[1])]
-    if command[0] == "HGETALL" or ("WITHVALUES" in command and content and content[0][0] == "$"):
+    is_paired = command[0] in UNORDERED and command[-1] in ("WITHVALUES", "WITHSCORES")
+    if command[0] == "HGETALL" or (is_paired and content and content[0][0] == "$"):
         return kind, sorted(zip(content[::2], content[1::2], strict=True))
     if command[0] in UNORDERED:
         return kind, sorted(content)
@@ -49,9 +52,21 @@ def agree_but_for_times(ours, theirs, is_time=False):
     )
 
 
+def agree_but_for_spelling(ours, theirs):
+    """For sorted sets. Depending on its encoding, Redis keeps -0, or gives a score in 17 digits."""
+    if ours == theirs:
+        return True
+    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        return len(ours) == len(theirs) and all(map(agree_but_for_spelling, ours, theirs))
+    is_loose = isinstance(theirs, bytes) and LOOSE_SCORE.fullmatch(theirs)
+    return bool(is_loose) and isinstance(ours, bytes) and float(ours) == float(theirs)
+
+
 def agree(command, ours, theirs):
     if command[0] in ("XINFO", "XPENDING", "XREADGROUP"):
         return agree_but_for_times(ours, theirs)
+    if command[0].startswith(("Z", "BZ")):
+        return agree_but_for_spelling(comparable(command, ours), comparable(command, theirs))
     unit = TIMES.get(command[0])
     if unit and ours[0] == theirs[0] == "*":
         return len(ours[1]) == len(theirs[1]) and all(

@@ -47,6 +47,49 @@ HSETEX hash FIELDS count {field_value} [(FNX|FXX|expiry)] [(FXX|KEEPTTL)]
 HGETEX hash (expiry|EXAT_1) FIELDS 3 x field x; HEXPIREAT hash unix when when FIELDS 3 x field x
 HSETEX hash (expiry|EXAT_1) FIELDS 2 x value x value
 """,
+    "lists": """
+LPUSH list {item}; RPUSH list {item}; RPUSH list {item} {item}; LPUSH list value
+LPUSHX list {item}; RPUSHX list {item}; LPOP list [some]; RPOP list [some]; LLEN list
+LRANGE list rank rank; LRANGE list 0 -1; LINDEX list rank; LSET list index item
+LINSERT list (BEFORE|AFTER|after|NEAR) item item; LTRIM list (0|1|rank) (-1|-2|rank)
+LREM list signed item; LPOS list item [RANK_signed] [COUNT_some] [MAXLEN_some]
+LMOVE list list side side; RPOPLPUSH list list; LMPOP count {list} side [COUNT_some]
+BLPOP {list} timeout; BRPOP {list} timeout; BLMOVE list list side side timeout
+BRPOPLPUSH list list timeout; BLMPOP timeout count {list} side [COUNT_some]
+""",
+    "sets": """
+SADD set {item}; SADD set {item} {item}; SADD set {rank}; SREM set {item}; SCARD set
+SISMEMBER set item; SMISMEMBER set {item}; SMEMBERS set; SMOVE set set item
+SINTER {set}; SUNION {set}; SDIFF {set}; SINTERCARD count {set} [LIMIT_some]
+SINTERSTORE set {set}; SUNIONSTORE set {set}; SDIFFSTORE set {set}
+SPOP set (0|1000|-1|x); SRANDMEMBER set (0|1000|x); SSCAN set 0 COUNT 1000 [MATCH_pattern]
+""",
+    "sorted sets": """
+ZADD zset {score_item}; ZADD zset {score_item} {score_item}; ZADD zset float item
+ZADD zset [(NX|XX)] [(GT|LT)] [CH] {score_item}; ZADD zset [when] [when] INCR score item
+ZINCRBY zset score item; ZREM zset {item}; ZCARD zset; ZSCORE zset item; ZMSCORE zset {item}
+ZRANK zset item [WITHSCORE]; ZREVRANK zset item [WITHSCORE]; ZCOUNT zset low high
+ZRANGE zset rank rank [REV] [WITHSCORES]; ZRANGE zset 0 -1 WITHSCORES
+ZRANGE zset low high BYSCORE [limit] [WITHSCORES]; ZRANGE zset high low [limit] REV BYSCORE
+ZRANGE zset rank rank limit; ZREVRANGE zset rank rank [WITHSCORES]
+ZRANGEBYSCORE zset low high [WITHSCORES] [limit]
+ZREVRANGEBYSCORE zset high low [limit] [WITHSCORES]
+ZRANGESTORE zset zset rank rank [REV]; ZRANGESTORE zset zset low high BYSCORE [limit]
+ZREMRANGEBYRANK zset rank rank; ZREMRANGEBYSCORE zset low high
+ZPOPMIN zset [some]; ZPOPMAX zset [some]; ZMPOP count {zset} extreme [COUNT_some]
+BZPOPMIN {zset} timeout; BZPOPMAX {zset} timeout; BZMPOP timeout count {zset} extreme [COUNT_some]
+ZUNION count {operand} [aggregate] [WITHSCORES]; ZINTER count {operand} [WITHSCORES] [aggregate]
+ZUNION 2 operand operand WEIGHTS score score [aggregate] WITHSCORES
+ZINTERSTORE zset 2 operand operand [aggregate] WEIGHTS score score
+ZUNIONSTORE zset count {operand} [aggregate]; ZINTERSTORE zset count {operand}
+ZDIFF count {operand} [WITHSCORES]; ZDIFFSTORE zset count {operand}
+ZINTERCARD count {operand} [LIMIT_some]
+ZRANDMEMBER zset (0|1000|x) [WITHSCORES]; ZSCAN zset 0 COUNT 1000 [MATCH_pattern]
+ZADD lex 0 item 0 item; ZLEXCOUNT lex first last; ZREMRANGEBYLEX lex first last
+ZRANGEBYLEX lex first last [limit]; ZREVRANGEBYLEX lex last first [limit]
+ZRANGE lex first last BYLEX [limit] [WITHSCORES]; ZRANGE lex last first BYLEX REV
+ZRANGESTORE zset lex first last BYLEX [limit]
+""",
     "streams": """
 XADD stream newid {field_word}; XADD stream newid field word; XADD stream newid x word
 XADD stream [NOMKSTREAM] [refs] [trim] [refs] (newid|id) {field_word}; XTRIM stream [refs] trim
@@ -81,14 +124,48 @@ PING [value]; ECHO value; PUBLISH channel value; SPUBLISH channel value; NOSUCH 
 CONFIG SET notify-keyspace-events flags; CONFIG GET notify-keyspace-events
 """
 # With other arguments than their forms give them, their replies are up to chance.
-FRAGILE = {"SCAN", "HSCAN", "HRANDFIELD", "CONFIG"}
+FRAGILE = {
+    "SCAN",
+    "HSCAN",
+    "SSCAN",
+    "ZSCAN",
+    "HRANDFIELD",
+    "SRANDMEMBER",
+    "ZRANDMEMBER",
+    "SPOP",
+    "CONFIG",
+}
 
 KEYS = ["a", "b", "c", "", "k|1", "two\nlines"]
 HASHES = ["h", "g", "h|\n"]
 STREAMS = ["s", "t"]
+LISTS, SETS, ZSETS = ["l", "m"], ["e", "f"], ["z", "y"]
+ALL_KEYS = KEYS + HASHES + STREAMS + LISTS + SETS + ZSETS
+SCORES = [0, 0, 1, 1, 2, 3, 5, -1, -7, 0.1, 2.5, "1e3", "-0", 1e21, 2**53 + 1, "inf", "-inf"]
+BOUNDS = [0, 1, 2, 2.5, -1, 1000, "(0", "(1", "(3", "(-inf", "(+inf", "x", "(", "", "nan"]
+NAMES = ["[a", "(a", "[b", "(bb", "[c", "(7", "[", "(", "a", "", "+x"]
 LARGEST = 2**63 - 1
 CHOICES = {
-    "key": KEYS * 4 + HASHES + STREAMS,
+    "key": KEYS * 3 + ALL_KEYS,
+    "list": LISTS * 15 + ["a", "z"],
+    "set": SETS * 15 + ["a", "z"],
+    "zset": ZSETS * 15 + ["a", "e"],
+    "operand": ZSETS * 8 + SETS * 2 + ["none", "l"],
+    # Ranges of names are defined only where all scores are equal.
+    "lex": ["lex"],
+    "item": ["a", "a", "b", "b", "bb", "c", "d", "7", "-3", "007", "", b"\xff\x00", "long" * 50],
+    "rank": [0, 0, 1, 2, 3, 7, 40, -1, -1, -2, -3, -40, 300, LARGEST, -LARGEST - 1, "x"],
+    "some": [1, 1, 2, 2, 3, 3, 70, 0, 0, -1, "x"],
+    "signed": [0, 1, 1, 2, 3, -1, -1, -2, -LARGEST - 1, "x"],
+    "side": ["LEFT", "RIGHT"] * 6 + ["left", "MIN"],
+    "extreme": ["MIN", "MAX"] * 6 + ["max", "LEFT"],
+    # Seconds, and never 0, which would wait for ever.
+    "timeout": ["0.001"] * 12 + ["1e-9", ".002", -1, "x", "", "nan", "inf", "1e16"],
+    "score": SCORES * 3 + ["nan", "x", ""],
+    "low": ["-inf"] * 6 + BOUNDS,
+    "high": ["+inf"] * 6 + BOUNDS,
+    "first": ["-"] * 4 + ["+", *NAMES],
+    "last": ["+"] * 4 + ["-", *NAMES],
     "stream": STREAMS * 15 + ["a", "h"],
     "hash": HASHES * 10 + KEYS,
     "field": ["x", "y", "z", "", "1:a,b", b"\xff\x00"],
@@ -102,7 +179,7 @@ CHOICES = {
     "overflow": ["WRAP", "SAT", "SAT", "FAIL", "fail", "x"],
     "db": [0, 0, 1, 1, 2, 16, -1, "x"],
     "pattern": ["*", "?", "[a-c]", "[^a]*", "*\n*", "", "h*"],
-    "type": ["string", "hash", "HASH", "stream", "list"],
+    "type": ["string", "hash", "HASH", "stream", "list", "set", "zset", "nosuch"],
     # Those of "" and "v".
     "digest": ["2d06800538d394c2", "f7042be43fb80714", "2D06800538D394C2"],
     # With GET, Redis gives two replies to these.

@@ -3,15 +3,22 @@
 import contextlib
 import os
 import random
+from itertools import chain
 
 import pytest
 from differential.commands import FIRST_MS, Commands, parse
 from differential.compare import compare
-from differential.forms import AUTO_ID_FORMS, CHOICES, FORMS, HASHES, KEYS, STREAMS
+from differential.forms import ALL_KEYS, AUTO_ID_FORMS, CHOICES, FORMS, STREAMS
 from differential.wire import Connection
 
 SEEDS = range(int(os.environ.get("BELFRY_SEEDS", "8")))
 ROUNDS = 150
+# For each type, the command that adds to it, the kind of its keys, and an element's words.
+COLLECTIONS = {
+    "lists": ("RPUSH", "list", lambda number: [number % 9]),
+    "sets": ("SADD", "set", lambda number: [number]),
+    "sorted sets": ("ZADD", "zset", lambda number: [number % 40 / 4, number]),
+}
 END = b"end of round"
 
 
@@ -20,7 +27,9 @@ def connect(cluster, spawn, eventually, tmp_path_factory):
     """connect(node, protocol) gives a connection to that belfry node and one to Redis."""
     folder = tmp_path_factory.mktemp("redis")
     path = folder / "socket"
-    spawn("redis-server", "--port", 0, "--unixsocket", path, "--save", "", "--dir", folder)
+    # Redis ends a blocked command's timeout only at its next tick.
+    flags = ["--port", 0, "--unixsocket", path, "--save", "", "--hz", 500]
+    spawn("redis-server", *flags, "--dir", folder)
     eventually("Redis", path.exists)
     with contextlib.ExitStack() as stack:
 
@@ -74,7 +83,7 @@ def test_replies_and_events(connect, seed):
         if chance.random() < 0.2:
             batch = [["MULTI"], *batch[:8], [chance.choice(["EXEC"] * 9 + ["DISCARD"])]]
             if chance.random() < 0.5:
-                compare(client, [["WATCH", *chance.sample(KEYS + HASHES + STREAMS, 2)]])
+                compare(client, [["WATCH", *chance.sample(ALL_KEYS, 2)]])
                 rival = [commands.command(may_swap=False) for _ in range(4)]
                 compare(chance.choice(clients), rival)
         compare(client, batch)
@@ -108,6 +117,31 @@ def test_streams(connect, sealed, seed):
         if chance.random() < 0.1:
             compare(client, [["WATCH", chance.choice(STREAMS)]])
             compare(chance.choice(clients), [batch.pop(-7)])
+            batch = [["MULTI"], *batch, ["EXEC"]]
+        compare(client, batch)
+        compare_events(client, subscribers, batch)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", COLLECTIONS)
+def test_collections(connect, name, seed):
+    """In odd seeds they outgrow Redis's compact encodings, and one node of belfry's trees."""
+    chance = random.Random(seed)
+    commands, generic = Commands(chance, [name], spoiled=0.02), Commands(chance, ["keys"])
+    add, kind, element = COLLECTIONS[name]
+    clients = [connect(node, protocol) for node, protocol in enumerate([2, 3, 2])]
+    compare(clients[0], [["FLUSHALL"], ["CONFIG", "SET", "notify-keyspace-events", "KEAnocm"]])
+    subscribers = connect(seed % 3)
+    subscribe(subscribers)
+    for _ in range(ROUNDS // 3):
+        batch = [chance.choice([commands] * 15 + [generic]).command() for _ in range(30)]
+        if seed % 2 and chance.random() < 0.3:
+            numbers = chance.sample(range(800), chance.randrange(1, 200))
+            batch.insert(0, [add, *commands.fill(kind), *chain(*map(element, numbers))])
+        client = chance.choice(clients)
+        if chance.random() < 0.2:
+            compare(client, [["WATCH", *commands.fill(kind)]])
+            compare(chance.choice(clients), [batch.pop()])
             batch = [["MULTI"], *batch, ["EXEC"]]
         compare(client, batch)
         compare_events(client, subscribers, batch)

@@ -38,7 +38,7 @@ class Connection:
         kind, text = chr(line[0]), line[1:-2]
         if kind == ":":
             return kind, int(text)
-        if kind in "+-_," or text == b"-1":
+        if kind in "+-_,#(" or text == b"-1":
             return kind, text
         if kind in "$=":
             return kind, self.input.read(int(text) + 2)[:-2]

@@ -117,6 +117,15 @@ impl Block {
         self.id().size()
     }
 
+    /// Its bytes, from this node alone. It may wait for the disk.
+    pub fn read(&self) -> io::Result<Bytes> {
+        match (self.unstored(), self.0.lease.get()) {
+            (Some(bytes), _) => Ok(bytes),
+            (None, Some(lease)) => lease.store.read(self.id()),
+            (None, None) => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
     /// Its bytes, if no store has taken them yet.
     pub fn unstored(&self) -> Option<Bytes> {
         self.0.bytes.lock().clone()

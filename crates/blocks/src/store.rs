@@ -28,7 +28,7 @@ pub struct BlockStore {
 
 /// Keeps the files of some blocks until it is dropped.
 pub struct Lease {
-    store: Arc<BlockStore>,
+    pub(crate) store: Arc<BlockStore>,
     ids: Box<[BlockId]>,
 }
 

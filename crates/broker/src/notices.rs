@@ -49,6 +49,36 @@ impl Broker {
         self.subscriptions() > 0 && !self.concerned(Missed::Channels(channels), None).is_empty()
     }
 
+    /// How many deliveries a publish would have here now.
+    pub fn receivers(&self, shard: bool, channel: &[u8]) -> usize {
+        let mut receivers = 0;
+        if self.subscriptions() > 0 {
+            self.visit_subscribers(shard, channel, |subscribers| receivers += subscribers.len());
+        }
+        receivers
+    }
+
+    /// Visits those of the channel, and those of each pattern that matches it.
+    fn visit_subscribers(
+        &self,
+        shard: bool,
+        channel: &[u8],
+        mut visit: impl FnMut(&SubscriberSet),
+    ) {
+        if let Some(subscribers) = self.channels(shard).get(channel) {
+            visit(&subscribers);
+        }
+        if !shard {
+            let index = self.patterns.read();
+            let mut candidates = Vec::<&Arc<_>>::new();
+            index.candidates(channel, &mut candidates);
+            let matching = candidates
+                .into_iter()
+                .filter(|pattern| pattern.confirms(channel));
+            matching.for_each(|pattern| visit(&pattern.subscribers.read()));
+        }
+    }
+
     fn concerned(&self, missed: Missed<'_>, published_at: Option<Instant>) -> Vec<Arc<Outbox>> {
         let mut concerned = HashMap::default();
         let mut add = |subscribers: &SubscriberSet| {
@@ -72,18 +102,7 @@ impl Broker {
             }
             Missed::Channels(channels) => {
                 for &(shard, channel) in channels {
-                    if let Some(subscribers) = self.channels(shard).get(channel) {
-                        add(&subscribers);
-                    }
-                    if !shard {
-                        let index = self.patterns.read();
-                        let mut candidates = Vec::<&Arc<_>>::new();
-                        index.candidates(channel, &mut candidates);
-                        let matching = candidates
-                            .into_iter()
-                            .filter(|pattern| pattern.confirms(channel));
-                        matching.for_each(|pattern| add(&pattern.subscribers.read()));
-                    }
+                    self.visit_subscribers(shard, channel, &mut add);
                 }
             }
             Missed::Prefixed(prefixes) => {

@@ -28,4 +28,4 @@ pub use policy::{AuthError, Policy, credentials};
 pub use reload::Reloader;
 pub use secret::Secret;
 pub use settings::{LogFormat, PublishAck, Settings};
-pub use user::User;
+pub use user::{Patterns, User};

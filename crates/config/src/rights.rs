@@ -60,6 +60,14 @@ impl Grant {
         globs.map(Self::Only)
     }
 
+    /// What [`new`](Self::new) makes the same grant of.
+    pub(crate) fn patterns(&self) -> Vec<String> {
+        match self {
+            Self::All => vec!["*".to_owned()],
+            Self::Only(globs) => globs.iter().map(|(text, _)| text.clone()).collect(),
+        }
+    }
+
     #[inline]
     pub(crate) fn is_all(&self) -> bool {
         matches!(self, Self::All)

@@ -176,6 +176,12 @@ settings! {
         max_interest: usize = size(SIZE, "64MiB");
         /// The keyspace's size, past which writes that grow it are refused
         max_keyspace: usize = size(SIZE, "1GiB");
+        /// The Lua instructions, or other work of the same cost, after which a script is undone
+        max_script_instructions: usize = count(N, "100000000");
+        /// The memory of one script and of its writes, past which it is undone
+        max_script_memory: usize = size(SIZE, "64MiB");
+        /// The sources of the scripts that the cluster knows, past which the oldest are forgotten
+        max_script_cache: usize = size(SIZE, "64MiB");
         /// How much key history is kept for watchers to resume from
         watch_history: usize = size(SIZE, "64MiB");
         /// Keys tracked for client-side caches, past which the oldest are invalidated

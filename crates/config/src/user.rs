@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use belfry_keyspace::Descriptor;
 use tokio::sync::SetOnce;
 
 use crate::accounts::DEFAULT_USER;
-use crate::rights::Rights;
+use crate::rights::{Grant, Rights};
 
 /// An authenticated client's rights. For an unrestricted user each check is one comparison.
 ///
@@ -24,10 +25,40 @@ pub struct User {
     denials: Arc<AtomicU64>,
 }
 
+/// The keys and channels that a user's scripts may use, in a form that other nodes can be sent.
+pub struct Patterns {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub publish: Vec<String>,
+}
+
 impl User {
     /// The default user, with every right.
     pub fn unrestricted() -> Self {
         Self::new(DEFAULT_USER, Rights::all(), Arc::default())
+    }
+
+    /// A user with no other rights than these.
+    pub fn with_patterns(patterns: Patterns) -> Result<Self, String> {
+        let rights = Rights {
+            read: Grant::new(patterns.read)?,
+            write: Grant::new(patterns.write)?,
+            publish: Grant::new(patterns.publish)?,
+            ..Rights::none()
+        };
+        Ok(Self::new("", rights, Arc::default()))
+    }
+
+    /// `None` if they cover everything.
+    pub fn patterns(&self) -> Option<Patterns> {
+        let users = std::iter::successors(Some(self), |user| user.successor.get().map(Arc::as_ref));
+        let rights = &users.last()?.rights;
+        let is_all = rights.read.is_all() && rights.write.is_all() && rights.publish.is_all();
+        (!is_all).then(|| Patterns {
+            read: rights.read.patterns(),
+            write: rights.write.patterns(),
+            publish: rights.publish.patterns(),
+        })
     }
 
     pub(crate) fn new(name: &str, rights: Rights, denials: Arc<AtomicU64>) -> Self {
@@ -123,6 +154,32 @@ impl User {
     #[inline]
     pub fn may_write(&self, key: &[u8]) -> bool {
         self.has(|rights| rights.write.covers(key))
+    }
+
+    /// The right that the user lacks for a key command, and on which key. A command that names no key
+    /// needs its right on all keys, but for listings, which are filtered.
+    #[inline]
+    pub fn denied_key<'w, H>(
+        &self,
+        command: &Descriptor<H>,
+        words: &[&'w [u8]],
+    ) -> Option<(&'static str, &'w [u8])> {
+        let may_write_all = self.writes_all_keys() || !command.writes();
+        if may_write_all
+            && (self.reads_all_keys() || !command.reveals(words) || command.lists_keys())
+        {
+            return None;
+        }
+        if command.key_specs.is_empty() {
+            let right = if may_write_all { "read" } else { "write" };
+            return Some((right, command.name.as_bytes()));
+        }
+        let reveals = command.reveals(words);
+        command.keys(words).find_map(|key| match key {
+            _ if !may_write_all && !self.may_write(key) => Some(("write", key)),
+            _ if reveals && !self.may_read(key) => Some(("read", key)),
+            _ => None,
+        })
     }
 
     #[inline]

@@ -12,6 +12,7 @@ const MIN_CLUSTER_SECRET: usize = 16;
 const COMMAND_FLOOR: usize = 256 << 10;
 /// Lengths on the wire have 32 bits.
 const COMMAND_CEILING: usize = 1 << 30;
+const SCRIPT_MEMORY_CEILING: usize = 1 << 30;
 const MAX_THREADS: usize = 1024;
 
 fn refuse(message: impl Into<String>) -> Result<(), Error> {
@@ -147,6 +148,10 @@ impl Settings {
             (command, ("max-total-input", self.max_total_input)),
             (command, ("the protocol's limit", COMMAND_CEILING)),
             (payload, backlog),
+            (
+                ("max-script-memory", self.max_script_memory),
+                ("the most that Lua can have", SCRIPT_MEMORY_CEILING),
+            ),
             (backlog, ("max-total-backlog", self.max_total_backlog)),
         ];
         for ((inner_key, inner), (outer_key, outer)) in must_fit {

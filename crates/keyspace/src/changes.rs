@@ -71,7 +71,33 @@ pub struct Changes {
     has_expiries: bool,
 }
 
+/// How far a run of [`Changes`] had come.
+#[derive(Debug, Clone, Copy)]
+pub struct ChangesMark {
+    len: usize,
+    bytes: usize,
+    shared: usize,
+    held: usize,
+}
+
 impl Changes {
+    pub fn mark(&self) -> ChangesMark {
+        ChangesMark {
+            len: self.len,
+            bytes: self.list.bytes.len(),
+            shared: self.list.shared.len(),
+            held: self.held,
+        }
+    }
+
+    /// Forgets the changes since `mark`. None may have been taken meanwhile.
+    pub fn truncate(&mut self, mark: ChangesMark) {
+        self.last_revision -= (self.len - mark.len) as u64;
+        (self.len, self.held) = (mark.len, mark.held);
+        self.list.bytes.truncate(mark.bytes);
+        self.list.shared.truncate(mark.shared);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -19,7 +19,7 @@ pub(crate) struct Database {
 }
 
 /// What follows from the entries, and so is not part of a snapshot.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Totals {
     pub size: usize,
     /// The part of `size` that is in chunked strings.
@@ -60,6 +60,26 @@ impl Database {
             entries: Table::new(seed),
             totals: Totals::default(),
             deadlines: BTreeSet::new(),
+        }
+    }
+
+    /// A copy that shares the entries, and lacks their order of expiry.
+    pub fn fork(&self) -> Self {
+        Self {
+            entries: self.entries.clone(),
+            totals: self.totals.clone(),
+            deadlines: BTreeSet::new(),
+        }
+    }
+
+    /// Gives a fork its order of expiry, from what the database has become if that is unchanged.
+    pub fn index_deadlines(&mut self, later: &mut Self) {
+        if self.entries.is_same(&later.entries) {
+            self.deadlines = std::mem::take(&mut later.deadlines);
+        } else if self.totals.expiring_keys + self.totals.hashes_with_expiring_fields > 0 {
+            let expiring = (self.entries.iter()).filter(|entry| entry.first_deadline() != NEVER);
+            let index = |entry: Entry| (entry.first_deadline(), Key::from_slice(entry.key));
+            self.deadlines = expiring.map(index).collect();
         }
     }
 

@@ -139,7 +139,7 @@ impl Keyspace {
         self.size() >= limits.keyspace_bytes
     }
 
-    pub(crate) fn entries(&self, db: u8) -> &Table {
+    pub fn entries(&self, db: u8) -> &Table {
         self.databases[usize::from(db)].entries()
     }
 

@@ -12,6 +12,7 @@ mod effects;
 mod entry;
 mod error;
 mod float;
+mod fork;
 mod hash;
 mod keyspace;
 mod notify;
@@ -27,7 +28,7 @@ mod writer;
 
 pub use answer::{Answer, Cursor, Reply};
 pub use belfry_blocks::{Block, BlockId};
-pub use changes::{Change, Changed, Changes, FieldsChanged};
+pub use changes::{Change, Changed, Changes, ChangesMark, FieldsChanged};
 pub use collection::{CollectionKind, List, Set, SortedSet};
 pub use commands::{
     BlockingPop, COLLECTION_LEVEL, COMMANDS, Command, KeyHandler, STREAM_LEVEL, StreamRead,
@@ -39,6 +40,7 @@ pub use descriptor::{
 pub use effects::Effects;
 pub use entry::{Entries, Entry};
 pub use error::Error;
+pub use fork::Fork;
 pub use hash::{Field, Hash};
 pub use keyspace::{Call, DatabaseStats, Keyspace, Limits};
 pub use notify::{BadFlag, Notification, Notifications, NotifyFlags};

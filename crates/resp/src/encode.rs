@@ -29,8 +29,8 @@ impl Replies {
         self.bytes.extend_from_slice(b"+OK\r\n");
     }
 
-    pub fn simple(&mut self, text: &str) {
-        self.line(b'+', text.as_bytes());
+    pub fn simple(&mut self, text: impl AsRef<[u8]>) {
+        self.line(b'+', text.as_ref());
     }
 
     /// `text` starts with the error's code, such as `ERR`.
@@ -71,14 +71,33 @@ impl Replies {
 
     /// Text for people, such as the reply of `INFO`.
     pub fn verbatim(&mut self, text: &str) {
+        self.formatted(*b"txt", text.as_bytes());
+    }
+
+    /// Text in a format such as `txt` or `mkd`.
+    pub fn formatted(&mut self, format: [u8; 3], text: &[u8]) {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
             Protocol::Resp3 => {
                 put_number(&mut self.bytes, b'=', text.len() as i64 + 4);
-                for part in ["txt:", text, "\r\n"] {
-                    self.bytes.extend_from_slice(part.as_bytes());
+                for part in [&format[..], b":", text, b"\r\n"] {
+                    self.bytes.extend_from_slice(part);
                 }
             }
+        }
+    }
+
+    pub fn boolean(&mut self, value: bool) {
+        match self.protocol {
+            Protocol::Resp2 => self.integer(value.into()),
+            Protocol::Resp3 => self.line(b'#', if value { b"t" } else { b"f" }),
+        }
+    }
+
+    pub fn big_number(&mut self, digits: &[u8]) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(digits),
+            Protocol::Resp3 => self.line(b'(', digits),
         }
     }
 

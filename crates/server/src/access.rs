@@ -24,7 +24,7 @@ const LOGGED_NAME_BYTES: usize = 128;
 
 /// Logs and counts a refusal for lack of `right` on a channel, key or command.
 #[cold]
-fn report(user: &User, right: &str, name: &[u8]) {
+pub(crate) fn report(user: &User, right: &str, name: &[u8]) {
     user.count_denial();
     if let Some(unlogged) = LOG_LIMIT.admit() {
         let name = name[..name.len().min(LOGGED_NAME_BYTES)].escape_ascii();
@@ -85,29 +85,13 @@ pub(crate) fn read_all_keys(user: &User, command: &str) -> Result<(), Denied> {
     Err(Denied::Key)
 }
 
-/// A command that names no key needs its right on all keys, but for listings, which are filtered.
 #[inline]
 pub(crate) fn keys<H>(user: &User, command: &Descriptor<H>, words: &[&[u8]]) -> Result<(), Denied> {
-    let may_write_all = user.writes_all_keys() || !command.writes();
-    if may_write_all && (user.reads_all_keys() || !command.reveals(words) || command.lists_keys()) {
+    let Some((right, name)) = user.denied_key(command, words) else {
         return Ok(());
-    }
-    if command.key_specs.is_empty() {
-        let right = if may_write_all { "read" } else { "write" };
-        report(user, right, command.name.as_bytes());
-        return Err(Denied::Key);
-    }
-    let reveals = command.reveals(words);
-    for key in command.keys(words) {
-        if !may_write_all && !user.may_write(key) {
-            report(user, "write", key);
-            return Err(Denied::Key);
-        }
-        if reveals {
-            read(user, key)?;
-        }
-    }
-    Ok(())
+    };
+    report(user, right, name);
+    Err(Denied::Key)
 }
 
 /// Keeps from a subscriber the events of keys that its user may not read.

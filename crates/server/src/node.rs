@@ -102,6 +102,7 @@ impl Node {
             resumption,
             keys: Keys::new(
                 key_limits(&settings),
+                script_limits(&settings),
                 settings.notify_keyspace_events,
                 store,
                 raft.clone(),
@@ -157,6 +158,16 @@ impl Node {
 
     pub(crate) fn is_draining(&self) -> bool {
         *self.phase.borrow() >= Phase::Draining
+    }
+}
+
+fn script_limits(settings: &Settings) -> belfry_store::ScriptLimits {
+    belfry_store::ScriptLimits {
+        run: belfry_script::Limits {
+            instructions: settings.max_script_instructions as u64,
+            memory_bytes: settings.max_script_memory as u64,
+        },
+        cache_bytes: settings.max_script_cache as u64,
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::io;
 
+use belfry_broker::Message;
 use belfry_keyspace::{BlockingPop, Call, Cursor, Error, Keyspace, NotifyFlags, Watched, flags};
 
 use crate::batch::Outcome;
 use crate::events::EventPublisher;
 use crate::request::Request;
+use crate::scripts::{Committed, ScriptRunner};
 use crate::steps::{Step, Steps};
 
-/// A transaction that has begun may pass the keyspace's limit by this much rather than fail halfway.
-const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
+/// A transaction or script that has begun may pass the keyspace's limit by this much rather than fail halfway.
+pub(crate) const TRANSACTION_ALLOWANCE: u64 = 256 << 20;
 /// Changes keep old values alive, and only the history bounds that, so they go there in good time.
 const UNRECORDED_BYTES: usize = 1 << 20;
 
@@ -21,10 +23,14 @@ pub(crate) fn too_new() -> io::Error {
 pub(crate) fn apply_request(
     keyspace: &mut Keyspace,
     events: &mut EventPublisher,
+    scripts: &mut ScriptRunner,
     request: &Request,
     time_ms: u64,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
+    if request.script_terms.is_none() || request.configured_flags.is_some() {
+        scripts.end_run();
+    }
     keyspace.offer_seed(request.seed);
     if let Some(flags) = request.configured_flags {
         keyspace.configure_notify_flags(NotifyFlags(flags));
@@ -47,6 +53,9 @@ pub(crate) fn apply_request(
         let Some(step) = steps.next(&outcome.answer) else {
             break;
         };
+        if !matches!(step, Step::Script(_)) {
+            scripts.end_run();
+        }
         match step {
             Step::Key(command) => {
                 earlier_revision = keyspace.revision();
@@ -59,12 +68,17 @@ pub(crate) fn apply_request(
                     && BlockingPop::parse(&steps.args).is_ok();
             }
             Step::Publish(message) => {
-                let publish = || events.publish(&request.publish_token, message);
-                let (receivers, pressure) = behind_reply(outcome, reply, publish);
+                let receivers = publish(events, request, message, outcome, reply);
                 outcome.answer.integer(receivers as i64);
-                outcome.pressure.merge(pressure);
-                outcome.published.0 += 1;
-                outcome.published.1 += message.payload.len() as u64;
+            }
+            Step::Script(command) => {
+                let terms = request.script_terms.as_ref().ok_or_else(too_new)?;
+                outcome.pressure.merge(events.notify());
+                let effects = &mut events.effects;
+                let ran = scripts.apply(command, &steps.args, terms, call, keyspace, effects)?;
+                if let Some(committed) = ran {
+                    finish_script(events, request, committed, outcome, reply);
+                }
             }
             Step::Multi => {
                 let grows = |step| matches!(step, Step::Key(command) if command.has(flags::GROWS));
@@ -111,11 +125,47 @@ pub(crate) fn apply_request(
             outcome.pressure.merge(pressure);
         }
         if events.effects.changes.size() > UNRECORDED_BYTES {
+            scripts.end_run();
             events.record();
         }
     }
     (outcome.unrun, outcome.db) = (steps.left(), call.db);
     Ok(())
+}
+
+/// Returns its number of receivers here.
+fn publish(
+    events: &mut EventPublisher,
+    request: &Request,
+    message: Message<'_>,
+    outcome: &mut Outcome,
+    reply: Cursor,
+) -> u64 {
+    let publish = || events.publish(&request.publish_token, message);
+    let (receivers, pressure) = behind_reply(outcome, reply, publish);
+    outcome.pressure.merge(pressure);
+    outcome.published.0 += 1;
+    outcome.published.1 += message.payload.len() as u64;
+    receivers
+}
+
+/// Sends a script's publishes, each after the key events of the commands before it.
+fn finish_script(
+    events: &mut EventPublisher,
+    request: &Request,
+    script: Committed,
+    outcome: &mut Outcome,
+    reply: Cursor,
+) {
+    if !script.publishes.is_empty() {
+        let last = std::mem::take(&mut events.effects.notifications);
+        for (earlier, kept) in script.publishes {
+            events.effects.notifications = earlier;
+            publish(events, request, kept.message(), outcome, reply);
+        }
+        events.effects.notifications = last;
+    }
+    outcome.script(script.result, script.has_written);
 }
 
 /// Runs `send`, such that what it sends to the client follows the reply that starts at `reply`.

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use belfry_broker::{KeyFilter, Outbox, Pressure};
+use belfry_config::User;
 use belfry_keyspace::flags::{Flags, UNPREDICTABLE, WRITES};
-use belfry_keyspace::{Answer, Cursor, NotifyFlags, Reply, View, Watched};
+use belfry_keyspace::{Answer, Cursor, Error, NotifyFlags, Reply, View, Watched};
 use belfry_resp::put_command;
 
+use crate::scripts::ScriptResult;
 use crate::steps::names;
 use crate::tracking::TrackerId;
 
@@ -19,6 +21,8 @@ const BATCH_BYTES: usize = 1 << 20;
 const TRAILING_BYTES: usize = 256 << 10;
 /// A first command of this size is not copied.
 const LARGE_BYTES: usize = 64 << 10;
+/// Such a reply takes no more room than the error that would replace it.
+const SMALL_SCRIPT_REPLY_BYTES: usize = 128;
 
 /// Commands in RESP's array form, which take effect in order. Each adder says what reply its
 /// command leaves in the [`Outcome`]. What follows the last command that needs the store is never
@@ -38,6 +42,8 @@ pub struct Batch<'a> {
     pub(crate) has_transaction: bool,
     has_watch: bool,
     first_publish: Option<usize>,
+    /// Whom its scripts run for.
+    pub(crate) script_user: Option<Arc<User>>,
 }
 
 impl<'a> Batch<'a> {
@@ -67,7 +73,7 @@ impl<'a> Batch<'a> {
         self.has_watch
     }
 
-    /// Whether the store would run a publish.
+    /// Whether the store may run a publish.
     pub fn publishes(&self) -> bool {
         self.first_publish.is_some_and(|at| at < self.end)
     }
@@ -150,6 +156,16 @@ impl<'a> Batch<'a> {
         self.first_publish.get_or_insert(offset);
         self.add(command);
         offset
+    }
+
+    /// Adds the parts of what [`Keys::prepare_script`](crate::Keys::prepare_script) asked for. Its
+    /// reply is a place in [`Outcome::scripts`].
+    pub fn add_script(&mut self, flags: Flags, parts: &[&[u8]], user: &Arc<User>) {
+        self.script_user.get_or_insert_with(|| Arc::clone(user));
+        if flags & WRITES != 0 {
+            self.first_publish.get_or_insert(self.commands.len());
+        }
+        parts.iter().for_each(|part| self.add_key(flags, part));
     }
 
     /// It has no reply.
@@ -242,6 +258,9 @@ pub struct Client<'a> {
 #[derive(Default)]
 pub struct Outcome {
     pub answer: Answer,
+    pub scripts: Vec<ScriptResult>,
+    /// The memory of their replies.
+    pub(crate) script_bytes: usize,
     /// The start of each reply that has a place kept in the client's outbox.
     pub places: Vec<Cursor>,
     /// The keyspace's, afterwards.
@@ -286,6 +305,23 @@ impl Outcome {
         if let Some(outbox) = &self.outbox {
             self.places.iter().for_each(|_| outbox.reply(Vec::new()));
         }
+    }
+
+    /// Answers a script. As with commands, one that has written is exempt from the answer's `room`.
+    pub(crate) fn script(&mut self, mut result: ScriptResult, has_written: bool) {
+        let size = result.reply.size();
+        let most = match has_written {
+            true => Answer::MAX,
+            false => self.answer.room.min(Answer::MAX),
+        };
+        self.answer.count_returned(size);
+        if self.answer.returned() > most && size > SMALL_SCRIPT_REPLY_BYTES {
+            result.reply = ScriptResult::from(Error::ReplyTooLarge(most)).reply;
+        } else {
+            self.script_bytes += size;
+        }
+        self.answer.integer(self.scripts.len() as i64);
+        self.scripts.push(result);
     }
 
     /// Answers a `WATCH`, and returns what it saw.

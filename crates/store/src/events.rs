@@ -28,24 +28,20 @@ pub trait PublishSink: Send + Sync {
     ) -> Pressure;
 
     /// Whether key events must go through [`Self::notify`], with or without a subscriber here.
-    fn keeps_events(&self) -> bool {
-        false
-    }
+    fn keeps_events(&self) -> bool;
 
     /// Delivers key events. `ordinal` numbers the first among those of the entry at `index`.
     fn notify(
         &self,
-        _index: u64,
-        _ordinal: u32,
-        _messages: &[Message<'_>],
-        _origin: Origin<'_>,
-    ) -> Pressure {
-        Pressure::default()
-    }
+        index: u64,
+        ordinal: u32,
+        messages: &[Message<'_>],
+        origin: Origin<'_>,
+    ) -> Pressure;
 
     /// The log is applied up to `index`, and has carried events or publishes. With `is_unheard`,
     /// nobody was told of them.
-    fn applied(&self, _index: u64, _is_unheard: bool) {}
+    fn applied(&self, index: u64, is_unheard: bool);
 }
 
 pub(crate) struct EventPublisher {

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use crate::batch::{Batch, Client, Outcome};
 use crate::read::read_batch;
 use crate::request::Request;
+use crate::scripts::{ScriptLimits, Terms, VmPool};
 use crate::store::Store;
 use crate::turns::QueueId;
 
@@ -24,6 +25,8 @@ pub struct Keys {
     pub(crate) raft: Raft,
     proposer: Proposer<Box<Outcome>>,
     pub limits: Limits,
+    pub(crate) script_limits: ScriptLimits,
+    pub(crate) vms: VmPool,
     block_readers: Arc<Semaphore>,
     /// Offered as the cluster's hash seed. It also tells this node's requests from the others'.
     pub(crate) seed: u64,
@@ -46,6 +49,7 @@ impl Keys {
     /// `flags` are those of this node's settings.
     pub fn new(
         limits: Limits,
+        script_limits: ScriptLimits,
         flags: Option<NotifyFlags>,
         store: Arc<Store>,
         raft: Raft,
@@ -56,6 +60,8 @@ impl Keys {
             raft,
             proposer,
             limits,
+            script_limits,
+            vms: VmPool::default(),
             block_readers: Arc::new(Semaphore::new(BLOCK_READERS)),
             seed: random_seed(),
             untold_flags: Mutex::new(flags),
@@ -107,7 +113,7 @@ impl Keys {
     ) -> Result<Option<Box<Outcome>>, Error> {
         let view = self.view(reads).await?;
         let mut outcome = Outcome::new(client);
-        let is_settled = read_batch(&view, batch, self.call(batch.db), &mut outcome);
+        let is_settled = read_batch(self, &view, batch, self.call(batch.db), &mut outcome);
         drop(view);
         Ok(match is_settled || reads == Reads::Local {
             true => Some(self.resolve(outcome).await),
@@ -149,6 +155,8 @@ impl Keys {
         let request = Request {
             watched: watched.map(Into::into).collect(),
             publish_token,
+            script_terms: (batch.script_user.as_ref())
+                .map(|user| Terms::new(self.script_limits, user)),
             ..self.with_settings(Request::of(batch))
         };
         self.submit(&request, batch, client)

@@ -13,6 +13,7 @@ use crate::apply::{apply_request, too_new};
 use crate::batch::Outcome;
 use crate::events::{EventCounts, EventPublisher, PublishSink};
 use crate::request::Request;
+use crate::scripts::{CacheSnapshot, ScriptCache, ScriptRunner};
 use crate::store::Store;
 use crate::turns::QueueId;
 
@@ -27,6 +28,7 @@ const REVISIONS_PER_MS: u64 = 2000;
 pub struct KeyMachine {
     store: Arc<Store>,
     events: EventPublisher,
+    scripts: ScriptRunner,
     /// Takes the replies that nobody on this node waits for.
     unheard: Outcome,
 }
@@ -42,6 +44,7 @@ impl Store {
         KeyMachine {
             store: Arc::clone(self),
             events: EventPublisher::new(Arc::clone(self), broker, publishes, gap_notice),
+            scripts: ScriptRunner::new(Arc::clone(self)),
             unheard: Outcome::default(),
         }
     }
@@ -59,11 +62,13 @@ impl StateMachine for KeyMachine {
         let Self {
             store,
             events,
+            scripts,
             unheard,
         } = self;
         // Held until all is told, so that whoever reads a value has been sent its events.
         let mut keyspace = store.keyspace.lock();
         events.begin_entry(entry.index, entry.replay);
+        scripts.begin_entry(entry.index, entry.time_ms);
         keyspace.expire(entry.time_ms, EXPIRIES_PER_ENTRY, &mut events.effects);
         drop(events.notify());
 
@@ -76,17 +81,27 @@ impl StateMachine for KeyMachine {
             }
             let outcome = proposal.local.as_deref_mut().unwrap_or_else(|| {
                 unheard.answer.discard();
+                unheard.scripts.clear();
+                unheard.script_bytes = 0;
                 unheard.pressure = Pressure::default();
                 unheard
             });
             outcome.answer.room = reply_room.max(SMALL_REPLY_BYTES);
             events.spare(outcome.spared);
-            apply_request(&mut keyspace, events, &request, entry.time_ms, outcome)?;
-            reply_room = reply_room.saturating_sub(outcome.answer.size());
+            apply_request(
+                &mut keyspace,
+                events,
+                scripts,
+                &request,
+                entry.time_ms,
+                outcome,
+            )?;
+            reply_room = reply_room.saturating_sub(outcome.answer.size() + outcome.script_bytes);
             if let Some(queue) = QueueId::new(request.queue) {
                 store.turns.record(queue, request.seed, !outcome.is_null());
             }
             if request.starts_history {
+                scripts.end_run();
                 events.record();
                 keyspace.skip_to_revision(entry.time_ms * REVISIONS_PER_MS);
                 store.history.lock().skip_to(keyspace.revision());
@@ -95,6 +110,7 @@ impl StateMachine for KeyMachine {
             (outcome.revision, outcome.time_ms) = (keyspace.revision(), entry.time_ms);
         }
 
+        scripts.end_run();
         events.spare(None);
         events.effects.source = bytes::Bytes::new();
         store.waiters.wake_ready(&events.effects.ready);
@@ -111,6 +127,7 @@ impl StateMachine for KeyMachine {
         Box::new(StoreSnapshot(
             self.events.counts,
             self.store.keyspace.lock().snapshot(Format::at_level(level)),
+            self.store.scripts.read().snapshot(),
         ))
     }
 
@@ -120,6 +137,7 @@ impl StateMachine for KeyMachine {
         input.read_exact(counts.as_flattened_mut())?;
         let [notifications, publishes] = counts.map(u64::from_le_bytes);
         let restored = Keyspace::restore(input)?;
+        *self.store.scripts.write() = ScriptCache::restore(input)?;
         self.events.effects.sealed = restored.view().blocks().cloned().collect();
 
         self.store
@@ -150,7 +168,7 @@ impl StateMachine for KeyMachine {
     }
 }
 
-struct StoreSnapshot(EventCounts, belfry_keyspace::Snapshot);
+struct StoreSnapshot(EventCounts, belfry_keyspace::Snapshot, CacheSnapshot);
 
 impl Snapshot for StoreSnapshot {
     fn blocks(&self) -> Vec<BlockId> {
@@ -158,12 +176,13 @@ impl Snapshot for StoreSnapshot {
     }
 
     fn write(self: Box<Self>, output: &mut dyn Write) -> io::Result<()> {
-        let Self(counts, keyspace) = *self;
+        let Self(counts, keyspace, scripts) = *self;
         output.write_all(
             [counts.notifications, counts.publishes]
                 .map(u64::to_le_bytes)
                 .as_flattened(),
         )?;
-        keyspace.write(output)
+        keyspace.write(output)?;
+        scripts.write(output)
     }
 }

@@ -4,6 +4,7 @@ use belfry_broker::run_long;
 use belfry_keyspace::{Call, View};
 
 use crate::batch::{Batch, Outcome};
+use crate::keys::Keys;
 use crate::steps::{Step, Steps};
 
 /// Listing this many keys takes milliseconds.
@@ -11,6 +12,7 @@ const MANY_KEYS: usize = 50_000;
 
 /// Returns whether the replies [are settled](belfry_keyspace::Reader::is_settled).
 pub(crate) fn read_batch(
+    keys: &Keys,
     view: &View,
     batch: &Batch<'_>,
     mut call: Call,
@@ -25,6 +27,12 @@ pub(crate) fn read_batch(
                 let is_long = command.lists_keys() && view.entries(call.db).len() > MANY_KEYS;
                 let read = || view.read(call, command, &steps.args, &visible, &mut outcome.answer);
                 is_settled &= run_long(is_long, read);
+            }
+            Step::Script(command) => {
+                let user = batch.script_user.as_ref().expect("`add_script` names one");
+                let (result, settled) = keys.read_script(command, &steps.args, view, call, user);
+                outcome.script(result, false);
+                is_settled &= settled;
             }
             Step::Publish(_) => outcome.answer.null(),
             Step::Multi => outcome.answer.ok(),

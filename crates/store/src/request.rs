@@ -6,6 +6,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use crate::batch::Batch;
+use crate::scripts::Terms;
 
 const COMMANDS_TAG: u32 = 1;
 
@@ -48,6 +49,9 @@ pub(crate) struct Request {
     pub publish_token: Bytes,
     #[prost(bool, tag = 15)]
     pub disk_low: bool,
+    /// Present if it has scripts.
+    #[prost(message, optional, tag = 20)]
+    pub script_terms: Option<Terms>,
     /// For a waiter's attempt to take something, its [queue](crate::turns). It changes nothing that
     /// is stored.
     #[prost(fixed64, tag = 24)]

@@ -4,6 +4,8 @@ use belfry_broker::Message;
 use belfry_keyspace::{Answer, Command, NotifyFlags, WARM_GROUP, flags, parse_database};
 use belfry_resp::{parse_integer, split_command};
 
+use crate::scripts::ScriptCommand;
+
 /// A run pauses once it has returned this much, so that its client has to read before more.
 const ROUND_BYTES: usize = 4 << 20;
 
@@ -16,11 +18,14 @@ pub(crate) mod names {
     pub const UNWATCH: &[u8] = b"unwatch";
     pub const IF_CHANGED: &[u8] = b"if-changed";
     pub const NOTIFY_FLAGS: &[u8] = b"notify-flags";
+    pub const REMEMBER_SCRIPT: &[u8] = b"remember-script";
+    pub const RECEIVERS: &[u8] = b"receivers";
 }
 
 pub(crate) enum Step<'a> {
     Key(&'static Command),
     Publish(Message<'a>),
+    Script(ScriptCommand),
     Select(Option<u8>),
     Multi,
     Exec,
@@ -132,6 +137,7 @@ impl<'a> Steps<'a> {
                 payload,
             }),
             _ if let Some(command) = Command::of(&self.args) => Step::Key(command),
+            _ if let Some(command) = ScriptCommand::of(&self.args) => Step::Script(command),
             [db] if is(names::SELECT) => Step::Select(parse_database(db).ok()),
             [_, ..] if is(names::WATCH) => Step::Watch,
             [] if is(names::UNWATCH) => Step::Unwatch,

@@ -7,11 +7,12 @@ use std::time::Duration;
 use belfry_broker::run_long;
 use belfry_keyspace::{DATABASES, DatabaseStats, Keyspace, NEVER};
 use belfry_raft::unix_time_ms;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
 use crate::history::History;
+use crate::scripts::ScriptCache;
 use crate::tracking::Tracking;
 use crate::turns::Turns;
 use crate::waiters::Waiters;
@@ -21,6 +22,8 @@ const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
 pub struct Store {
     pub(crate) keyspace: Mutex<Keyspace>,
     pub(crate) history: Mutex<History>,
+    /// Apart from the keyspace, so that a long script does not hold up one that only publishes.
+    pub(crate) scripts: RwLock<ScriptCache>,
     pub(crate) waiters: Waiters,
     pub tracking: Tracking,
     pub(crate) turns: Turns,
@@ -39,6 +42,7 @@ impl Store {
         Arc::new(Self {
             keyspace: Mutex::default(),
             history: Mutex::new(History::new(history_bytes)),
+            scripts: RwLock::default(),
             waiters: Waiters::default(),
             tracking: Tracking::new(tracked_keys),
             turns: Turns::default(),

@@ -28,6 +28,16 @@ impl PublishSink for Local {
     ) -> Pressure {
         self.0.publish(messages, Origin::default(), counted)
     }
+
+    fn keeps_events(&self) -> bool {
+        false
+    }
+
+    fn notify(&self, _: u64, _: u32, messages: &[Message<'_>], origin: Origin<'_>) -> Pressure {
+        self.0.publish(messages, origin, |_| ())
+    }
+
+    fn applied(&self, _: u64, _: bool) {}
 }
 
 struct Replica {

@@ -9,6 +9,7 @@ mod membership;
 mod operator;
 mod pops;
 mod quorum;
+mod scripts;
 mod streams;
 mod support;
 mod waiting;

@@ -25,12 +25,14 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "command", "command count", "command info get", "command list", "command help",
         "command getkeys get secret", "role", "slowlog help", "xgroup help", "xinfo help",
         "wait 0 0", "waitaof 0 0 0", "memory help",
+        "eval return 0", "eval_ro return 0", "evalsha x 0", "evalsha_ro x 0",
+        "script load return", "script exists x", "script kill", "script help",
         // These leave out what the user may not see, as `leaks` checks.
         "pubsub channels", "pubsub shardchannels", "keys *", "scan 0", "randomkey",
     ]),
     (&[Admin], &[
         "client list", "client kill id 999999", "config set notify-keyspace-events KEA",
-        "client unblock 999999", "slowlog get", "slowlog len", "slowlog reset",
+        "client unblock 999999", "slowlog get", "slowlog len", "slowlog reset", "script flush",
     ]),
     (&[Publish], &["publish secret x", "spublish secret x"]),
     (&[Subscribe], &[
@@ -41,6 +43,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "get secret", "mget open secret", "strlen secret", "getrange secret 0 1", "substr secret 0 1",
         "exists open secret", "touch open secret", "type secret", "watch open secret",
         "dbsize", "digest secret", "bitfield_ro secret get u8 0", "memory usage secret",
+        "eval return 2 open secret",
         "ttl secret", "pttl secret", "expiretime secret", "pexpiretime secret",
         "hget secret f", "hmget secret f", "hexists secret f", "hstrlen secret f", "hlen secret",
         "hkeys secret", "hvals secret", "hgetall secret", "hscan secret 0", "hrandfield secret",

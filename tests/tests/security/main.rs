@@ -7,6 +7,7 @@ mod logins;
 mod peers;
 mod reload;
 mod rpcs;
+mod scripts;
 mod startup;
 mod tls;
 mod unauthenticated;

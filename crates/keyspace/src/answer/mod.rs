@@ -147,11 +147,24 @@ impl Answer {
 
     /// Empties it, to take the replies of a run that nobody waits for.
     pub fn discard(&mut self) {
+        self.restart(0);
+        self.unheard = true;
+    }
+
+    /// Empties it, and counts from `returned`, which salts a command's random choices.
+    #[inline]
+    pub fn restart(&mut self, returned: usize) {
+        self.deferred.clear();
         self.items.clear();
         self.items.shrink_to(KEPT_ITEMS);
         self.data.clear();
         self.data.shrink_to(KEPT_ITEMS);
-        (self.unheard, self.returned) = (true, 0);
+        self.returned = returned;
+    }
+
+    /// Counts a reply that is kept elsewhere.
+    pub fn count_returned(&mut self, bytes: usize) {
+        self.returned += bytes;
     }
 
     /// How many bytes of stored data the commands have returned.
@@ -194,18 +207,18 @@ impl Answer {
         self.integer(value as i64);
     }
 
-    pub(crate) fn simple(&mut self, word: &str) {
+    pub fn simple(&mut self, word: &str) {
         self.items.push(Item::Status(word.len()));
         self.data.extend_from_slice(word.as_bytes());
     }
 
     /// Bytes that were not stored, and so do not count as returned.
-    pub(crate) fn bulk(&mut self, data: impl AsRef<[u8]>) {
+    pub fn bulk(&mut self, data: impl AsRef<[u8]>) {
         self.items.push(Item::Data(data.as_ref().len()));
         self.data.extend_from_slice(data.as_ref());
     }
 
-    pub(crate) fn array(&mut self, elements: usize) {
+    pub fn array(&mut self, elements: usize) {
         self.items.push(Item::Array(elements));
     }
 

@@ -11,6 +11,7 @@ mod set;
 mod streams;
 mod strings;
 mod ttl;
+mod work;
 
 use std::sync::LazyLock;
 

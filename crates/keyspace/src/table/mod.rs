@@ -83,6 +83,15 @@ impl Table {
         self.root.len()
     }
 
+    /// Whether one is an unchanged clone of the other.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        match (&self.root, &other.root) {
+            (Node::Leaf(own), Node::Leaf(others)) => Arc::ptr_eq(own, others),
+            (Node::Branch(own), Node::Branch(others)) => Arc::ptr_eq(own, others),
+            _ => false,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -11,6 +11,7 @@ use belfry_resp::split_command;
 use super::commands::{blocking, connection, describe, pubsub, settings};
 use super::error::{Failure, Outcome, keyspace_error};
 use super::plan::{Action, Plan, Step, permit};
+use super::scripts::Evaluated;
 use super::session::{ReplyMode, Session};
 use super::submit::{HangUp, Submission};
 use super::table::{Command, Handler};
@@ -99,7 +100,11 @@ impl Execution<'_, '_> {
 
     fn needs_store(&self, step: &Step<'_>) -> bool {
         match step.action {
-            Action::Key | Action::Pop(_) | Action::Watch(_) => true,
+            Action::Key | Action::Pop(_) | Action::Script | Action::Watch(_) => true,
+            Action::Evaluated(ref script) => {
+                let first = script.publishes.first();
+                script.is_announced || first.is_some_and(|(at, _)| self.store.batch.includes(*at))
+            }
             Action::Publish(offset) => self.store.batch.includes(offset),
             Action::Exec { is_stored, .. } => is_stored,
             _ => false,
@@ -141,6 +146,11 @@ impl Execution<'_, '_> {
             (Action::Refuse(text), _) => return Err(Failure::new(&text[..])),
             (Action::Status(word), _) => session.replies.simple(word),
             (Action::Key, _) => return self.store.render(session),
+            (Action::Script, _) => return self.store.script(session),
+            (Action::Evaluated(script), _) => {
+                tokio::task::coop::consume_budget().await;
+                return self.evaluated(script);
+            }
             (&Action::Publish(offset), Some(command)) => {
                 return self.publish(command, offset, steps);
             }
@@ -253,6 +263,26 @@ impl Execution<'_, '_> {
         Ok(())
     }
 
+    /// Sends the script's publishes, unless the log has carried them, and writes its reply.
+    fn evaluated(&mut self, script: &Evaluated) -> Outcome {
+        let session = &mut *self.session;
+        if script.is_announced {
+            // If the cluster has not learnt the script, a later `EVALSHA` says so.
+            drop(self.store.read(session));
+        }
+        let mut unsent = Vec::new();
+        for (offset, publish) in &script.publishes {
+            if !self.store.batch.includes(*offset) || self.store.published(session)?.is_none() {
+                unsent.push(publish.message());
+            }
+        }
+        if !unsent.is_empty() {
+            let backpressure = pubsub::publish_ahead(session, &unsent, &mut VecDeque::new())?;
+            self.backpressure.extend(backpressure);
+        }
+        session.reply_to_script(&script.result)
+    }
+
     /// A publish has gone through the log if it stood before a key command of a batch that did.
     /// Otherwise it goes over the bus now, also if that batch has failed.
     fn publish(&mut self, command: &Command, offset: usize, steps: &[Step<'_>]) -> Outcome {
@@ -288,7 +318,7 @@ impl Execution<'_, '_> {
                     (&Action::Publish(offset), Some(command)) => {
                         Some(Some(message(command, offset)))
                     }
-                    (Action::Exec { .. }, _) => None,
+                    (Action::Exec { .. } | Action::Evaluated(_), _) => None,
                     (Action::Call(_), Some(command)) if !command.has(flags::INDEPENDENT) => None,
                     _ => Some(None),
                 })

@@ -14,6 +14,7 @@ mod pipeline;
 mod plan;
 mod queueing;
 mod render;
+mod scripts;
 mod session;
 mod submit;
 mod table;

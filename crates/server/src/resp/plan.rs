@@ -10,6 +10,7 @@ use belfry_store::Batch;
 use super::commands::{blocking, pubsub, settings};
 use super::error::{Failure, Outcome};
 use super::queueing;
+use super::scripts::{self, Evaluated};
 use super::session::Session;
 use super::table::{self, Command, Handler};
 use super::transaction::{self, Transaction};
@@ -17,6 +18,8 @@ use crate::access::{self, Denied};
 
 /// A plan runs once it has this many steps, so that no read of input makes a large one.
 const MOST_STEPS: usize = 32 * 1024;
+/// Or once the scripts that have already run hold this much.
+const MOST_SCRIPT_BYTES: usize = 128 << 10;
 
 pub(super) struct Plan<'a> {
     /// What commands are borrowed from, if they can be.
@@ -25,6 +28,7 @@ pub(super) struct Plan<'a> {
     pub batch: Batch<'a>,
     /// The keys of planned `WATCH`es, as they count towards `max-command`.
     watch_bytes: usize,
+    script_bytes: usize,
     /// Later commands depend on the last step, and cannot be planned before it has run.
     is_closed: bool,
 }
@@ -41,6 +45,9 @@ pub(super) enum Action<'a> {
     Status(&'static str),
     /// The store has it.
     Key,
+    /// The store has it, as a script's result.
+    Script,
+    Evaluated(Box<Evaluated>),
     /// The command is at this offset of the batch.
     Publish(usize),
     /// Its handler runs once the steps before it have.
@@ -85,6 +92,7 @@ impl<'a> Plan<'a> {
             steps: Vec::new(),
             batch: Batch::default(),
             watch_bytes: 0,
+            script_bytes: 0,
             is_closed: false,
         }
     }
@@ -100,7 +108,12 @@ impl<'a> Plan<'a> {
 
     pub(super) fn clear(&mut self) {
         self.steps.clear();
-        (self.batch, self.watch_bytes, self.is_closed) = Default::default();
+        (
+            self.batch,
+            self.watch_bytes,
+            self.script_bytes,
+            self.is_closed,
+        ) = Default::default();
     }
 
     #[inline]
@@ -220,6 +233,23 @@ impl Session {
                 plan.batch.lend_key(command.flags, raw);
                 plan.push(command, Action::Key);
             }
+            Handler::Script if !plan.batch.takes_key(command.flags, raw.len()) => {
+                return Planned::NotYet;
+            }
+            Handler::Script => {
+                let prepared = self.prepare_script(arguments, false);
+                let held = scripts::held_bytes(&prepared);
+                let flags = scripts::store_flags(&prepared);
+                // Its publishes must not pile up behind the store's commands.
+                if !plan.batch.takes_publish(held) || !plan.batch.takes_key(flags, 0) {
+                    return Planned::NotYet;
+                }
+                plan.script_bytes += held;
+                plan.is_closed |=
+                    scripts::flushes(command) || plan.script_bytes > MOST_SCRIPT_BYTES;
+                let action = self.add_script(&mut plan.batch, prepared, raw);
+                plan.push(command, action);
+            }
             Handler::Multi | Handler::Exec | Handler::Discard | Handler::Watch => {
                 return self
                     .plan_control(plan, command, arguments, raw)
@@ -302,6 +332,10 @@ impl Session {
                     access::publish(user, arguments[1])?;
                 }
                 Handler::Key => access::keys(user, command, arguments)?,
+                // Each command of the script is checked as it runs. A tracking client hears of these.
+                Handler::Script => {
+                    (command.keys(arguments)).try_for_each(|key| access::read(user, key))?
+                }
                 _ if self.transaction.is_some() => {
                     pubsub::permit_queued(user, command.name, arguments)?
                 }
@@ -368,8 +402,11 @@ impl Session {
             && queued.flags & flags::ADMIN != 0
             && commands()
                 .any(|(command, raw)| settings::new_flags(self, command.name, raw).is_some());
-        let is_stored =
-            is_watching || sets_flags || queued.flags & (flags::READS | flags::WRITES) != 0;
+        let mut prepared = self.prepare_queued_scripts(queued);
+        let is_stored = is_watching
+            || sets_flags
+            || commands().any(|(command, _)| matches!(command.handler, Handler::Key))
+            || prepared.iter().any(|it| scripts::store_flags(it) != 0);
         let steps = queued.len();
         plan.push(exec, Action::Exec { steps, is_stored });
         if is_stored {
@@ -380,6 +417,13 @@ impl Session {
                 plan.batch
                     .add_notify_flags(settings::new_flags(self, command.name, raw));
                 plan.push(command, Action::Config(plan.keep(raw)));
+            } else if let Handler::Script = command.handler
+                && let Some(script) = prepared.pop_front()
+            {
+                let action = self.add_script(&mut plan.batch, script, raw);
+                plan.is_closed |=
+                    scripts::flushes(command) || matches!(action, Action::Evaluated(_));
+                plan.push(command, action);
             } else {
                 plan.add(command, raw);
             }

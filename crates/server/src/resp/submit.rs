@@ -209,6 +209,17 @@ impl<'s, 'a> Submission<'s, 'a> {
         Ok(())
     }
 
+    /// Writes the reply to a script.
+    pub(super) fn script(&mut self, session: &mut Session) -> Outcome {
+        let (applied, cursor) = self.next(session)?;
+        match applied.answer.read(cursor) {
+            Some(Reply::Integer(place)) => {
+                session.reply_to_script(&applied.scripts[place as usize])
+            }
+            _ => Err(Failure::Stop),
+        }
+    }
+
     pub(super) fn read(&mut self, session: &mut Session) -> Outcome<Reply<'_>> {
         let (applied, cursor) = self.next(session)?;
         applied.answer.read(cursor).ok_or(Failure::Stop)

@@ -4,15 +4,18 @@ use std::ops::Deref;
 use std::sync::LazyLock;
 
 use belfry_keyspace::flags::{
-    ADMIN, CONFIRMS, Flags, INDEPENDENT, NEVER_QUEUED, NO_AUTH, PUBSUB, WHILE_SUBSCRIBED,
+    ADMIN, CONFIRMS, Flags, INDEPENDENT, NEVER_QUEUED, NO_AUTH, PUBSUB, READS, WHILE_SUBSCRIBED,
+    WRITES,
 };
 use belfry_keyspace::{Args, Descriptor, KeyExtent, KeySpec, KeyStart, NameIndex};
+use belfry_store::SCRIPT_LEVEL;
 use futures_util::future::BoxFuture;
 
 use super::commands::{
     blocking, caching, client, connection, durability, info, introspect, pubsub, settings, slowlog,
 };
 use super::error::{Failure, Outcome, QUOTED_BYTES};
+use super::scripts;
 use super::session::Session;
 use crate::command_stats::{CommandId, MOST_COMMANDS};
 
@@ -23,6 +26,8 @@ pub(super) enum Handler {
     Later(for<'a> fn(&'a mut Session, Args<'a>) -> BoxFuture<'a, Outcome>),
     /// The store runs it.
     Key,
+    /// The store runs it, unless it is a script that uses no key.
+    Script,
     Publish {
         shard: bool,
     },
@@ -91,6 +96,10 @@ const fn row(
     Descriptor::new(name, arity, flags, handler)
 }
 
+const fn script(name: &'static str, arity: i32, flags: Flags) -> Descriptor<Handler> {
+    row(name, arity, flags, Handler::Script).since_level(SCRIPT_LEVEL)
+}
+
 macro_rules! later {
     ($handler:path) => {
         Handler::Later(|session, arguments| Box::pin($handler(session, arguments)))
@@ -100,6 +109,7 @@ macro_rules! later {
 const SUBSCRIBE: Flags = PUBSUB | WHILE_SUBSCRIBED | CONFIRMS;
 const ALWAYS: Flags = NO_AUTH | WHILE_SUBSCRIBED | NEVER_QUEUED;
 const WATCHED: &[KeySpec] = &[KeySpec::new(KeyStart::At(1), KeyExtent::AllBut(0), 1)];
+const DECLARED: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Counted, 1)];
 
 #[rustfmt::skip]
 const ROWS: &[Descriptor<Handler>] = {
@@ -125,6 +135,17 @@ const ROWS: &[Descriptor<Handler>] = {
         row("xgroup|help", 2, 0, Describe(Topic::Help)),
         row("xinfo", -2, 0, Group),
         row("xinfo|help", 2, 0, Describe(Topic::Help)),
+
+        script("eval", -3, READS | WRITES).with_keys(DECLARED),
+        script("evalsha", -3, READS | WRITES).with_keys(DECLARED),
+        script("eval_ro", -3, READS).with_keys(DECLARED),
+        script("evalsha_ro", -3, READS).with_keys(DECLARED),
+        row("script", -2, 0, Group),
+        script("script|load", 3, WRITES),
+        script("script|exists", -3, READS),
+        script("script|flush", -2, WRITES | ADMIN),
+        row("script|kill", 2, INDEPENDENT, Now(scripts::kill)),
+        row("script|help", 2, 0, Describe(Topic::Help)),
 
         row("multi", 1, NEVER_QUEUED, Handler::Multi),
         row("exec", 1, NEVER_QUEUED, Handler::Exec),

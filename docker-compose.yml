@@ -47,20 +47,44 @@ services:
 
   node1:
     <<: *node
-    environment: {<<: *settings, BELFRY_ADVERTISE: "node1:9379"}
-    ports: ["127.0.0.1:${RESP1:-6379}:6379", "127.0.0.1:${GRPC1:-7379}:7379", "127.0.0.1:${HTTP1:-8379}:8379"]
+    environment:
+      <<: *settings
+      BELFRY_ADVERTISE: node1:9379
+      BELFRY_PUBLISHED: 127.0.0.1:${RESP1:-6379},127.0.0.1:${CLUSTER1:-16379},127.0.0.1:${SENTINEL1:-26379}
+    ports:
+      - 127.0.0.1:${RESP1:-6379}:6379
+      - 127.0.0.1:${GRPC1:-7379}:7379
+      - 127.0.0.1:${HTTP1:-8379}:8379
+      - 127.0.0.1:${CLUSTER1:-16379}:16379
+      - 127.0.0.1:${SENTINEL1:-26379}:26379
     volumes: ["node1:/data", "secrets:/secrets:ro", "metrics-secret:/secrets/metrics:ro"]
 
   node2:
     <<: *node
-    environment: {<<: *settings, BELFRY_ADVERTISE: "node2:9379"}
-    ports: ["127.0.0.1:${RESP2:-6380}:6379", "127.0.0.1:${GRPC2:-7380}:7379", "127.0.0.1:${HTTP2:-8380}:8379"]
+    environment:
+      <<: *settings
+      BELFRY_ADVERTISE: node2:9379
+      BELFRY_PUBLISHED: 127.0.0.1:${RESP2:-6380},127.0.0.1:${CLUSTER2:-16380},127.0.0.1:${SENTINEL2:-26380}
+    ports:
+      - 127.0.0.1:${RESP2:-6380}:6379
+      - 127.0.0.1:${GRPC2:-7380}:7379
+      - 127.0.0.1:${HTTP2:-8380}:8379
+      - 127.0.0.1:${CLUSTER2:-16380}:16379
+      - 127.0.0.1:${SENTINEL2:-26380}:26379
     volumes: ["node2:/data", "secrets:/secrets:ro", "metrics-secret:/secrets/metrics:ro"]
 
   node3:
     <<: *node
-    environment: {<<: *settings, BELFRY_ADVERTISE: "node3:9379"}
-    ports: ["127.0.0.1:${RESP3:-6381}:6379", "127.0.0.1:${GRPC3:-7381}:7379", "127.0.0.1:${HTTP3:-8381}:8379"]
+    environment:
+      <<: *settings
+      BELFRY_ADVERTISE: node3:9379
+      BELFRY_PUBLISHED: 127.0.0.1:${RESP3:-6381},127.0.0.1:${CLUSTER3:-16381},127.0.0.1:${SENTINEL3:-26381}
+    ports:
+      - 127.0.0.1:${RESP3:-6381}:6379
+      - 127.0.0.1:${GRPC3:-7381}:7379
+      - 127.0.0.1:${HTTP3:-8381}:8379
+      - 127.0.0.1:${CLUSTER3:-16381}:16379
+      - 127.0.0.1:${SENTINEL3:-26381}:26379
     volumes: ["node3:/data", "secrets:/secrets:ro", "metrics-secret:/secrets/metrics:ro"]
 
   balancer:

@@ -7,6 +7,7 @@ import os
 import queue
 import random
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -56,10 +57,13 @@ class Node:
 
     host = "127.0.0.1"
     password = None
+    # The file that its certificate is checked against, if it has one.
+    authority = None
 
     def __init__(self, ports, folder):
         self.resp_port, self.grpc_port, self.http_port, self.peer_port = ports[:4]
         self.resp, self.grpc, self.http, self.peer = (f"{self.host}:{port}" for port in ports[:4])
+        self.cluster_port, self.sentinel_port = ports[4:6]
         self.redis_url = f"redis://{self.resp}"
         self.http_url = f"http://{self.http}"
         self.folder = folder
@@ -72,6 +76,9 @@ class Node:
         for name in ("resp", "grpc", "http", "peer"):
             command += [f"--{name}", getattr(self, name)]
         env = {name: value for name, value in os.environ.items() if not name.startswith("BELFRY")}
+        # As variables, which the last release ignores.
+        env["BELFRY_RESP_CLUSTER"] = f"{self.host}:{self.cluster_port}"
+        env["BELFRY_RESP_SENTINEL"] = f"{self.host}:{self.sentinel_port}"
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
 
@@ -85,22 +92,27 @@ class Node:
 
     def passes(self, probe):
         assert self.process.poll() is None, self.log.read_text()
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with contextlib.suppress(OSError), direct.open(self.http_url + probe, timeout=PATIENCE):
+        url, handlers = self.http_url + probe, [urllib.request.ProxyHandler({})]
+        if self.authority:
+            url = f"https://{self.http}{probe}"
+            trust = ssl.create_default_context(cafile=self.authority)
+            handlers.append(urllib.request.HTTPSHandler(context=trust))
+        direct = urllib.request.build_opener(*handlers)
+        with contextlib.suppress(OSError), direct.open(url, timeout=PATIENCE):
             return True
         return False
 
 
 @contextlib.contextmanager
-def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", program=None):
+def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", program=None, authority=None):
     with contextlib.ExitStack() as stack:
         nodes = [Node(claim_ports(stack), tmp_path_factory.mktemp("node")) for _ in range(size)]
         peers = ["--peers", ",".join(node.peer for node in nodes)] if size > 1 else []
         for node in nodes:
-            node.flags = [*peers, *flags]
+            node.flags, node.authority = [*peers, *flags], authority
             node.start(node.flags, program)
             stack.callback(node.kill)
-        wait_until(probe, lambda: all(node.passes(probe) for node in nodes))
+        wait_until(probe, lambda: all(node.passes("/readyz") and node.passes(probe) for node in nodes))
         yield nodes
     for node in nodes:
         assert "panicked at" not in node.log.read_text(), node.log.read_text()

@@ -50,6 +50,8 @@ impl Settings {
 #[derive(Debug)]
 pub struct Node {
     pub resp_address: SocketAddr,
+    pub cluster_address: SocketAddr,
+    pub sentinel_address: SocketAddr,
     pub grpc_address: SocketAddr,
     pub http_address: SocketAddr,
     pub peer_address: SocketAddr,
@@ -68,6 +70,8 @@ impl Node {
         let ports = Ports::claim();
         Self {
             resp_address: ports.address(0),
+            cluster_address: ports.address(4),
+            sentinel_address: ports.address(5),
             grpc_address: ports.address(1),
             http_address: ports.address(2),
             peer_address: ports.address(3),
@@ -88,6 +92,8 @@ impl Node {
         let settings = &self.settings;
         let mut flags = vec![
             ("--resp", self.resp_address.to_string()),
+            ("--resp-cluster", self.cluster_address.to_string()),
+            ("--resp-sentinel", self.sentinel_address.to_string()),
             ("--grpc", self.grpc_address.to_string()),
             ("--http", self.http_address.to_string()),
             ("--peer", self.peer_address.to_string()),

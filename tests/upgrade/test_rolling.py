@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import redis
 from conftest import PATIENCE, wait_until
-from upgrade.traffic import Traffic, connect
+from upgrade.traffic import CHANNEL, Traffic, connect
 
 RELEASED, CURRENT = os.environ["BELFRY_RELEASED"], os.environ["BELFRY"]
 # A slow election on a busy machine is no failure here.
@@ -69,6 +69,19 @@ def assert_level_2_is_refused(node, old_nodes):
             assert old.peer in str(refusal.value)
 
 
+def assert_clients_are_sent_only_to(upgraded):
+    """The release has no ports for cluster-mode and Sentinel clients, but its subscribers count."""
+    host = upgraded[0].host
+    with redis.RedisCluster(host, upgraded[0].cluster_port) as client:
+        assert {node.port for node in client.get_nodes()} == {it.cluster_port for it in upgraded}
+        assert client.get("text") == b"value"
+        assert client.pubsub_numsub(CHANNEL, target_nodes="all")[0][1] == (
+            connect(upgraded[0]).pubsub_numsub(CHANNEL)[0][1]
+        )
+    sentinel = redis.Sentinel([(host, upgraded[0].sentinel_port)], min_other_sentinels=2)
+    assert sentinel.discover_master("mymaster") in [(host, node.resp_port) for node in upgraded]
+
+
 def takes_level_2_write(node):
     try:
         return connect(node).execute_command(*LEVEL_2_WRITE)
@@ -95,6 +108,7 @@ def test_a_cluster_rolls_from_the_release_with_nothing_lost(start_cluster):
     write_samples(first, "mixed")
     upgrade(second, traffic)
     assert_level_2_is_refused(second, [last])
+    assert_clients_are_sent_only_to([first, second])
     traffic.assert_complete()
 
     # The old node is away while the new ones cut their logs, and returns as their follower.

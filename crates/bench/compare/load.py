@@ -21,7 +21,9 @@ def bench_command(
     if servers.system == "NATS":
         protocol = "nats"
     over_grpc = protocol in ("grpc", "grpc-unary", "client")
-    ports = (node.grpc if over_grpc else node.port for node in nodes or servers.nodes)
+    ports = [node.grpc if over_grpc else node.port for node in nodes or servers.nodes]
+    if "--cluster" in flags.split():
+        ports = [servers.cluster_mode_port()]
     return [
         *[servers.machine.program("generator"), "bench", *flags.split(), "--json"],
         *["--protocol", protocol, "--node", ",".join(f"{HOST}:{port}" for port in ports)],

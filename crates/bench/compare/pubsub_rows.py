@@ -42,7 +42,7 @@ def core() -> Iterator[Row]:
 
 
 def shard_scale() -> Iterator[Row]:
-    three, nine = (Job(Load("shard-scale"), Setup(nodes=nodes)) for nodes in (3, 9))
+    three, nine = (Job(Load("shard-scale --cluster"), Setup(nodes=nodes)) for nodes in (3, 9))
     for job in three, nine:
         nodes = job.setup.nodes
         about = f"{nodes} nodes, 900 shard channels, each with its publisher and subscriber"

@@ -98,6 +98,10 @@ class Servers:
         command += ["--tls", "--cacert", self._cert] * self.setup.tls
         return [*command, *["--user", USER, "-a", PASSWORD] * self.setup.users, *words]
 
+    def cluster_mode_port(self) -> int:
+        """Where a cluster-mode client starts."""
+        return self.nodes[0].port + (10_000 if self.system in BUILDS else 0)
+
     def settle(self) -> None:
         """Lets them finish clearing up, which would slow the next system on their core."""
         for _ in range(300):

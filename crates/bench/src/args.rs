@@ -41,6 +41,9 @@ pub struct Args {
     /// In place of a workload: be a bare relay at the last address, linked with those at the others
     #[arg(long, value_name = "IP:PORT", value_delimiter = ',', exclusive = true)]
     pub(crate) relay: Vec<SocketAddr>,
+    /// Ask the first node for CLUSTER SLOTS, and put each shard channel on the node of its slot
+    #[arg(long, help_heading = "Connection")]
+    pub(crate) cluster: bool,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
@@ -195,6 +198,7 @@ impl Args {
                 [] => vec![format!("127.0.0.1:{}", server.protocol.default_port())],
                 given => given.to_vec(),
             },
+            slot_owners: Vec::new(),
             acked: server.acked,
             resumable: server.resumable,
             credentials,

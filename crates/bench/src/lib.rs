@@ -16,6 +16,7 @@ mod queues;
 mod relay;
 mod report;
 mod shape;
+mod slots;
 mod streams;
 mod target;
 mod task;
@@ -38,7 +39,10 @@ pub use target::Credentials;
 /// This blocks and starts its own runtime, so it must not be called from an async task.
 pub fn run(args: &Args, credentials: Credentials, mut out: impl Write) -> Result<(), Error> {
     let mut print = |text: String| writeln!(out, "{text}").map_err(Error::Output);
-    let target = args.target(credentials);
+    let mut target = args.target(credentials);
+    if args.cluster {
+        target = task::on_this_thread(task::within(args.run.patience, slots::discover(target)))?;
+    }
     usage::allow_many_connections()?;
     if let [peers @ .., address] = &args.relay[..] {
         return relay::serve(*address, peers).map_err(Error::Relay);

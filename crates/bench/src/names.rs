@@ -2,9 +2,9 @@
 
 use std::iter::repeat_with;
 
-use crate::shape::{Shape, Subscription};
+use belfry_resp::key_slot;
 
-const CLUSTER_SLOTS: usize = 16_384;
+use crate::shape::{Shape, Subscription};
 
 /// Keeps apart runs that share a server.
 pub fn random_tag() -> String {
@@ -17,17 +17,19 @@ pub struct Names {
     digits: usize,
     subscription: Subscription,
     nodes: usize,
+    slot_owners: Vec<usize>,
     channels: Vec<u8>,
     channel_bytes: usize,
 }
 
 impl Names {
-    pub fn new(shape: &Shape, nodes: usize) -> Self {
+    pub fn new(shape: &Shape, slot_owners: &[usize]) -> Self {
         let mut names = Self {
             tag: random_tag(),
             digits: (shape.channels - 1).to_string().len(),
             subscription: shape.subscription,
-            nodes,
+            nodes: slot_owners.iter().max().map_or(1, |last| last + 1),
+            slot_owners: slot_owners.to_vec(),
             channels: Vec::new(),
             channel_bytes: 0,
         };
@@ -59,7 +61,7 @@ impl Names {
             Subscription::Channel => format!("{tag}.{number}"),
             Subscription::Shard => {
                 let node = channel as usize % self.nodes;
-                with_slot_on(&format!("{tag}.{number}"), node, self.nodes)
+                with_slot_on(&format!("{tag}.{number}"), node, &self.slot_owners)
             }
             Subscription::Prefix => format!("{tag}.{number}.{any}"),
             Subscription::Suffix => format!("{any}.{tag}.{number}"),
@@ -68,18 +70,13 @@ impl Names {
     }
 }
 
-/// Adds a suffix that puts the name on `node` of a Redis Cluster whose nodes hold equal runs of
-/// slots, in order.
-fn with_slot_on(name: &str, node: usize, nodes: usize) -> String {
-    let slots = CLUSTER_SLOTS * node / nodes..CLUSTER_SLOTS * (node + 1) / nodes;
+/// Adds a suffix that puts the name in a slot of `node`, if there are slots.
+fn with_slot_on(name: &str, node: usize, slot_owners: &[usize]) -> String {
+    let owner = |name: &str| slot_owners.get(usize::from(key_slot(name.as_bytes())));
     let mut names = (0..=u16::MAX).map(|suffix| format!("{name}.{suffix:04x}"));
-    let found = names.find(|name| slots.contains(&slot(name)));
-    // With thousands of nodes there may be none, and Redis then refuses the run.
+    let found = names.find(|name| owner(name).is_none_or(|&owner| owner == node));
+    // For a node with few slots there may be none, and Redis then refuses the run.
     found.unwrap_or_else(|| format!("{name}.0000"))
-}
-
-fn slot(name: &str) -> usize {
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(name.as_bytes())) % CLUSTER_SLOTS
 }
 
 #[cfg(test)]
@@ -89,14 +86,12 @@ mod tests {
 
     #[test]
     fn shard_channels_are_dealt_over_the_nodes_by_slot() {
-        // What CLUSTER KEYSLOT answers.
-        assert_eq!(slot("somekey"), 11_058);
-        let names = Names::new(&Workload::ShardScale.shape(), 3);
-        let slots_of_node = [0..5461, 5461..10_922, 10_922..16_384];
+        let owners = Vec::from_iter((0..belfry_resp::SLOTS).map(|slot| slot / 1000 % 3));
+        let names = Names::new(&Workload::ShardScale.shape(), &owners);
         for channel in 0..900 {
             let name = names.subscription(channel as u32);
             assert_eq!(name.as_bytes(), names.channel(channel));
-            assert!(slots_of_node[channel % 3].contains(&slot(&name)), "{name}");
+            assert_eq!(owners[usize::from(key_slot(name.as_bytes()))], channel % 3);
         }
     }
 }

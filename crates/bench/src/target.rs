@@ -49,6 +49,8 @@ pub struct Credentials {
 pub struct Target {
     pub protocol: Protocol,
     pub addresses: Vec<String>,
+    /// For each hash slot, its node's place in `addresses`. Empty unless in cluster mode.
+    pub slot_owners: Vec<usize>,
     pub acked: bool,
     pub resumable: bool,
     pub credentials: Credentials,

@@ -68,14 +68,14 @@ struct Slot {
 }
 
 impl Tracker {
-    pub fn new(shape: Shape, nodes: usize, timed: bool) -> Rc<Self> {
+    pub fn new(shape: Shape, slot_owners: &[usize], timed: bool) -> Rc<Self> {
         let mut pool = vec![0; shape.bytes + BODY_VARIANTS];
         fastrand::fill(&mut pool);
         let window = |_| Window::new(shape.window);
         let histogram = || Histogram::new(3).expect("3 digits are in range").into();
         Rc::new(Self {
             shape,
-            names: Names::new(&shape, nodes),
+            names: Names::new(&shape, slot_owners),
             windows: (0..shape.publishers).map(window).collect(),
             latencies: timed.then(histogram),
             schedule: Cell::new(None),

@@ -49,7 +49,7 @@ impl Traffic {
         // In a closed loop with a wide window, latency only tells the size of the window.
         let timed = run.rate.is_some() || shape.window == 1;
         Self {
-            tracker: Tracker::new(shape, target.addresses.len(), timed),
+            tracker: Tracker::new(shape, &target.slot_owners, timed),
             target: Rc::new(target),
             run,
             progress,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use belfry_config::{Settings, SettingsArgs};
+use belfry_config::{ExtraListener, Settings, SettingsArgs};
 use belfry_server::{Addresses, Server, StartError};
 use futures_util::future::{FutureExt, join_all};
 use futures_util::stream;
@@ -18,6 +18,10 @@ const PORT_STEP: u16 = 1000;
 /// and data must be left alone.
 const PLACEMENT: &[&str] = &[
     "resp",
+    "resp-cluster",
+    "resp-sentinel",
+    "client-host",
+    "published",
     "grpc",
     "http",
     "peer",
@@ -28,15 +32,15 @@ const PLACEMENT: &[&str] = &[
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Every node gets the settings. --resp, --grpc, --http and --peer place the first node, and \
---data-dir keeps each node's data in a folder below it; these five count only as flags, and default to --port and a temporary folder."
+    after_help = "Every node gets the settings. The listeners (--resp, --grpc and so on) place the first node, and \
+--data-dir keeps each node's data in a folder below it; these count only as flags, and default to --port and a temporary folder."
 )]
 pub struct Args {
     /// How many nodes to start
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=25))]
     nodes: u16,
-    /// The first node's Redis port. gRPC, HTTP and peers are 1000, 2000 and 3000 higher, and each
-    /// further node is one higher
+    /// The first node's Redis port. gRPC, HTTP and peers are 1000, 2000 and 3000 higher, cluster
+    /// mode and Sentinel 10000 and 20000, and each further node is one higher
     #[arg(long, default_value_t = 6379, value_parser = clap::value_parser!(u16).range(1..=62000))]
     port: u16,
     #[command(flatten)]
@@ -92,8 +96,11 @@ pub fn run(args: Args) -> Result<()> {
 /// The settings of each node, from those of the first.
 fn place(first: &Settings, count: u16) -> Result<Vec<Settings>> {
     ensure!(
-        first.peers.is_empty() && first.advertise.is_none() && first.peer.port() != 0,
-        "dev links its own nodes, so it takes no --peers, no --advertise and no --peer with port 0"
+        first.peers.is_empty()
+            && first.advertise.is_none()
+            && first.published.is_empty()
+            && first.peer.port() != 0,
+        "dev links its own nodes, so it takes no --peers, no --advertise, no --published and no --peer with port 0"
     );
     let address = |first: SocketAddr, node: u16| {
         let port = if first.port() == 0 {
@@ -104,11 +111,17 @@ fn place(first: &Settings, count: u16) -> Result<Vec<Settings>> {
         let port = port.with_context(|| format!("there are not {count} ports from {first} on"))?;
         anyhow::Ok(SocketAddr::new(first.ip(), port))
     };
+    let extra = |first, node| match first {
+        ExtraListener::At(first) => address(first, node).map(ExtraListener::At),
+        other => Ok(other),
+    };
     let peers = (0..count).map(|node| Ok(address(first.peer, node)?.to_string()));
     let peers = peers.collect::<Result<Vec<_>>>()?;
     let nodes = (0..count).map(|node| {
         Ok(Settings {
             resp: address(first.resp, node)?,
+            resp_cluster: extra(first.resp_cluster, node)?,
+            resp_sentinel: extra(first.resp_sentinel, node)?,
             grpc: address(first.grpc, node)?,
             http: address(first.http, node)?,
             peer: address(first.peer, node)?,
@@ -139,6 +152,16 @@ fn greet(nodes: &[Addresses], settings: &Settings, is_temporary: bool) -> io::Re
             "  {number:<6}{:<16} {:<16} {scheme}://{}/",
             node.resp, node.grpc, node.http
         )?;
+    }
+    let extras = [
+        ("Cluster-mode", nodes[0].resp_cluster),
+        ("Sentinel", nodes[0].resp_sentinel),
+    ];
+    writeln!(out)?;
+    for (kind, address) in extras {
+        if let Some(address) = address {
+            writeln!(out, "  {kind} clients start from {address}")?;
+        }
     }
     let login = match (&settings.password, settings.has_users()) {
         (Some(_), _) => " --askpass",

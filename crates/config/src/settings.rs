@@ -7,13 +7,14 @@ use std::time::Duration;
 use belfry_keyspace::NotifyFlags;
 
 use crate::accounts::accounts;
+use crate::extra_listener::extra_listener;
 use crate::secret::secret;
 use crate::source::Source;
 use crate::value::{
-    choice, count, duration, flags, hosts, level, listener, path, percent, remote, remotes, size,
-    switch,
+    choice, count, duration, flags, host, hosts, level, listener, names, path, percent, remote,
+    remotes, size, switch,
 };
-use crate::{Account, Error, Secret};
+use crate::{Account, Error, ExtraListener, Secret};
 
 /// When `PUBLISH` answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -117,6 +118,20 @@ settings! {
         log_format: LogFormat = choice::<LogFormat>(FORMAT, "text");
         /// The least severe lines to log: error, warn, info, debug or trace
         log_level: tracing::Level = level(LEVEL, "info");
+    }
+    "Cluster-mode and Sentinel clients" {
+        /// Where cluster-mode clients connect: an address, off, or auto (resp's port plus 10000)
+        resp_cluster: ExtraListener = extra_listener(ADDRESS, "auto");
+        /// Where Sentinel clients connect: an address, off, or auto (resp's port plus 20000)
+        resp_sentinel: ExtraListener = extra_listener(ADDRESS, "auto");
+        /// The host at which they are told to reach this node, if not that of the listener or of advertise
+        client_host: Option<String> = host(HOST);
+        /// The HOST:PORT of resp, resp-cluster and resp-sentinel for clients outside a container's network
+        published: Vec<String> = remotes(LIST);
+        /// The service names that SENTINEL MASTERS lists
+        sentinel_masters: Vec<String> = names(LIST, "mymaster");
+        /// Answer Sentinel clients without a password, which shows anyone the nodes' addresses
+        sentinel_anonymous: bool = switch(BOOL, "false");
     }
     "Access" {
         /// The password of the user "default", who may do everything

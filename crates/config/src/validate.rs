@@ -29,6 +29,11 @@ impl Settings {
         self.check_tls()?;
         self.check_client_access()?;
         self.check_peer_access()?;
+        if !matches!(self.published.len(), 0 | 3) {
+            return refuse(
+                "published takes three different addresses: for resp, resp-cluster and resp-sentinel",
+            );
+        }
         self.check_limits()
     }
 
@@ -88,11 +93,19 @@ impl Settings {
             return Ok(());
         }
         let listeners = [
-            ("resp", self.resp),
-            ("grpc", self.grpc),
-            ("http", self.http),
+            ("resp", Some(self.resp)),
+            ("resp-cluster", self.cluster_listener()),
+            (
+                "resp-sentinel",
+                self.sentinel_listener()
+                    .filter(|_| !self.sentinel_anonymous),
+            ),
+            ("grpc", Some(self.grpc)),
+            ("http", Some(self.http)),
         ];
-        match listeners.iter().find(|(_, address)| is_exposed(*address)) {
+        let mut listeners =
+            (listeners.into_iter()).filter_map(|(key, address)| Some((key, address?)));
+        match listeners.find(|(_, address)| is_exposed(*address)) {
             Some((key, address)) => refuse(format!(
                 "{key} = {address} would be open to anyone on the network: set --password-file, \
                  --password or users, or accept that with --allow-anonymous"

@@ -101,11 +101,19 @@ pub(crate) fn remotes(text: &str) -> Parsed<Vec<String>> {
     list(text, remote)
 }
 
+pub(crate) fn host(text: &str) -> Parsed<String> {
+    match is_host(text.trim()) {
+        true => Ok(text.trim().to_ascii_lowercase()),
+        false => Err(expected("a host name without a scheme or port", text)),
+    }
+}
+
 pub(crate) fn hosts(text: &str) -> Parsed<Vec<String>> {
-    list(text, |host| match is_host(host) {
-        true => Ok(host.to_ascii_lowercase()),
-        false => Err(expected("a host name without a scheme or port", host)),
-    })
+    list(text, host)
+}
+
+pub(crate) fn names(text: &str) -> Parsed<Vec<String>> {
+    list(text, |name| Ok(name.to_owned()))
 }
 
 fn list(text: &str, parse: impl Fn(&str) -> Parsed<String>) -> Parsed<Vec<String>> {

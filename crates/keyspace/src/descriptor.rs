@@ -53,8 +53,8 @@ pub struct KeySpec {
 #[derive(Debug, Clone, Copy)]
 pub enum KeyStart {
     At(usize),
-    /// Where this function finds them, after options whose values could pass for keywords.
-    Found(fn(Args) -> usize),
+    /// The function finds the place, past options whose values could pass for the keyword.
+    AfterKeyword(&'static str, fn(Args) -> usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,7 +82,7 @@ impl KeySpec {
     fn span(&self, args: Args) -> Range<usize> {
         let first = match self.start {
             KeyStart::At(first) => first,
-            KeyStart::Found(find) => find(args),
+            KeyStart::AfterKeyword(_, find) => find(args),
         };
         let left = args.len().saturating_sub(first);
         let (first, words) = match self.extent {

@@ -34,6 +34,7 @@ mod resumption;
 mod security;
 mod server;
 mod slow_log;
+mod topology;
 mod unreachable;
 
 pub use belfry_store::new_history;

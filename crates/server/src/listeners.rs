@@ -1,4 +1,4 @@
-//! The node's four ports.
+//! The node's ports.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,11 +12,14 @@ use belfry_tls::{Connector, Pem, Protocol, Sources, TlsError};
 use tokio::net::TcpListener;
 
 use crate::error::StartError;
+use crate::resp::Mode;
 
 /// Where a node listens, with any port 0 resolved.
 #[derive(Debug, Clone, Copy)]
 pub struct Addresses {
     pub resp: SocketAddr,
+    pub resp_cluster: Option<SocketAddr>,
+    pub resp_sentinel: Option<SocketAddr>,
     pub grpc: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
@@ -27,12 +30,12 @@ pub(crate) type Certificates = Vec<(&'static str, belfry_tls::Acceptor)>;
 
 pub(crate) struct Listeners {
     pub addresses: Addresses,
-    pub resp: Incoming<Stream>,
+    pub resp: Vec<(Mode, Incoming<Stream>)>,
     pub grpc: Incoming<Stream>,
     pub http: Incoming<Stream>,
     pub peer: Incoming<(Purpose, Stream)>,
     pub certificates: Certificates,
-    pub unreachable: UnreachableClients,
+    pub unreachable: Vec<UnreachableClients>,
 }
 
 impl Listeners {
@@ -41,6 +44,9 @@ impl Listeners {
         let grpc = bind("grpc", settings.grpc)?;
         let http = bind("http", settings.http)?;
         let peer = bind("peer", settings.peer)?;
+        let extra = |setting, address: Option<_>| address.map(|it| bind(setting, it)).transpose();
+        let cluster = extra("resp-cluster", settings.cluster_listener())?;
+        let sentinel = extra("resp-sentinel", settings.sentinel_listener())?;
         let acceptor = |tls: Option<Sources>| {
             Ok::<_, TlsError>(Acceptor {
                 tls: tls.map(belfry_tls::Acceptor::new).transpose()?,
@@ -63,13 +69,23 @@ impl Listeners {
         Ok(Self {
             addresses: Addresses {
                 resp: resp.1,
+                resp_cluster: cluster.as_ref().map(|bound| bound.1),
+                resp_sentinel: sentinel.as_ref().map(|bound| bound.1),
                 grpc: grpc.1,
                 http: http.1,
                 peer: peer.1,
             },
             certificates: certificates.collect(),
-            unreachable: UnreachableClients::new(&resp.0, resp.1, settings.keepalive),
-            resp: clients.incoming(Protocol::Unnamed, resp.0),
+            unreachable: (cluster.iter().chain([&resp]))
+                .map(|bound| UnreachableClients::new(&bound.0, bound.1, settings.keepalive))
+                .collect(),
+            resp: [Mode::Standalone, Mode::Cluster, Mode::Sentinel]
+                .into_iter()
+                .zip([Some(resp), cluster, sentinel])
+                .filter_map(|(mode, bound)| {
+                    Some((mode, clients.incoming(Protocol::Unnamed, bound?.0)))
+                })
+                .collect(),
             grpc: clients.incoming(Protocol::Grpc, grpc.0),
             http: clients.incoming(Protocol::Http, http.0),
             peer: peers.incoming(peer.0),

@@ -22,6 +22,7 @@ use crate::listeners::Addresses;
 use crate::logins::Logins;
 use crate::resumption::Resumption;
 use crate::slow_log::SlowLog;
+use crate::topology::Discovery;
 
 /// After this much input from one client more is likely waiting, and others get their turn first.
 pub(crate) const BUSY_BYTES: usize = 16 * 1024;
@@ -48,6 +49,7 @@ pub(crate) struct Node {
     pub raft: Raft,
     pub keys: Keys,
     pub queries: Queries,
+    pub discovery: Discovery,
     pub intake: Intake,
     pub admission: Admission,
     pub input: Arc<MemoryBudget>,
@@ -97,6 +99,7 @@ impl Node {
         Ok(Arc::new(Self {
             addresses,
             logins: Logins::new(&settings),
+            discovery: Discovery::new(&settings, addresses, bus.clone()),
             broker,
             bus,
             resumption,

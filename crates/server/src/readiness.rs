@@ -32,6 +32,7 @@ pub(crate) async fn run(node: Arc<Node>) {
         })
         .await;
     }
+    node.join_topology().await;
     let all_peers_linked = listed(&node.bus.status().peers).all(PeerStatus::is_linked);
     tracing::info!(all_peers_linked, "ready");
 

@@ -14,7 +14,7 @@ use crate::error::StartError;
 use crate::listeners::{Addresses, Listeners};
 use crate::node::{Node, Phase};
 use crate::notice::notice;
-use crate::{grpc, http, peers, readiness, resp, security, unreachable};
+use crate::{grpc, http, peers, readiness, resp, security, topology, unreachable};
 
 /// A running node. Stop it with [`shutdown`](Self::shutdown).
 pub struct Server {
@@ -44,10 +44,9 @@ impl Server {
             listeners.http,
             listeners.certificates,
         ));
-        other_tasks.spawn(unreachable::close_clients(
-            Arc::clone(&node),
-            listeners.unreachable,
-        ));
+        for clients in listeners.unreachable {
+            other_tasks.spawn(unreachable::close_clients(Arc::clone(&node), clients));
+        }
         other_tasks.spawn(peers::serve(Arc::clone(&node), listeners.peer));
         other_tasks.spawn(grpc::keep_cursors_fresh(Arc::clone(&node)));
         let timekeeper = Arc::clone(&node);
@@ -56,15 +55,20 @@ impl Server {
         other_tasks.spawn(async move { checker.keys.check_waiters().await });
         let (checker, patience) = (Arc::clone(&node), node.settings.leader_timeout);
         other_tasks.spawn(async move { checker.keys.check_caches(patience).await });
+        other_tasks.spawn(topology::follow_peers(Arc::clone(&node)));
         other_tasks.spawn(readiness::run(Arc::clone(&node)));
 
         let Addresses {
             resp,
+            resp_cluster,
+            resp_sentinel,
             grpc,
             http,
             peer,
         } = node.addresses;
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), %resp, %grpc, %http, %peer, "listening");
+        let [resp_cluster, resp_sentinel] =
+            [resp_cluster, resp_sentinel].map(|address| address.map(tracing::field::display));
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %resp, resp_cluster, resp_sentinel, %grpc, %http, %peer, "listening");
         security::log_summary(&node.settings);
         Ok(Self {
             node,
@@ -105,7 +109,8 @@ impl Server {
         self.client_listeners.shutdown().await;
         node.intake.close();
         let step_aside = timeout_at(tenths(6).into(), node.raft.step_aside());
-        let _ = tokio::join!(node.bus.shutdown(tenths(6)), step_aside);
+        let leave = timeout_at(tenths(2).into(), node.leave_topology());
+        let _ = tokio::join!(leave, node.bus.shutdown(tenths(6)), step_aside);
 
         node.enter(Phase::Closing);
         grpc::refresh_cursors(node);

@@ -23,7 +23,8 @@ existingSecret: ""
 users: {}
 
 tls:
-  # A kubernetes.io/tls Secret that turns on TLS for RESP, gRPC and HTTP.
+  # A kubernetes.io/tls Secret that turns on TLS for RESP, gRPC and HTTP. For cluster-mode and
+  # Sentinel clients, which dial single pods, it must also name *.FULLNAME-nodes.NAMESPACE.svc.
   secret: ""
   # Require client certificates from that Secret's ca.crt.
   verifyClients: false

@@ -72,7 +72,8 @@ class Compose:
     def __init__(self, project, image, ports, overrides):
         self.project = project
         self.files = ["--file", ROOT / "docker-compose.yml", "--file", overrides]
-        names = [f"{kind}{node}" for kind in ("RESP", "GRPC", "HTTP") for node in NODES]
+        kinds = "RESP", "GRPC", "HTTP", "CLUSTER", "SENTINEL"
+        names = [f"{kind}{node}" for kind in kinds for node in NODES]
         names += ["RESP0", "GRPC0", "PROMETHEUS_PORT"]
         self.ports = dict(zip(names, ports, strict=False))
         self.environment = os.environ | {"BELFRY_IMAGE": image}

@@ -1,5 +1,6 @@
 """The three nodes of docker-compose.yml."""
 
+import json
 import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,7 @@ def test_nodes_are_healthy_unprivileged_and_need_a_password(compose):
         container = compose.inspect(node)
         assert container["Config"]["User"] == "65534:65534"
         published = container["HostConfig"]["PortBindings"]
-        assert set(published) == {"6379/tcp", "7379/tcp", "8379/tcp"}
+        assert set(published) == {f"{port}/tcp" for port in (6379, 7379, 8379, 16379, 26379)}
         assert {one["HostIp"] for port in published.values() for one in port} == {"127.0.0.1"}
     with pytest.raises(redis.AuthenticationError):
         redis.Redis("127.0.0.1", compose.ports["RESP1"], retry=None).ping()
@@ -60,6 +61,23 @@ def test_a_publish_reaches_both_protocols_on_the_other_nodes(compose):
         sent = publish(compose.redis(1), numbered("a"))
         assert_complete(resp, sent)
         assert_complete(grpc, sent)
+
+
+def test_the_host_and_containers_are_each_given_addresses_that_they_can_reach(compose):
+    def published(kind):
+        return {("127.0.0.1", compose.ports[f"{kind}{node}"]) for node in NODES}
+
+    login = {"password": compose.password}
+    with redis.RedisCluster("127.0.0.1", compose.ports["CLUSTER2"], **login) as client:
+        assert {(node.host, node.port) for node in client.get_nodes()} == published("CLUSTER")
+        assert all(client.set(key, "value") for key in numbered("spread", 20))
+    sentinel = redis.Sentinel(published("SENTINEL"), sentinel_kwargs=login, **login)
+    assert sentinel.discover_master("mymaster") in published("RESP")
+    assert sentinel.master_for("mymaster").get("spread-0") == b"value"
+
+    flags = "--subscription=shard --channels=3 --publishers=3 --subscribers=3 --duration=100ms"
+    report = compose.exec(1, "bench", "--json", "--cluster", "--node=node2:16379", *flags.split())
+    assert json.loads(report)["nodes"] == 3
 
 
 def test_a_node_cut_off_the_network_loses_nothing(compose):

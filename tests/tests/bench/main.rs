@@ -9,6 +9,7 @@ use tokio::process::{Child, Command};
 fn start_bench(cluster: &Cluster, flags: &str) -> Child {
     let address = |node: &Node| match flags.contains("grpc") || flags.contains("client") {
         true => node.grpc_address.to_string(),
+        false if flags.contains("--cluster") => node.cluster_address.to_string(),
         false => node.resp_address.to_string(),
     };
     let nodes: Vec<_> = cluster.iter().map(address).collect();
@@ -58,6 +59,7 @@ async fn every_protocol_delivers_what_is_offered() {
     for variant in [
         "--protocol resp2 --probe --storm",
         "--protocol resp2 --subscription shard",
+        "--protocol resp3 --subscription shard --cluster",
         "--protocol resp3 --subscription prefix --churn 50",
         "--protocol grpc --subscription suffix --acked",
         "--protocol grpc-unary",

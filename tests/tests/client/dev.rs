@@ -15,8 +15,11 @@ use crate::text;
 /// Starts on free ports, below those of the harness, and gives the first.
 async fn start(ports: Range<u16>, command: &mut Command) -> (Running, u16) {
     let is_free = |port: u16| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let all_free =
-        |first: &u16| (0..4).all(|kind| (0..3).all(|n| is_free(first + kind * 1000 + n)));
+    let all_free = |first: &u16| {
+        [0, 1, 2, 3, 10, 20]
+            .iter()
+            .all(|kind| (0..3).all(|n| is_free(first + kind * 1000 + n)))
+    };
     let port = ports.step_by(7).find(all_free).unwrap();
     let mut dev = Running::spawn(command.args(["--port", &port.to_string()]));
     let mut greeting = BufReader::new(dev.child.stdout.as_mut().unwrap()).lines();
@@ -48,6 +51,13 @@ async fn dev_runs_a_cluster_until_it_is_told_to_stop() {
     let mut news = third.subscribe("news").await.unwrap();
     resp(port).await.call(&["PUBLISH", "news", "hello"]).await;
     assert_eq!(text(&mut news).await, "hello");
+
+    let Value::Bulk(nodes) = resp(port + 10_000).await.call(&["CLUSTER", "NODES"]).await else {
+        panic!("no list of nodes");
+    };
+    let nodes = String::from_utf8(nodes).unwrap();
+    let is_listed = |node| nodes.contains(&format!(" 127.0.0.1:{}@", port + 10_000 + node));
+    assert!((0..3).all(is_listed), "{nodes}");
 
     let pid = Pid::from_raw(dev.child.id().unwrap() as i32);
     kill(pid, Signal::SIGINT).unwrap();

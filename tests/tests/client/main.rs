@@ -9,6 +9,7 @@ mod hints;
 mod keys;
 mod proxy;
 mod publishing;
+mod redis_modes;
 mod redis_rs;
 mod resuming;
 mod streams;

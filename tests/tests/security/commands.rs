@@ -17,7 +17,9 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
     (&[], &[
         "auth default x", "hello", "quit", "reset", "ping", "echo x", "select 1", "time", "info",
         "multi", "exec", "discard", "unwatch", "readonly", "readwrite",
-        "pubsub numpat", "pubsub help", "cluster info", "module list", "module help",
+        "pubsub numpat", "pubsub help", "module list", "module help",
+        "cluster info", "cluster slots", "cluster shards", "cluster nodes", "cluster myid", "asking",
+        "cluster keyslot secret", "cluster replicas x", "cluster slaves x", "cluster help",
         "unsubscribe secret", "punsubscribe *", "sunsubscribe secret",
         "client id", "client getname", "client setname x", "client setinfo lib-ver 1", "client info",
         "client reply on", "client help", "config get *", "config help",

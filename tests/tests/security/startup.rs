@@ -26,6 +26,8 @@ async fn assert_refuses(node: Node, parts: &[&str]) {
 async fn an_unguarded_listener_beyond_loopback_is_refused() {
     for (flag, remedy) in [
         ("--resp", "--password"),
+        ("--resp-cluster", "--password"),
+        ("--resp-sentinel", "--password"),
         ("--grpc", "--password"),
         ("--http", "--allow-anonymous"),
         ("--peer", "--cluster-secret"),
@@ -38,7 +40,14 @@ async fn an_unguarded_listener_beyond_loopback_is_refused() {
 async fn a_taken_port_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    for flag in ["--resp", "--grpc", "--http", "--peer"] {
+    for flag in [
+        "--resp",
+        "--resp-cluster",
+        "--resp-sentinel",
+        "--grpc",
+        "--http",
+        "--peer",
+    ] {
         assert_refuses(node(&[flag, &address]), &[flag, &address, "in use"]).await;
     }
 }

@@ -20,7 +20,7 @@ fn take(source: &MessageSource) -> Vec<Message> {
 }
 
 fn open(shape: Shape, acked: bool) -> (Rc<Tracker>, Vec<MessageSource>) {
-    let tracker = Tracker::new(shape, 1, true);
+    let tracker = Tracker::new(shape, &[], true);
     for window in &tracker.windows {
         window.allow(u64::MAX);
     }

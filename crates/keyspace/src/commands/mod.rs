@@ -89,7 +89,7 @@ const FIRST_AND_COUNTED: &[KeySpec] = &[FIRST[0], SECOND_COUNTED[0]];
 const COUNTED_PAIRS: &[KeySpec] = &[from_first(KeyExtent::Counted, 2)];
 const AFTER_SUBCOMMAND: &[KeySpec] = &[KeySpec::new(KeyStart::At(2), KeyExtent::Exactly(1), 1)];
 pub(crate) const AFTER_STREAMS: &[KeySpec] = &[KeySpec::new(
-    KeyStart::Found(reads::first_key),
+    KeyStart::AfterKeyword("STREAMS", reads::first_key),
     KeyExtent::Half,
     1,
 )];

@@ -1,12 +1,12 @@
-//! Answers other nodes' questions about this node's clients.
+//! Answers other nodes' questions about this node.
 
 use std::sync::Arc;
 
 use belfry_broker::{Broker, Namespace, Refused};
 use belfry_proto::peer::query_server::{Query, QueryServer};
 use belfry_proto::peer::{
-    self, CountsRequest, CountsResponse, NamedClientsRequest, NamedClientsResponse, NamesRequest,
-    NamesResponse, ReportRequest, ReportResponse,
+    self, CountsRequest, CountsResponse, IntroduceRequest, IntroduceResponse, NamedClientsRequest,
+    NamedClientsResponse, NamesRequest, NamesResponse, ReportRequest, ReportResponse,
 };
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -105,6 +105,15 @@ impl Query for Answers {
     async fn report(&self, _: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {
         let node = Arc::clone(&self.0);
         aside(move || Ok(Response::new(report::of(&node)))).await
+    }
+
+    async fn introduce(
+        &self,
+        request: Request<IntroduceRequest>,
+    ) -> Result<Response<IntroduceResponse>, Status> {
+        let peer = request.into_inner().node.unwrap_or_default();
+        let node = Some(self.0.discovery.answer(peer));
+        Ok(Response::new(IntroduceResponse { node }))
     }
 }
 

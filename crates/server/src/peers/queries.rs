@@ -5,7 +5,8 @@ use std::time::Duration;
 use belfry_broker::{MANY_NAMES, Namespace, Refused, run_long};
 use belfry_config::User;
 use belfry_proto::peer::{
-    self, CountsRequest, NamedClientsRequest, NamesRequest, ReportRequest, ReportResponse,
+    self, CountsRequest, IntroduceRequest, NamedClientsRequest, NamesRequest, NodeInfo,
+    ReportRequest, ReportResponse,
 };
 use bytes::Bytes;
 use foldhash::HashSet;
@@ -132,6 +133,18 @@ impl Node {
             Ok(response.into_inner())
         };
         self.queries.ask(self.bus.live_peers(), question).await
+    }
+
+    /// A node of the release before does not answer, and so gets no clients sent to it.
+    pub(crate) async fn introduce(&self, own: &NodeInfo) -> Vec<NodeInfo> {
+        let question = |mut client: Client| async move {
+            let node = Some(own.clone());
+            within(PATIENCE, client.introduce(IntroduceRequest { node })).await
+        };
+        let answers = self.queries.ask(self.bus.live_peers(), question).await;
+        (answers.into_iter())
+            .filter_map(|(_, answer)| answer.into_inner().node)
+            .collect()
     }
 }
 

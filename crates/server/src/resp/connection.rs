@@ -26,6 +26,7 @@ use super::turn::{LONG_TURN_BYTES as READ_BYTES, Turn};
 use super::writer::{Flusher, Socket};
 use crate::node::{BUSY_BYTES, Node};
 use crate::permit::ConnectionPermit;
+use crate::topology::ClientRoute;
 
 /// Enough to hold the start of a command, up to its last argument.
 const HEADER_BYTES: usize = 1024;
@@ -44,8 +45,10 @@ pub(super) fn serve(
     stream: Stream,
     address: SocketAddr,
     flusher: Flusher,
+    cluster_route: Option<Box<ClientRoute>>,
 ) -> impl Future<Output = ()> {
     let mut session = Box::new(Session::new(Arc::clone(permit.node()), address));
+    session.cluster_route = cluster_route;
     let outbox = Arc::clone(session.outbox());
     let socket = Socket::new(stream, &outbox, flusher);
     async move {

@@ -42,6 +42,11 @@ impl Failure {
         Self::new("ERR syntax error")
     }
 
+    /// On this code, clients try another node.
+    pub(super) fn not_joined() -> Self {
+        Self::new("LOADING this node is starting, and does not know the live nodes yet")
+    }
+
     pub(super) fn arity(command: &'static str) -> Self {
         belfry_keyspace::Error::Arity(command).into()
     }

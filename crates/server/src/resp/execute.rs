@@ -145,6 +145,7 @@ impl Execution<'_, '_> {
         match (&step.action, step.command) {
             (Action::Refuse(text), _) => return Err(Failure::new(&text[..])),
             (Action::Status(word), _) => session.replies.simple(word),
+            (Action::Encoded(reply), _) => session.replies.bytes.extend_from_slice(reply),
             (Action::Key, _) => return self.store.render(session),
             (Action::Script, _) => return self.store.script(session),
             (Action::Evaluated(script), _) => {

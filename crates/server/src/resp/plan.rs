@@ -7,7 +7,7 @@ use belfry_config::User;
 use belfry_keyspace::{Args, BlockingPop, flags};
 use belfry_store::Batch;
 
-use super::commands::{blocking, pubsub, settings};
+use super::commands::{blocking, cluster, pubsub, settings};
 use super::error::{Failure, Outcome};
 use super::queueing;
 use super::scripts::{self, Evaluated};
@@ -43,6 +43,8 @@ pub(super) struct Step<'a> {
 pub(super) enum Action<'a> {
     Refuse(Vec<u8>),
     Status(&'static str),
+    /// The same in both protocols.
+    Encoded(Vec<u8>),
     /// The store has it.
     Key,
     /// The store has it, as a script's result.
@@ -215,6 +217,13 @@ impl Session {
                 }
                 Err(refusal) => self.refuse(plan, Some(command), refusal),
             };
+        }
+        if self.cluster_route.is_some()
+            && let Some(share) = cluster::empty_share(self, command, arguments)
+        {
+            let refuse = |failure: Failure| Action::Refuse(failure.into_text());
+            plan.push(command, share.map_or_else(refuse, Action::Encoded));
+            return Planned::Added;
         }
         match command.handler {
             Handler::Key if command.has(flags::BLOCKS) && blocking::would_wait(arguments) => {

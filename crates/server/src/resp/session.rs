@@ -14,6 +14,7 @@ use belfry_resp::{Limits, Parser, Protocol, Replies};
 use belfry_store::Reads;
 use tokio::time::{Sleep, sleep};
 
+use super::Mode;
 use super::error::{Failure, Outcome};
 use super::output::Output;
 use super::tracking::Tracking;
@@ -24,6 +25,7 @@ use crate::clients::Client;
 use crate::node::Node;
 use crate::publish::Backpressure;
 use crate::slow_log::SLOW;
+use crate::topology::ClientRoute;
 
 /// Redis's own limits before authentication: enough for `HELLO`, and nothing else.
 pub(super) const UNAUTHENTICATED_LIMITS: Limits = Limits {
@@ -57,6 +59,8 @@ pub(super) struct Session {
     pub replies: Replies,
     pub output: Output,
     pub reply_mode: ReplyMode,
+    /// Set on the port for cluster-mode clients.
+    pub cluster_route: Option<Box<ClientRoute>>,
     pub db: u8,
     pub reads: Reads,
     /// That of its last publish on the bus.
@@ -84,6 +88,7 @@ impl Session {
             subscriber,
             replies: Replies::default(),
             reply_mode: ReplyMode::On,
+            cluster_route: None,
             db: 0,
             reads: Reads::default(),
             output: Output::default(),
@@ -112,6 +117,13 @@ impl Session {
         match &self.identity {
             Identity::User(user) => Ok(user),
             Identity::Unauthenticated(_) => Err(AuthError::Required),
+        }
+    }
+
+    pub(super) fn mode(&self) -> Mode {
+        match self.cluster_route {
+            Some(_) => Mode::Cluster,
+            None => Mode::Standalone,
         }
     }
 

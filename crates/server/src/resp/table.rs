@@ -12,7 +12,8 @@ use belfry_store::SCRIPT_LEVEL;
 use futures_util::future::BoxFuture;
 
 use super::commands::{
-    blocking, caching, client, connection, durability, info, introspect, pubsub, settings, slowlog,
+    blocking, caching, client, cluster, connection, durability, info, introspect, pubsub, settings,
+    slowlog,
 };
 use super::error::{Failure, Outcome, QUOTED_BYTES};
 use super::scripts;
@@ -201,7 +202,17 @@ const ROWS: &[Descriptor<Handler>] = {
         row("slowlog|len", 2, ADMIN, Now(slowlog::len)),
         row("slowlog|reset", 2, ADMIN, Now(slowlog::reset)),
         row("slowlog|help", 2, 0, Describe(Topic::Help)),
-        row("cluster", -2, 0, Now(info::cluster)),
+        row("cluster", -2, 0, Group),
+        row("cluster|slots", 2, INDEPENDENT, Now(cluster::slots)),
+        row("cluster|shards", 2, INDEPENDENT, Now(cluster::shards)),
+        row("cluster|nodes", 2, INDEPENDENT, Now(cluster::nodes)),
+        row("cluster|info", 2, INDEPENDENT, Now(cluster::info)),
+        row("cluster|myid", 2, INDEPENDENT, Now(cluster::my_id)),
+        row("cluster|keyslot", 3, INDEPENDENT, Now(cluster::keyslot)),
+        row("cluster|replicas", 3, INDEPENDENT, Now(cluster::replicas)),
+        row("cluster|slaves", 3, INDEPENDENT, Now(cluster::replicas)),
+        row("cluster|help", 2, 0, Describe(Topic::Help)),
+        row("asking", 1, INDEPENDENT, Now(cluster::asking)),
         row("module", -2, 0, Group),
         row("module|list", 2, 0, Now(info::modules)),
         row("module|help", 2, 0, Describe(Topic::Help)),

@@ -9,6 +9,8 @@ spec:
   selector: {{- include "belfry.selector" . | nindent 4 }}
   ports:
     - {name: resp, port: 6379, targetPort: resp}
+    - {name: resp-cluster, port: 16379, targetPort: resp-cluster}
+    - {name: resp-sentinel, port: 26379, targetPort: resp-sentinel}
     - {name: grpc, port: 7379, targetPort: grpc}
 ---
 apiVersion: v1

@@ -71,6 +71,8 @@ spec:
             - {name: BELFRY_CLIENT_PASSWORD_FILE, value: /secrets/password}
           ports:
             - {name: resp, containerPort: 6379}
+            - {name: resp-cluster, containerPort: 16379}
+            - {name: resp-sentinel, containerPort: 26379}
             - {name: grpc, containerPort: 7379}
             - {name: http, containerPort: 8379}
             - {name: peer, containerPort: 9379}

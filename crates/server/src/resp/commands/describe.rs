@@ -108,23 +108,96 @@ fn help(session: &mut Session, arguments: Args<'_>) -> Outcome {
 }
 
 /// The first key, the last, and the step between them, if those are the same for all calls.
-fn key_positions(specs: &[KeySpec]) -> Option<[i64; 3]> {
-    let &[
-        KeySpec {
-            start: KeyStart::At(first),
-            extent,
-            step,
-        },
-    ] = specs
-    else {
-        return specs.is_empty().then_some([0; 3]);
+fn key_positions(spec: &KeySpec) -> Option<[i64; 3]> {
+    let KeyStart::At(first) = spec.start else {
+        return None;
     };
-    let last = match extent {
-        KeyExtent::Exactly(count) => (first + (count - 1) * step) as i64,
+    let last = match spec.extent {
+        KeyExtent::Exactly(count) => (first + (count - 1) * spec.step) as i64,
         KeyExtent::AllBut(others) => -1 - others as i64,
         KeyExtent::Half | KeyExtent::Counted => return None,
     };
-    Some([first as i64, last, step as i64])
+    Some([first as i64, last, spec.step as i64])
+}
+
+/// The words that a cluster-mode client picks a node by, and what the command does with them.
+fn routing_specs(command: &Command) -> (&'static [KeySpec], &'static [&'static str]) {
+    const CHANNEL: &[KeySpec] = &[KeySpec::new(KeyStart::At(1), KeyExtent::Exactly(1), 1)];
+    const CHANNELS: &[KeySpec] = &[KeySpec::new(KeyStart::At(1), KeyExtent::AllBut(0), 1)];
+    let spec_flags: &[_] = match command.name {
+        "spublish" => return (CHANNEL, &["not_key"]),
+        "ssubscribe" | "sunsubscribe" => return (CHANNELS, &["not_key"]),
+        _ if !command.writes() => &["RO", "access"],
+        _ if command.has(flags::READS | flags::REVEALS) => &["RW", "access", "update"],
+        _ => &["RW", "update"],
+    };
+    (command.key_specs, spec_flags)
+}
+
+/// Where a cluster-mode client should send a command without keys, and how to join the replies. A
+/// command with many keys has no `multi_shard`, since any node runs it whole.
+fn tips(command: &Command) -> &'static [&'static str] {
+    match command.name {
+        "dbsize" => &["request_policy:all_shards", "response_policy:agg_sum"],
+        "keys" => &["request_policy:all_shards", "nondeterministic_output_order"],
+        "scan" => &[
+            "nondeterministic_output",
+            "request_policy:special",
+            "response_policy:special",
+        ],
+        "ping" => &["request_policy:all_shards", "response_policy:all_succeeded"],
+        "info" => &[
+            "nondeterministic_output",
+            "request_policy:all_shards",
+            "response_policy:special",
+        ],
+        _ if command.has(flags::UNPREDICTABLE) => &["nondeterministic_output"],
+        _ => &[],
+    }
+}
+
+fn describe_spec(replies: &mut Replies, command: &Command, spec: &KeySpec, flags: &[&str]) {
+    replies.map(3);
+    replies.bulk("flags");
+    replies.set(flags.len());
+    flags.iter().for_each(|flag| replies.simple(flag));
+
+    let step_header = |replies: &mut Replies, step, kind, fields| {
+        replies.bulk(step);
+        replies.map(2);
+        for word in ["type", kind, "spec"] {
+            replies.bulk(word);
+        }
+        replies.map(fields);
+    };
+    match spec.start {
+        KeyStart::At(index) => {
+            step_header(replies, "begin_search", "index", 1);
+            replies.bulk("index");
+            replies.count(index);
+        }
+        KeyStart::AfterKeyword(keyword, _) => {
+            step_header(replies, "begin_search", "keyword", 2);
+            for word in ["keyword", keyword, "startfrom"] {
+                replies.bulk(word);
+            }
+            // The shortest call ends with the keyword, a key and its ID.
+            replies.integer(i64::from(command.arity.abs()) - 3);
+        }
+    }
+    let step = ("keystep", spec.step as i64);
+    let range = |last, limit| ("range", [("lastkey", last), step, ("limit", limit)]);
+    let (kind, fields) = match spec.extent {
+        KeyExtent::Exactly(count) => range(((count - 1) * spec.step) as i64, 0),
+        KeyExtent::AllBut(others) => range(-1 - others as i64, 0),
+        KeyExtent::Half => range(-1, 2),
+        KeyExtent::Counted => ("keynum", [("keynumidx", 0), ("firstkey", 1), step]),
+    };
+    step_header(replies, "find_keys", kind, fields.len());
+    for (field, value) in fields {
+        replies.bulk(field);
+        replies.integer(value);
+    }
 }
 
 fn describe(replies: &mut Replies, command: &Command) {
@@ -136,10 +209,12 @@ fn describe(replies: &mut Replies, command: &Command) {
     replies.array(10);
     replies.bulk(command.name);
     replies.integer(command.arity.into());
-    let positions = key_positions(command.key_specs);
-    replies.set(flags.len() + usize::from(positions.is_none()));
+    let (specs, spec_flags) = routing_specs(command);
+    let positions = specs.first().and_then(key_positions);
+    let is_movable = specs.len() > usize::from(positions.is_some());
+    replies.set(flags.len() + usize::from(is_movable));
     flags.iter().for_each(|(_, name, _)| replies.simple(name));
-    if positions.is_none() {
+    if is_movable {
         replies.simple("movablekeys");
     }
     for position in positions.unwrap_or_default() {
@@ -149,9 +224,13 @@ fn describe(replies: &mut Replies, command: &Command) {
     flags
         .iter()
         .for_each(|(.., category)| replies.simple(category));
-    // Tips and key specifications, which only cluster clients read.
-    replies.set(0);
-    replies.set(0);
+    let tips = tips(command);
+    replies.set(tips.len());
+    tips.iter().for_each(|tip| replies.bulk(tip));
+    replies.set(specs.len());
+    for spec in specs {
+        describe_spec(replies, command, spec, spec_flags);
+    }
     replies.array(subcommands.len());
     subcommands
         .into_iter()

@@ -6,37 +6,38 @@ use std::time::SystemTime;
 use belfry_broker::{CloseReason, Stats};
 use belfry_keyspace::{Args, DatabaseStats};
 
-use super::REDIS_VERSION;
+use super::{REDIS_VERSION, cluster};
 use crate::command_stats::CommandTotals;
 use crate::node::Node;
-use crate::resp::error::{Failure, Outcome};
+use crate::resp::Mode;
+use crate::resp::error::Outcome;
 use crate::resp::session::Session;
 
-type Section = fn(&Node) -> String;
+type Section = fn(&Session) -> String;
 
 /// The one section that is not given by default.
 const COMMAND_STATS: &str = "Commandstats";
 
 const SECTIONS: &[(&str, Section)] = &[
-    ("Server", server),
-    ("Clients", clients),
-    ("Memory", memory),
+    ("Server", |it| server_fields(&it.node, it.mode())),
+    ("Clients", |it| clients(&it.node)),
+    ("Memory", |it| memory(&it.node)),
     ("Persistence", |_| "loading:0\r\n".to_owned()),
-    ("Stats", stats),
+    ("Stats", |it| stats(&it.node)),
     // Every node takes writes, so to a client every node is a master.
     ("Replication", |_| {
         "role:master\r\nconnected_slaves:0\r\n".to_owned()
     }),
-    (COMMAND_STATS, command_stats),
-    ("Cluster", |_| "cluster_enabled:0\r\n".to_owned()),
-    ("Keyspace", keyspace),
+    (COMMAND_STATS, |it| command_stats(&it.node)),
+    (
+        "Cluster",
+        |it| fields! { cluster_enabled: u8::from(it.cluster_route.is_some()) },
+    ),
+    ("Keyspace", |it| match cluster::reports_totals(it) {
+        Ok(true) => keyspace(&it.node),
+        _ => String::new(),
+    }),
 ];
-
-macro_rules! fields {
-    ($($name:ident: $value:expr),* $(,)?) => {
-        [$(format!(concat!(stringify!($name), ":{}\r\n"), $value)),*].concat()
-    };
-}
 
 pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let asked = |name: &str| {
@@ -49,23 +50,28 @@ pub fn info(session: &mut Session, arguments: Args<'_>) -> Outcome {
     let sections: Vec<_> = SECTIONS
         .iter()
         .filter(|(name, _)| everything || (defaults && *name != COMMAND_STATS) || asked(name))
-        .map(|(name, section)| format!("# {name}\r\n{}", section(&session.node)))
+        .map(|(name, section)| format!("# {name}\r\n{}", section(session)))
         .collect();
     session.replies.verbatim(&sections.join("\r\n"));
     Ok(())
 }
 
-fn server(node: &Node) -> String {
+pub fn server_fields(node: &Node, mode: Mode) -> String {
+    let listener = match mode {
+        Mode::Standalone => Some(node.addresses.resp),
+        Mode::Cluster => node.addresses.resp_cluster,
+        Mode::Sentinel => node.addresses.resp_sentinel,
+    };
     let uptime = node.started_at.elapsed().as_secs();
     fields! {
         redis_version: REDIS_VERSION,
         belfry_version: env!("CARGO_PKG_VERSION"),
-        redis_mode: "standalone",
+        redis_mode: mode.name(),
         os: std::env::consts::OS,
         arch_bits: usize::BITS,
         process_id: std::process::id(),
         run_id: node.run_id,
-        tcp_port: node.addresses.resp.port(),
+        tcp_port: listener.map_or(0, |address| address.port()),
         uptime_in_seconds: uptime,
         uptime_in_days: uptime / (24 * 60 * 60),
     }
@@ -189,13 +195,6 @@ pub fn role(session: &mut Session, _: Args<'_>) -> Outcome {
     session.replies.integer(0);
     session.replies.array(0);
     Ok(())
-}
-
-/// Clients fall back to standalone mode on these very words.
-pub fn cluster(_: &mut Session, _: Args<'_>) -> Outcome {
-    Err(Failure::new(
-        "ERR This instance has cluster support disabled",
-    ))
 }
 
 pub fn modules(session: &mut Session, _: Args<'_>) -> Outcome {

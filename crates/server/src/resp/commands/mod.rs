@@ -1,8 +1,16 @@
 //! The handlers that the command table names.
 
+/// The lines of a reply such as `INFO`'s.
+macro_rules! fields {
+    ($($name:ident: $value:expr),* $(,)?) => {
+        [$(format!(concat!(stringify!($name), ":{}\r\n"), $value)),*].concat()
+    };
+}
+
 pub(super) mod blocking;
 pub(super) mod caching;
 pub(super) mod client;
+pub(super) mod cluster;
 pub(super) mod connection;
 pub(super) mod describe;
 pub(super) mod durability;

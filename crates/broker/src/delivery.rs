@@ -239,7 +239,10 @@ impl<'a> Delivery<'a> {
         run: Run<'_>,
         enqueue: impl FnOnce(&mut State, &mut [Encoding; 4]) -> usize,
     ) -> u64 {
-        if !member.was_there(self.origin.published_at) {
+        let is_publisher = |id| id == member.outbox.id();
+        if !member.was_there(self.origin.published_at)
+            || self.origin.except.is_some_and(is_publisher)
+        {
             return 0;
         }
         let mut given = 0;

@@ -82,6 +82,17 @@ pub struct Origin<'a> {
     /// If the whole batch is of one channel: how many messages it has, and their encoding for that
     /// channel's resumable streams.
     pub resumable: Option<(usize, &'a Bytes)>,
+    /// The outbox of a publisher that does not want its own messages.
+    pub except: Option<u64>,
+}
+
+impl<'a> Origin<'a> {
+    pub fn in_buffer(buffer: &'a Bytes) -> Self {
+        Self {
+            buffer: Some(buffer),
+            ..Self::default()
+        }
+    }
 }
 
 impl Message<'_> {

@@ -47,15 +47,15 @@ pub(crate) async fn total_deliveries(mut here: Vec<u64>, acks: Option<Acks>) -> 
 
 impl Node {
     /// Queues checked messages for the peers and for this node's subscribers, and calls `counted`
-    /// with each one's deliveries here. `buffer` is [`Origin::buffer`].
+    /// with each one's deliveries here.
     pub(crate) fn publish(
         &self,
         messages: &[Message<'_>],
-        buffer: Option<&Bytes>,
+        origin: Origin<'_>,
         ack: PublishAck,
         counted: impl FnMut(u64),
     ) -> Result<Accepted, ShuttingDown> {
-        self.publish_as(None, messages, buffer, ack, counted)
+        self.publish_as(None, messages, origin, ack, counted)
     }
 
     /// The same for one request of a producer, which no subscriber gets twice.
@@ -63,7 +63,7 @@ impl Node {
         &self,
         producer: Option<Producer>,
         messages: &[Message<'_>],
-        buffer: Option<&Bytes>,
+        origin: Origin<'_>,
         ack: PublishAck,
         counted: impl FnMut(u64),
     ) -> Result<Accepted, ShuttingDown> {
@@ -91,11 +91,7 @@ impl Node {
             sequence: sent.position - messages.len() as u64,
             is_retriable: producer.is_some(),
         });
-        let origin = Origin {
-            buffer,
-            position,
-            ..Origin::default()
-        };
+        let origin = Origin { position, ..origin };
         let subscribers = self.resumption.deliver(messages, origin, producer, counted);
         drop(in_order);
         let bytes = messages.iter().map(|message| message.payload.len() as u64);

@@ -1,6 +1,6 @@
 //! Once, everywhere, in order.
 
-use belfry_tests::{Api, Cluster, Publisher, Subscriber, eventually};
+use belfry_tests::{Api, Cluster, Publisher, Subscriber, Value, bulk, eventually, ok};
 use futures_util::future::join_all;
 
 #[tokio::test]
@@ -61,4 +61,24 @@ async fn nodes_start_in_any_order() {
     }
     early.assert_complete(&publishers).await;
     late.assert_complete(&publishers).await;
+}
+
+#[tokio::test]
+async fn no_echo_keeps_a_publish_from_its_own_connection_only() {
+    let cluster = Cluster::of(1).start().await;
+    let (mut quiet, mut other) = (cluster[0].resp().await, cluster[0].resp().await);
+    for client in [&mut quiet, &mut other] {
+        client.call(&["HELLO", "3"]).await;
+        client.call(&["SUBSCRIBE", "c"]).await;
+    }
+    let message = |payload| Value::Push(["message", "c", payload].map(bulk).into());
+    assert_eq!(quiet.call(&["CLIENT", "NO-ECHO", "ON"]).await, ok());
+    assert_eq!(quiet.call(&["PUBLISH", "c", "1"]).await, Value::Integer(1));
+    assert_eq!(other.read().await, message("1"));
+    assert_eq!(other.call(&["PUBLISH", "c", "2"]).await, Value::Integer(2));
+    assert_eq!(quiet.read().await, message("2"));
+
+    assert_eq!(quiet.call(&["CLIENT", "NO-ECHO", "OFF"]).await, ok());
+    assert_eq!(quiet.call(&["PUBLISH", "c", "3"]).await, Value::Integer(2));
+    assert_eq!(quiet.read().await, message("3"));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belfry_broker::{Message, Namespace};
+use belfry_broker::{Message, Namespace, Origin};
 use belfry_bus::{Acks, Producer};
 use belfry_config::{PublishAck, User};
 use belfry_proto::DEDUPLICATES_HEADER;
@@ -57,7 +57,7 @@ impl PubSub for Service {
         let accepted = node.publish_as(
             producer_of(*producer, *number),
             &[message],
-            Some(payload),
+            Origin::in_buffer(payload),
             when(node, *ack)?,
             |count| receivers = count,
         )?;
@@ -189,7 +189,7 @@ async fn publish_batch(node: &Node, user: &User, request: &Undecoded) -> Result<
     let accepted = node.publish_as(
         producer_of(batch.producer, batch.number),
         &batch.messages,
-        Some(&request.rest),
+        Origin::in_buffer(&request.rest),
         ack,
         |count| here.push(count),
     )?;

@@ -61,6 +61,8 @@ pub(super) struct Session {
     pub reply_mode: ReplyMode,
     /// Set on the port for cluster-mode clients.
     pub cluster_route: Option<Box<ClientRoute>>,
+    /// Its subscriptions skip its own publishes.
+    pub no_echo: bool,
     pub db: u8,
     pub reads: Reads,
     /// That of its last publish on the bus.
@@ -89,6 +91,7 @@ impl Session {
             replies: Replies::default(),
             reply_mode: ReplyMode::On,
             cluster_route: None,
+            no_echo: false,
             db: 0,
             reads: Reads::default(),
             output: Output::default(),

@@ -172,6 +172,7 @@ const ROWS: &[Descriptor<Handler>] = {
         row("client|info", 2, 0, Now(client::info)),
         row("client|reply", 3, INDEPENDENT, Now(client::reply)),
         row("client|list", -2, ADMIN, later!(client::list)),
+        row("client|no-echo", 3, 0, Now(client::no_echo)),
         row("client|kill", -3, ADMIN, Now(client::kill)),
         row("client|unblock", -3, ADMIN, Now(blocking::unblock)),
         row("client|tracking", -3, NEVER_QUEUED, Now(caching::tracking)),

@@ -83,6 +83,16 @@ pub fn reply(session: &mut Session, arguments: Args<'_>) -> Outcome {
     Ok(())
 }
 
+pub fn no_echo(session: &mut Session, arguments: Args<'_>) -> Outcome {
+    session.no_echo = match arguments[2].to_ascii_lowercase().as_slice() {
+        b"on" => true,
+        b"off" => false,
+        _ => return Err(Failure::syntax()),
+    };
+    session.replies.ok();
+    Ok(())
+}
+
 pub fn info(session: &mut Session, _: Args<'_>) -> Outcome {
     session.show_state();
     let line = describe(&session.node, &session.client);

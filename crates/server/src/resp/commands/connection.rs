@@ -198,6 +198,7 @@ pub fn reset(session: &mut Session, _: Args<'_>) -> Outcome {
     session.reads = Reads::default();
     session.db = 0;
     session.reply_mode = ReplyMode::On;
+    session.no_echo = false;
     session.set_protocol(Protocol::Resp2);
     session.sign_out();
     if let Some(labels) = &mut session.client.details().labels {

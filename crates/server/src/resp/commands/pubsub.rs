@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use belfry_broker::{MANY_NAMES, Message, Namespace, run_long};
+use belfry_broker::{MANY_NAMES, Message, Namespace, Origin, run_long};
 use belfry_config::{PublishAck, User};
 use belfry_keyspace::Args;
 use belfry_resp::Replies;
@@ -87,8 +87,13 @@ fn send(
     session.is_scattering = matches!(messages, [first, .., last] if first.channel != last.channel);
     let has_new_place = session.subscriber.count() > 0 && session.keep_place();
     let (node, started) = (&session.node, Instant::now());
+    let origin = Origin {
+        buffer,
+        except: session.no_echo.then(|| session.outbox().id()),
+        ..Origin::default()
+    };
     let counted = |count| counted(&mut session.replies, count);
-    let accepted = node.publish(messages, buffer, node.settings.publish_ack, counted);
+    let accepted = node.publish(messages, origin, node.settings.publish_ack, counted);
     node.commands
         .add_time(publish_id(messages[0].shard), started.elapsed());
     if has_new_place && !session.outbox().release_unused_place() {

@@ -60,7 +60,7 @@ pub struct Login {
 }
 
 /// An empty variable counts as unset, as it does for a node.
-fn without_empty_variable(flag: Arg) -> Arg {
+pub fn without_empty_variable(flag: Arg) -> Arg {
     match flag.get_env().and_then(env::var_os) {
         Some(value) if value.is_empty() => flag.env(None),
         _ => flag,
@@ -117,17 +117,38 @@ impl Login {
     }
 
     pub fn tls(&self) -> Result<Option<Tls>> {
-        let mut tls = match &self.tls_ca {
+        let flags = TlsFlags {
+            is_on: self.tls,
+            ca: self.tls_ca.as_ref(),
+            identity: self.tls_cert.as_ref().zip(self.tls_key.as_ref()),
+            name: self.tls_name.as_ref(),
+        };
+        flags.settings()
+    }
+}
+
+/// Any of them turns TLS on.
+pub struct TlsFlags<'a> {
+    pub is_on: bool,
+    pub ca: Option<&'a PathBuf>,
+    /// A certificate and its key.
+    pub identity: Option<(&'a PathBuf, &'a PathBuf)>,
+    pub name: Option<&'a String>,
+}
+
+impl TlsFlags<'_> {
+    pub fn settings(self) -> Result<Option<Tls>> {
+        let mut tls = match self.ca {
             Some(path) => Tls::with_ca_file(path)?,
-            None if self.tls || self.tls_cert.is_some() || self.tls_name.is_some() => {
+            None if self.is_on || self.identity.is_some() || self.name.is_some() => {
                 Tls::with_system_roots()?
             }
             None => return Ok(None),
         };
-        if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
+        if let Some((certificate, key)) = self.identity {
             tls = tls.identity_files(certificate, key);
         }
-        if let Some(name) = &self.tls_name {
+        if let Some(name) = self.name {
             tls = tls.server_name(name);
         }
         Ok(Some(tls))

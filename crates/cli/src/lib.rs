@@ -8,15 +8,19 @@ mod connect;
 mod dev;
 mod health;
 mod hint;
+mod import;
+mod mirror;
 mod output;
 mod publish;
 mod secret;
 mod serve;
+mod servers;
 mod stream;
 mod subscribe;
 mod watch;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -48,6 +52,12 @@ enum Command {
     /// Show and change the members; back up and restore
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Copy the keys of Redis, Valkey or an RDB file into belfry
+    Import(import::Args),
+    #[command(hide = true)]
+    TryRdb { file: PathBuf },
+    /// Join the channels of Redis or Valkey with belfry's, both ways
+    Mirror(mirror::Args),
     /// Measure a cluster, or Redis or NATS, checking every message
     Bench(Box<bench::Args>),
     /// Exit with 0 if a node is ready
@@ -68,6 +78,9 @@ impl Command {
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Stream(command) => block_on(stream::run(command)),
             Self::Cluster(command) => block_on(cluster::run(command)),
+            Self::Import(args) => block_on(import::run(args)),
+            Self::TryRdb { file } => import::try_rdb(&file),
+            Self::Mirror(args) => block_on(mirror::run(args)),
             Self::Bench(args) => bench::run(*args),
             Self::Health(connection) => block_on(health::run(connection)),
             Self::Secret(args) => secret::run(args),

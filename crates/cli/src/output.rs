@@ -96,7 +96,7 @@ impl serde_json::ser::Formatter for NoControls {
 }
 
 /// Writes text as it is, and control characters and invalid UTF-8 as `\n` or `\x1b`.
-fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+pub fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     if is_printable_ascii(bytes) {
         return out.write_all(bytes);
     }

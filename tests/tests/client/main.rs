@@ -6,6 +6,7 @@ mod cli;
 mod dev;
 mod failover;
 mod hints;
+mod import;
 mod keys;
 mod proxy;
 mod publishing;

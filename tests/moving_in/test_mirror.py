@@ -201,6 +201,20 @@ def test_it_reconnects_and_says_when_it_was_away(start_server, start_cluster, mi
     assert "gaps: 2" in stop(program)
 
 
+def test_what_a_frozen_server_publishes_late_does_not_come_back(start_server, node, mirror):
+    server, client = start_server(), connect(node.resp_port)
+    program = mirror(server.url, to=[node])
+    listener = Listener(client, "SUBSCRIBE", "late")
+    payloads = [b"%01000d" % number for number in range(2000)]
+    server.process.send_signal(signal.SIGSTOP)
+    for payload in payloads:
+        client.publish("late", payload)
+    assert "timed out" in read_until(program, "not mirroring")
+    server.process.send_signal(signal.SIGCONT)
+    assert "gap" in read_until(program, "mirroring between")
+    assert settle([server.client(), client], [listener], "late") == [payloads]
+
+
 def test_it_follows_a_new_primary(start_server, node, mirror):
     old = start_server("redis", "--repl-diskless-sync-delay", 0)
     new = start_server("redis", "--replicaof", "127.0.0.1", old.port)

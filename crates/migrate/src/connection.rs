@@ -189,6 +189,8 @@ pub(crate) fn first_error(replies: &[Value]) -> Option<&str> {
 async fn dial(endpoint: &Endpoint, address: &str) -> io::Result<Box<dyn Socket>> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
+    // What is unsent when a connection is given up must not arrive later.
+    socket.set_zero_linger()?;
     Ok(match &endpoint.tls {
         Some(tls) => Box::new(tls.connect(host_of(address), socket).await?),
         None => Box::new(socket),

@@ -145,7 +145,17 @@ impl Mirror {
             }
             state.interrupted(&error);
             pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            state.mirror.belfry.addresses.rotate_left(1);
+            // The same node again unless it is at fault: another may not have had all that was sent.
+            if let Error::Lost { address, .. }
+            | Error::Refused { address, .. }
+            | Error::Overflow(address) = &error
+            {
+                state
+                    .mirror
+                    .belfry
+                    .addresses
+                    .sort_by_key(|node| node == address);
+            }
         }
         if has_joined {
             state.end_gap();

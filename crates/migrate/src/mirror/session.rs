@@ -41,6 +41,11 @@ struct Relay {
 impl Session {
     pub(super) async fn open(state: &mut State<impl FnMut(Event)>) -> Result<Self, Error> {
         let (belfry, _) = open_belfry(&state.mirror.belfry).await?;
+        state
+            .mirror
+            .belfry
+            .addresses
+            .sort_by_key(|node| *node != belfry.address);
         let topology = find_redis(state).await?;
         let endpoints = [(&state.mirror.belfry, &belfry.address)].into_iter();
         let shards = topology

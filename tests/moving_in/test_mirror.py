@@ -234,7 +234,7 @@ def test_a_second_mirror_stands_by(start_server, cluster, belfry):
     wait_until("its patterns", lambda: connect(cluster[2].resp_port).pubsub_numpat() == 2)
     assert_crosses_once(server, cluster[2])
 
-    has_patterns = [b"psub=2" in connect(n.resp_port).client_list() for n in cluster[:2]]
+    has_patterns = [b"psub=2" in connect(n.resp_port).client_list("pubsub") for n in cluster[:2]]
     first, second = (programs[has_patterns.index(each)] for each in (True, False))
     read_until(second, "another mirror")
     first.process.send_signal(signal.SIGKILL)

@@ -98,12 +98,15 @@ def test_what_belfry_cannot_hold_is_listed_by_type(start_server, node):
         assert list(keys.read(connect(node.resp_port))) == [b"kept"]
 
 
-def test_a_redis_is_never_the_destination(start_server, node):
+def test_only_belfry_s_standalone_port_is_a_destination(start_server, node):
     server = start_server()
     connect(node.resp_port).set("key", 1)
     server.resp = f"127.0.0.1:{server.port}"
     assert "not a belfry node" in run_import(node.redis_url, server, code=1)
     assert server.call("DBSIZE") == 0
+
+    node.resp = f"{node.host}:{node.cluster_port}"
+    assert "port for standalone ones" in run_import(server.url, node, code=1)
 
 
 def test_a_full_keyspace_stops_the_import(start_server, start_cluster):

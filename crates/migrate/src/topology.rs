@@ -2,14 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use belfry_resp::Value;
+use belfry_resp::{SLOTS, Value, key_slot};
 
 use crate::connection::Connection;
 use crate::endpoint::{address_of, host_of};
 use crate::reply::Reply;
 use crate::{Endpoint, Error};
-
-const SLOTS: u16 = 16_384;
 
 /// The reply of `INFO`.
 pub(crate) struct Info(String);
@@ -103,7 +101,7 @@ impl Topology {
         let parse = |reply: Value| reply.each(|range| slot_range(range, host_of(&asked)));
         let mut ranges = connection.query(&[b"CLUSTER", b"SLOTS"], parse).await?;
         ranges.sort_by_key(|(slots, _)| *slots.start());
-        if ranges.iter().map(|(slots, _)| slots.len()).sum::<usize>() != usize::from(SLOTS) {
+        if ranges.iter().map(|(slots, _)| slots.len()).sum::<usize>() != SLOTS {
             return Err(Error::Uncovered(asked));
         }
         let (mut shards, mut slots, mut others) = (Vec::new(), Vec::new(), Vec::new());
@@ -128,7 +126,7 @@ impl Topology {
         Self {
             is_cluster: false,
             shards: vec![address],
-            slots: vec![(0..=SLOTS - 1, 0)],
+            slots: vec![(0..=SLOTS as u16 - 1, 0)],
             others: Vec::new(),
         }
     }
@@ -141,14 +139,6 @@ impl Topology {
             .partition_point(|(slots, _)| *slots.start() <= slot);
         self.slots[after.saturating_sub(1)].1
     }
-}
-
-fn key_slot(key: &[u8]) -> u16 {
-    let tag = || {
-        let rest = &key[memchr::memchr(b'{', key)? + 1..];
-        Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
-    };
-    crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key)) % SLOTS
 }
 
 /// A range of `CLUSTER SLOTS` and its nodes, the primary first. A node without a host is on `asked`.

@@ -124,7 +124,7 @@ def watch(servers: Servers, seconds: float) -> Sample:
 
 @dataclass(frozen=True)
 class WatchedWrites:
-    """`belfry watch`, which prints the values too, or `redis-cli` subscribed to the keys' events."""
+    """`belfry watch`, which prints the values too, or `redis-cli` subscribed to key events."""
 
     size: int
 

@@ -1,4 +1,4 @@
-"""Writing results into the performance page, between its markers."""
+"""Writing results into the performance pages, between their markers."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from suites import SUITES
 
 FIGURES = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end -->)", re.DOTALL)
 SYSTEMS = ("belfry", *RIVALS, "relay")
+MAIN_SUITE = "core"
 PICTURES = {
     "pubsub": ["core", "more"],
     "keys": ["keys", "streams"],
@@ -20,12 +21,18 @@ PICTURES = {
 
 
 def write_page(results: Results, page: Path) -> None:
-    """Replaces all of the page's figures, so that it never mixes two builds."""
-    parts = [machine(results)]
-    pictures = {suites[0]: draw(results, page, name, suites) for name, suites in PICTURES.items()}
+    """Replaces all figures, so that two builds never mix. The main rows and the pictures go in
+    `page`, and the other rows in the page beside it."""
+    pictures = [line for name in PICTURES for line in draw(results, page, name, PICTURES[name])]
+    replace(page, [machine(results), tables(of_suites(results, [MAIN_SUITE])), *pictures])
+    parts = []
     for name, suite in SUITES.items():
-        if rows := of_suites(results, [name]):
-            parts += [f"## {suite.title}", *pictures.get(name, []), tables(rows)]
+        if name != MAIN_SUITE and (rows := of_suites(results, [name])):
+            parts += [f"## {suite.title}", tables(rows)]
+    replace(page.with_stem(f"{page.stem}-rows"), parts)
+
+
+def replace(page: Path, parts: list[str]) -> None:
     text, count = FIGURES.subn(lambda _: "\n" + "\n\n".join(parts) + "\n\n", page.read_text())
     if count != 1:
         raise SystemExit(f"{page} needs one pair of lines <!-- results --> and <!-- end -->")

@@ -94,7 +94,13 @@ class Servers:
         return [self.program, *words, "--node", f"{HOST}:{self.nodes[0].grpc}", *self.login_flags()]
 
     def redis_cli(self, *words: object, program: str = "redis-cli") -> list[object]:
-        command: list[object] = [self.machine.program(program), "-h", HOST, "-p", self.nodes[0].port]
+        command: list[object] = [
+            self.machine.program(program),
+            "-h",
+            HOST,
+            "-p",
+            self.nodes[0].port,
+        ]
         command += ["--tls", "--cacert", self._cert] * self.setup.tls
         return [*command, *["--user", USER, "-a", PASSWORD] * self.setup.users, *words]
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -59,11 +60,13 @@ def test_the_relay_is_no_rival_but_has_a_floor_of_its_own() -> None:
 
 
 def test_the_page_is_rewritten_only_between_its_markers(tmp_path: Path) -> None:
-    page = tmp_path / "page.md"
-    page.write_text("prose\n<!-- results -->\nstale\n<!-- end -->\nmethod\n")
+    page, rows_page = tmp_path / "page.md", tmp_path / "page-rows.md"
+    for each in page, rows_page:
+        each.write_text("prose\n<!-- results -->\nstale\n<!-- end -->\nmethod\n")
     row = result("deliveries", 1, belfry=[5], previous=[7], Redis=[10])
-    write_page(Results(rows={"pipe": row}), page)
-    text = page.read_text()
+    write_page(Results(rows={"pipe": row, "set": replace(row, suite="keys")}), page)
+    text, rows_text = page.read_text(), rows_page.read_text()
+    assert ["| set |" in text, "| set |" in rows_text, "| pipe |" in rows_text] == [0, 1, 0]
     assert "| pipe | a <load> | 5 (5) | 10 (10) | **0.50x** |\n" in text
     assert "stale" not in text
     assert text.startswith("prose\n")

@@ -1,6 +1,6 @@
 """Types the tutorial's commands into one bash, and waits for the output that the page shows.
 
-The page uses fixed ports, so .ci/checks/tutorial gives this a network of its own.
+The page uses fixed ports, so .ci/checks/docs gives this a network of its own.
 """
 
 import contextlib

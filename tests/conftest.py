@@ -104,7 +104,9 @@ class Node:
 
 
 @contextlib.contextmanager
-def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", program=None, authority=None):
+def running_cluster(
+    tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", program=None, authority=None
+):
     with contextlib.ExitStack() as stack:
         nodes = [Node(claim_ports(stack), tmp_path_factory.mktemp("node")) for _ in range(size)]
         peers = ["--peers", ",".join(node.peer for node in nodes)] if size > 1 else []
@@ -112,7 +114,9 @@ def running_cluster(tmp_path_factory, size=3, flags=(), probe="/readyz/quorum", 
             node.flags, node.authority = [*peers, *flags], authority
             node.start(node.flags, program)
             stack.callback(node.kill)
-        wait_until(probe, lambda: all(node.passes("/readyz") and node.passes(probe) for node in nodes))
+        wait_until(
+            probe, lambda: all(node.passes("/readyz") and node.passes(probe) for node in nodes)
+        )
         yield nodes
     for node in nodes:
         assert "panicked at" not in node.log.read_text(), node.log.read_text()

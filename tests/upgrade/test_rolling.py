@@ -75,8 +75,9 @@ def assert_clients_are_sent_only_to(upgraded):
     with redis.RedisCluster(host, upgraded[0].cluster_port) as client:
         assert {node.port for node in client.get_nodes()} == {it.cluster_port for it in upgraded}
         assert client.get("text") == b"value"
-        assert client.pubsub_numsub(CHANNEL, target_nodes="all")[0][1] == (
-            connect(upgraded[0]).pubsub_numsub(CHANNEL)[0][1]
+        assert (
+            client.pubsub_numsub(CHANNEL, target_nodes="all")[0][1]
+            == (connect(upgraded[0]).pubsub_numsub(CHANNEL)[0][1])
         )
     sentinel = redis.Sentinel([(host, upgraded[0].sentinel_port)], min_other_sentinels=2)
     assert sentinel.discover_master("mymaster") in [(host, node.resp_port) for node in upgraded]

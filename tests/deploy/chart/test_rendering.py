@@ -40,6 +40,16 @@ def test_lint_passes_and_every_selector_finds_the_pods(values):
         assert selector.items() <= pod_of(objects)["metadata"]["labels"].items()
 
 
+def test_cluster_mode_and_sentinel_clients_are_sent_from_the_service_to_the_pods_names():
+    objects = render()
+    [container] = pod_of(objects)["spec"]["containers"]
+    opened = {port["name"]: port["containerPort"] for port in container["ports"]}
+    served = objects["Service", "belfry"]["spec"]["ports"]
+    assert {opened[port["targetPort"]] for port in served} == {6379, 7379, 16379, 26379}
+    # With listeners on every interface, this is the host that clients are given.
+    assert "--advertise=$(POD_NAME).belfry-nodes.default.svc:9379" in container["args"]
+
+
 def test_every_pod_is_a_peer_and_scaling_restarts_none():
     seven = render(replicas=7)
     peers = seven["ConfigMap", "belfry-peers"]["data"]["peers"].split(",")

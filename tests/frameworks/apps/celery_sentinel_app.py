@@ -5,9 +5,7 @@ from celery import Celery
 app = Celery(broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
 options = {"master_name": "jobs", "sentinel_kwargs": {"password": "s3cret"}}
 app.conf.broker_transport_options = options | {"min_other_sentinels": 2}
-# Without retries, the result backend gives up at the first refused connection.
 app.conf.result_backend_transport_options = options
-app.conf.result_backend_always_retry = True
 
 
 @app.task

@@ -88,12 +88,16 @@ impl Roster {
         if was_paused && self.own.rank > 0 {
             self.join();
         }
+        let listed = self.peers.len();
         self.peers.retain(|id, peer| {
             if was_paused || linked.contains(id) {
                 peer.linked_at = now;
             }
             now.duration_since(peer.linked_at) < SLOTS_GRACE
         });
+        if self.peers.len() < listed {
+            self.own.side = self.peers.len() as u32;
+        }
         (self.linked, self.now) = (linked, now);
     }
 
@@ -114,7 +118,7 @@ impl Roster {
         }
         // When a split heals, the nodes of the smaller side join again.
         let is_older = seniority(&info) < seniority(&self.own);
-        let sides = self.peers.len().cmp(&info.peers.len());
+        let sides = self.own.side.cmp(&info.side);
         if known.is_none() && is_older && self.own.rank > 0 && sides.is_gt() {
             return;
         }

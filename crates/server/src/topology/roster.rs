@@ -60,11 +60,12 @@ impl Roster {
         }
     }
 
-    /// Whether a linked node is not listed, or does not know this `version` of this node.
+    /// Whether a linked node is not listed, or does not know this `version` of this node. One that
+    /// is still starting asks nobody, as it will ask everyone when it joins.
     pub(super) fn is_behind(&self, told: &BTreeMap<u64, u64>) -> bool {
         let is_settled =
             |id| self.peers.contains_key(id) && told.get(id) == Some(&self.own.version);
-        !self.linked.iter().all(is_settled)
+        self.own.rank > 0 && !self.linked.iter().all(is_settled)
     }
 
     /// Becomes the youngest node.

@@ -22,11 +22,13 @@ const BUSY_BYTES: usize = 16 << 10;
 const TURNS_BEFORE_ACK: u8 = 3;
 
 pub(super) async fn serve(shared: &Shared, stream: impl AsyncRead + AsyncWrite + Unpin) {
-    let opened = timeout(
+    let opening = timeout(
         shared.config.silence,
         Reader::open(shared, Wire::new(stream)),
-    )
-    .await;
+    );
+    let Some(opened) = shared.stopped.run_until_cancelled(opening).await else {
+        return;
+    };
     match opened.unwrap_or(Err(LinkError::Silent)) {
         Ok(mut reader) => {
             let node = NodeName(reader.hello.node);
@@ -51,6 +53,8 @@ struct Reader<'a, S> {
     link: InboundLink,
     wait: Option<Wait>,
     turns_before_ack: u8,
+    /// Something has happened that may give this node something to say.
+    may_reply: bool,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
@@ -73,6 +77,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
             link,
             wait: None,
             turns_before_ack: 0,
+            may_reply: true,
         };
         while !reader.link.is_started() {
             poll_fn(|context| reader.wire.poll_read(context)).await?;
@@ -123,7 +128,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
         }
         drop(receiver);
         self.wire.consume(progress.consumed);
-        self.wait = progress.wait;
+        (self.wait, self.may_reply) = (progress.wait, true);
         if departed {
             let BusHello {
                 node, incarnation, ..
@@ -138,16 +143,22 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
     fn reply(&mut self, context: &mut Context<'_>) -> Result<(), LinkError> {
         let shared = self.shared;
         let mut readers = shared.readers.lock();
-        if !readers
-            .iter()
-            .any(|reader| reader.will_wake(context.waker()))
-        {
+        if !(readers.iter()).any(|reader| reader.will_wake(context.waker())) {
             readers.push(context.waker().clone());
+            self.may_reply = true;
+            if shared.stopped.is_cancelled() {
+                return Err(LinkError::Closed);
+            }
         }
         drop(readers);
-        // A sender that does not read gets nothing more queued.
-        while self.wire.poll_write(context)?.is_ready() {
+        while self.may_reply {
+            let is_written = self.wire.poll_write(context)?.is_ready();
             let mut receiver = self.inbound.receiver.lock();
+            receiver.check(&self.link)?;
+            // A sender that does not read gets nothing more queued.
+            if !is_written {
+                break;
+            }
             let mut announcer = shared.announcer.lock();
             receiver.fill(
                 &mut self.link,
@@ -155,11 +166,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Reader<'a, S> {
                 shared.now(),
                 &mut self.wire.output,
             );
-            if self.wire.output.is_empty() {
-                return receiver.check(&self.link);
-            }
+            self.may_reply = !self.wire.output.is_empty();
         }
-        self.inbound.receiver.lock().check(&self.link)
+        Ok(())
     }
 }
 

@@ -81,11 +81,7 @@ impl Bus {
 
     /// Serves a stream that another node opened, until it ends.
     pub async fn accept(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let shared = self.shared();
-        shared
-            .stopped
-            .run_until_cancelled(inbound::serve(shared, stream))
-            .await;
+        inbound::serve(self.shared(), stream).await;
     }
 
     /// From now on, nodes of any other cluster are refused.

@@ -117,17 +117,8 @@ impl Dialer {
         let (address, node) = (&self.address, NodeName(node));
         info!(%address, %node, "link to peer is up");
         let mut has_waited = false;
-        let Err(reason) = poll_fn(|context| {
-            // Tokio runs a task straight after the one that woke it. Going behind the other ready
-            // publishers instead puts their messages in the same write.
-            if !std::mem::take(&mut has_waited) {
-                has_waited = true;
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            self.poll_link(&mut wire, context)
-        })
-        .await;
+        let Err(reason) =
+            poll_fn(|context| self.poll_link(&mut wire, &mut has_waited, context)).await;
         let parted = self.shared.update(|sender, _| sender.unlinked(self.key));
         if parted || matches!(reason, LinkError::Removed) {
             info!(%address, %node, "link to peer is closed");
@@ -139,23 +130,32 @@ impl Dialer {
     fn poll_link(
         &self,
         wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
+        has_waited: &mut bool,
         context: &mut Context<'_>,
     ) -> Poll<Result<std::convert::Infallible, LinkError>> {
         while wire.poll_read(context)?.is_ready() {
             self.take_replies(wire)?;
         }
+        let mut may_write = std::mem::take(has_waited);
         loop {
             let mut outbound = self.shared.outbound.lock();
-            outbound
-                .sender
-                .fill(self.key, self.shared.now(), &mut wire.output)?;
+            if outbound.sender.has_work(self.key) {
+                // Tokio runs a task straight after the one that woke it. Going behind the other
+                // ready publishers instead puts their messages in the same write.
+                if !may_write {
+                    *has_waited = true;
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                (outbound.sender).fill(self.key, self.shared.now(), &mut wire.output)?;
+            }
             if outbound.parked.iter().all(|(key, _)| *key != self.key) {
                 outbound.parked.push((self.key, context.waker().clone()));
             }
             drop(outbound);
-            let idle = wire.output.is_empty();
+            may_write = !wire.output.is_empty();
             ready!(wire.poll_write(context))?;
-            if idle {
+            if !may_write {
                 return Poll::Pending;
             }
         }

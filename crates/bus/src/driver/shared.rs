@@ -9,6 +9,7 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::debt_file;
@@ -38,7 +39,7 @@ pub(super) struct Shared {
     pub inbound: Mutex<BTreeMap<u64, Arc<Inbound>>>,
     /// Taken after a receiver's lock and the registry's, never before.
     pub announcer: Arc<Mutex<Announcer>>,
-    /// The inbound links to wake at the next tick or new interest.
+    /// The inbound links to wake at the next tick or new interest, or at the stop.
     pub readers: Mutex<Vec<Waker>>,
     /// Copies of the sender's state, for readers that should not contend with publishers.
     pub identity: RwLock<Identity>,
@@ -53,6 +54,8 @@ pub(super) struct Shared {
     pub lazy_wait_began: Notify,
     pub debt_arose: Notify,
     pub stopped: CancellationToken,
+    /// Aborted at the stop, which spares each of their polls a look at the token.
+    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Shared {
@@ -80,6 +83,7 @@ impl Shared {
             lazy_wait_began: Notify::new(),
             debt_arose: Notify::new(),
             stopped: CancellationToken::new(),
+            tasks: Mutex::default(),
             config,
         }
     }
@@ -164,6 +168,8 @@ impl Shared {
 
     pub fn stop(&self) {
         self.stopped.cancel();
+        self.tasks.lock().abort_all();
+        self.wake_readers();
         self.update(Sender::stop);
     }
 
@@ -172,7 +178,11 @@ impl Shared {
         runtime: &tokio::runtime::Handle,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        runtime.spawn(self.stopped.clone().run_until_cancelled_owned(task));
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        if !self.stopped.is_cancelled() {
+            tasks.spawn_on(task, runtime);
+        }
     }
 
     pub fn receivers(&self) -> Vec<(u64, Arc<Inbound>)> {

@@ -50,6 +50,8 @@ pub(super) struct Link {
     is_outdated: bool,
     pub said_goodbye: bool,
     pub silent_ticks: u32,
+    /// They have passed the limit.
+    pub is_silent: bool,
 }
 
 impl Link {

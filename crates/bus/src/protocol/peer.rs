@@ -237,12 +237,13 @@ impl Peer {
         if let Some(link) = &mut self.link {
             link.heartbeat_due = true;
             link.silent_ticks = link.silent_ticks.saturating_add(1);
+            link.is_silent = link.silent_ticks > config.ticks(config.silence);
         }
     }
 
-    pub fn check_link(&self, config: &Config) -> Result<(), LinkError> {
+    pub fn check_link(&self) -> Result<(), LinkError> {
         match &self.link {
-            Some(link) if link.silent_ticks <= config.ticks(config.silence) => Ok(()),
+            Some(link) if !link.is_silent => Ok(()),
             _ => Err(LinkError::Silent),
         }
     }
@@ -250,7 +251,7 @@ impl Peer {
     pub fn acknowledge(&mut self, ack: &BusAck, ring: &Ring, now: Nanos) -> Result<(), LinkError> {
         let link = self.link.as_mut().ok_or(LinkError::Closed)?;
         check_position(ack.next, ring)?;
-        link.silent_ticks = 0;
+        (link.silent_ticks, link.is_silent) = (0, false);
         self.traffic.linked = true;
         self.omitted = None;
         if !self.parted {

@@ -285,8 +285,7 @@ impl Sender {
     pub fn has_work(&self, key: PeerKey) -> bool {
         let peer = self.routes.get(key).ok().flatten();
         peer.is_none_or(|peer| {
-            peer.has_work(&self.ring, &self.config, self.closing)
-                || peer.check_link(&self.config).is_err()
+            peer.has_work(&self.ring, &self.config, self.closing) || peer.check_link().is_err()
         })
     }
 
@@ -298,7 +297,7 @@ impl Sender {
         out: &mut VecDeque<Bytes>,
     ) -> Result<(), LinkError> {
         let peer = self.routes.peer_mut(key)?;
-        peer.check_link(&self.config)?;
+        peer.check_link()?;
         if out.is_empty() && peer.has_work(&self.ring, &self.config, self.closing) {
             self.ring.seal();
             peer.fill(

@@ -89,22 +89,11 @@ impl<'a> Delivery<'a> {
             (None, []) => 0,
             (Some(subscribers), []) => {
                 self.adopt_encoding(messages);
-                self.serve(
-                    subscribers,
-                    Run {
-                        messages,
-                        pattern: None,
-                        position: self.origin.position,
-                    },
-                )
+                self.serve(subscribers, self.run(messages, None))
             }
             (None, [pattern]) => self.serve(
                 &pattern.subscribers.read(),
-                Run {
-                    messages,
-                    pattern: Some(&pattern.text),
-                    position: self.origin.position,
-                },
+                self.run(messages, Some(&pattern.text)),
             ),
             (by_name, patterns) => self.serve_several(broker, by_name, patterns, messages),
         };
@@ -116,6 +105,20 @@ impl<'a> Delivery<'a> {
             .map(|first| first.after(messages.len()));
         broker.enforce_total_backlog();
         deliveries
+    }
+
+    #[inline]
+    fn run<'r>(&self, messages: &'r [Message<'r>], pattern: Option<&'r [u8]>) -> Run<'r>
+    where
+        'a: 'r,
+    {
+        let commands = self.origin.buffer.filter(|_| self.origin.is_resp);
+        Run {
+            messages,
+            pattern,
+            position: self.origin.position,
+            commands: commands.map(|buffer| &buffer[..]),
+        }
     }
 
     /// Shares the origin's encoding, if it is that of these messages and worth sharing.
@@ -167,9 +170,8 @@ impl<'a> Delivery<'a> {
                 deliveries += self.serve(
                     subscribers,
                     Run {
-                        messages,
-                        pattern,
                         position,
+                        ..self.run(messages, pattern)
                     },
                 );
                 broker.enforce_total_backlog();

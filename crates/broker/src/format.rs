@@ -39,6 +39,8 @@ pub(crate) struct Run<'a> {
     pub messages: &'a [Message<'a>],
     pub pattern: Option<&'a [u8]>,
     pub position: Option<Position>,
+    /// A buffer in which the messages stand as RESP commands, end to end.
+    pub commands: Option<&'a [u8]>,
 }
 
 /// No format adds more than this to a message of a usual size.
@@ -89,6 +91,21 @@ impl Run<'_> {
         self.put_resp_header(format, out);
         let header = start..out.len();
         put_bulk(out, first.payload);
+        if let (Some(commands), None, Some(last)) = (self.commands, self.pattern, rest.last()) {
+            // A delivery differs from the command that published it only in how it starts, since
+            // `message` is as long as `PUBLISH`, and `smessage` as `SPUBLISH`.
+            let lead: [u8; 16] = std::array::from_fn(|at| out[start + at]);
+            let end_of = |message: &Message<'_>| {
+                message.payload.as_ptr_range().end.addr() + 2 - commands.as_ptr().addr()
+            };
+            let (from, copy_at) = (end_of(first), out.len());
+            out.extend_from_slice(&commands[from..end_of(last)]);
+            let copy = &mut out[copy_at..];
+            for before in &self.messages[..rest.len()] {
+                copy[end_of(before) - from..][..lead.len()].copy_from_slice(&lead);
+            }
+            return;
+        }
         for message in rest {
             out.extend_from_within(header.clone());
             put_bulk(out, message.payload);

@@ -77,6 +77,8 @@ pub struct Origin<'a> {
     pub keys: &'a [&'a [u8]],
     /// What every payload is a slice of. A large one is then sent from there, without a copy.
     pub buffer: Option<&'a Bytes>,
+    /// The messages stand in `buffer` as `PUBLISH` and `SPUBLISH` commands, end to end.
+    pub is_resp: bool,
     /// That of the first message. Without it, resumable streams are skipped.
     pub position: Option<Position>,
     /// If the whole batch is of one channel: how many messages it has, and their encoding for that

@@ -10,6 +10,8 @@ use crate::chunk::{Chunk, Memory};
 /// A private buffer is not grown past this, so that growing stays cheap and memory returns as the
 /// reader catches up.
 const TAIL_BYTES: usize = 64 * 1024;
+/// A small one grows fourfold, by at most this much, so that many short runs cause few copies.
+const FAST_GROWTH_BYTES: usize = 12 * 1024;
 /// What the writer takes at once. It is out of an eviction's reach, so it stays small.
 const TAKE_BYTES: usize = 1024 * 1024;
 /// The most that one vectored write accepts, less one for the tail.
@@ -56,7 +58,9 @@ impl Queue {
             .tail
             .get_or_insert_with(|| Chunk::new(Vec::with_capacity(size), memory));
         tail.append(|bytes| {
-            bytes.reserve(size);
+            if bytes.capacity() - bytes.len() < size {
+                bytes.reserve(size.max((3 * bytes.len()).min(FAST_GROWTH_BYTES)));
+            }
             write(bytes);
         })
     }

@@ -3,4 +3,5 @@
 mod delivery;
 mod discovery;
 mod grpc;
+mod pipelines;
 mod small_writes;

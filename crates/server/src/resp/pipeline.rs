@@ -144,11 +144,16 @@ impl Session {
                         self.plan(&mut gathered.plan, previous.1, arguments, raw),
                     )
                 }
+                // A batch of publishes lies in the input with nothing in between.
+                Ok(Parsed::Command { .. } | Parsed::Inline { .. })
+                    if !gathered.publishes.is_empty() =>
+                {
+                    return Pause::Run;
+                }
                 Ok(Parsed::Command { length }) => {
                     *rest = &rest[length..];
                     continue;
                 }
-                Ok(Parsed::Inline { .. }) if !gathered.publishes.is_empty() => return Pause::Run,
                 Ok(Parsed::Inline {
                     length,
                     command: raw,

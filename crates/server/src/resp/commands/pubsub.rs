@@ -90,6 +90,7 @@ fn send(
     let origin = Origin {
         buffer,
         except: session.no_echo.then(|| session.outbox().id()),
+        is_resp: true,
         ..Origin::default()
     };
     let counted = |count| counted(&mut session.replies, count);

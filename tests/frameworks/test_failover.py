@@ -137,13 +137,14 @@ def test_bullmq(nodes, find_leader, start_app, journal):
 
         return lambda *work: with_queue(node, lambda queue: send(queue, *work))
 
-    def unfinished(queue):
-        return queue.getJobCountByTypes("waiting", "active", "failed")
+    def has_none(*states):
+        return with_queue(nodes[0], lambda queue: queue.getJobCountByTypes(*states)) == 0
 
     wait_until("three workers", lambda: with_queue(nodes[0], bullmq.Queue.get_workers_count) == 3)
     for numbers in ROUNDS:
         kill_amid(numbers, [sender(node) for node in nodes], find_leader, nodes, journal)
+        wait_until("the workers to catch up", lambda: has_none("waiting"), DRAIN_PATIENCE)
     wait_for_jobs(JOBS, journal, workers)
-    wait_until("all to complete", lambda: with_queue(nodes[0], unfinished) == 0, DRAIN_PATIENCE)
+    wait_until("all to complete", lambda: has_none("waiting", "active", "failed"), DRAIN_PATIENCE)
     assert with_queue(nodes[0], bullmq.Queue.getCompletedCount) >= JOBS
     print(len(journal.lines()) - JOBS, "jobs ran twice")

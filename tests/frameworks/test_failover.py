@@ -75,8 +75,8 @@ def wait_for_jobs(count, journal, workers):
 def test_celery(nodes, find_leader, start_app, journal):
     """Jobs are also sent through the leader, but workers are kept off it.
 
-    Celery pops a job before it records it as taken, so on any server it can lose the one job that
-    is on its way to a worker when that worker's own connection breaks.
+    A worker does not stand the crash of its own server, even a Redis: it pops a job before it
+    records it as taken, and it may exit while it reconnects.
     """
     apps = {node: celery.Celery(broker=node.redis_url, set_as_current=False) for node in nodes}
     workers = {}

@@ -15,8 +15,9 @@ from conftest import PATIENCE, wait_until
 
 JOBS = 10_000 if os.environ.get("BELFRY_FULL_SIZE") else 600
 ROUNDS = [range(JOBS * kill // 3, JOBS * (kill + 1) // 3) for kill in range(3)]
-# By default BullMQ takes up to 90 s to notice a job whose worker never heard of it.
-DRAIN_PATIENCE = 5 * PATIENCE
+# By default BullMQ takes up to 90 s to notice a job whose worker never heard of it, and a
+# node that restarts runs the scripts in its log again.
+LONG_PATIENCE = 5 * PATIENCE
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def kill_amid(numbers, senders, choose_victim, nodes, journal):
         wait_until(
             "jobs to flow",
             lambda: len(acknowledged) > len(numbers) // 4 and done(journal).intersection(numbers),
-            DRAIN_PATIENCE,
+            LONG_PATIENCE,
         )
         victim = choose_victim()
         victim.kill()
@@ -59,7 +60,7 @@ def kill_amid(numbers, senders, choose_victim, nodes, journal):
         with redis.Redis.from_url(survivor.redis_url, socket_timeout=PATIENCE) as client:
             client.set("elected", "")
         victim.start(victim.flags)
-        wait_until("the restart", lambda: victim.passes("/readyz/quorum"))
+        wait_until("the restart", lambda: victim.passes("/readyz/quorum"), LONG_PATIENCE)
         for sender in sending:
             sender.result()
 
@@ -69,7 +70,7 @@ def wait_for_jobs(count, journal, workers):
         assert [worker.poll() for worker in workers] == [None] * len(workers)
         return done(journal) == set(range(count))
 
-    wait_until(f"{count} jobs", all_done, DRAIN_PATIENCE)
+    wait_until(f"{count} jobs", all_done, LONG_PATIENCE)
 
 
 def test_celery(nodes, find_leader, start_app, journal):
@@ -143,8 +144,8 @@ def test_bullmq(nodes, find_leader, start_app, journal):
     wait_until("three workers", lambda: with_queue(nodes[0], bullmq.Queue.get_workers_count) == 3)
     for numbers in ROUNDS:
         kill_amid(numbers, [sender(node) for node in nodes], find_leader, nodes, journal)
-        wait_until("the workers to catch up", lambda: has_none("waiting"), DRAIN_PATIENCE)
+        wait_until("the workers to catch up", lambda: has_none("waiting"), LONG_PATIENCE)
     wait_for_jobs(JOBS, journal, workers)
-    wait_until("all to complete", lambda: has_none("waiting", "active", "failed"), DRAIN_PATIENCE)
+    wait_until("all to complete", lambda: has_none("waiting", "active", "failed"), LONG_PATIENCE)
     assert with_queue(nodes[0], bullmq.Queue.getCompletedCount) >= JOBS
     print(len(journal.lines()) - JOBS, "jobs ran twice")

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 const EXAMPLES: usize = 3;
+const EXAMPLE_BYTES: usize = 200;
 /// An error's text may name its key, so only this many are told apart.
 const MOST_GROUPS: usize = 100;
 
@@ -33,7 +34,7 @@ pub enum Reason {
 #[derive(Debug, Clone, Default)]
 pub struct LeftOut {
     pub count: u64,
-    /// The first few, each with its database.
+    /// The first few names, cut short if long, each with its database.
     pub examples: Vec<(u32, Vec<u8>)>,
 }
 
@@ -57,7 +58,9 @@ impl Report {
         let group = self.left_out.entry(group).or_default();
         group.count += 1;
         if group.examples.len() < EXAMPLES {
-            group.examples.push((db, name.to_vec()));
+            group
+                .examples
+                .push((db, name[..name.len().min(EXAMPLE_BYTES)].to_vec()));
         }
     }
 

@@ -47,12 +47,14 @@ fn is_log(path: &Path) -> bool {
 }
 
 /// The last log file that holds entries.
-fn last_log(files: &mut Files) -> &mut Vec<u8> {
-    files
-        .iter_mut()
-        .rfind(|(path, bytes)| is_log(path) && bytes.len() > 1000)
-        .unwrap()
-        .1
+fn last_log(files: &mut Files) -> &mut [u8] {
+    let logs = files.iter_mut().filter(|(path, _)| is_log(path));
+    // A node that was killed leaves zeros after its records.
+    let mut records = logs.map(|(_, bytes)| {
+        let end = bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0);
+        &mut bytes[..end]
+    });
+    records.rfind(|records| records.len() > 1000).unwrap()
 }
 
 fn newest_log(files: &Files) -> PathBuf {

@@ -100,7 +100,7 @@ async fn rewriting_the_same_keys_does_not_fill_the_disk() {
     eventually("the 4 MB of log to be trimmed", async || {
         let files = std::fs::read_dir(cluster[0].data_dir().join("log")).unwrap();
         let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
-        sizes.sum::<u64>() < 512 << 10
+        sizes.sum::<u64>() < 768 << 10
     })
     .await;
 }

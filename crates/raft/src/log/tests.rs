@@ -73,6 +73,16 @@ fn read_files(folder: &Path) -> Files {
         .collect()
 }
 
+/// Leaves the files as they are while the log is open.
+async fn crash(log: Log, folder: &Path) {
+    log.sync().await.unwrap();
+    let files = read_files(folder);
+    log.close();
+    for (path, bytes) in files {
+        fs::write(path, bytes).unwrap();
+    }
+}
+
 fn assert_damaged(folder: &Path, case: impl std::fmt::Debug) {
     let kind = Scan::read(folder).err().map(|error| error.kind());
     assert_eq!(kind, Some(io::ErrorKind::InvalidData), "{case:?}");
@@ -125,12 +135,13 @@ async fn every_tear_and_reordering_of_the_unsynced_pages_is_dropped() {
     let log = open(folder.path(), LARGE_FILES);
     append(&log, 0..3, BYTES).await.unwrap();
     let (before, mut ends) = (read_files(folder.path()), Vec::new());
+    let synced = log.bytes() as usize;
     for index in 3..7 {
         append(&log, index..index + 1, BYTES).await.unwrap();
         ends.push(log.bytes() as usize);
     }
     log.close();
-    let (synced, whole) = (before[&file].len(), fs::read(&file).unwrap());
+    let whole = fs::read(&file).unwrap();
     let starts = (synced / PAGE * PAGE..whole.len()).step_by(PAGE);
     let pages: Vec<_> = starts
         .map(|start| start.max(synced)..(start + PAGE).min(whole.len()))
@@ -169,6 +180,32 @@ async fn every_tear_and_reordering_of_the_unsynced_pages_is_dropped() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn the_zeros_that_a_crash_leaves_after_the_records_are_dropped() {
+    let folder = TempDir::new().unwrap();
+    let on_disk = || {
+        list_files(folder.path())
+            .unwrap()
+            .into_iter()
+            .map(|file| file.1)
+    };
+    for round in 0..6 {
+        let log = open(folder.path(), 3000);
+        assert_eq!(on_disk().sum::<u64>(), log.bytes());
+        for index in round * 4..round * 4 + 4 {
+            append(&log, index..index + 1, 500).await.unwrap();
+        }
+        assert!(on_disk().sum::<u64>() > log.bytes());
+        crash(log, folder.path()).await;
+        if round % 2 == 1 {
+            fs::remove_file(mark_path(folder.path())).unwrap();
+        }
+    }
+    let log = open(folder.path(), 3000);
+    assert_holds(&log, (0..24).map(|index| entry(1, index, 500))).await;
+    log.close();
 }
 
 #[tokio::test]
@@ -349,7 +386,7 @@ async fn the_first_releases_library_and_this_log_take_turns() {
     log.commit(log_id(1, 6)).unwrap();
     log.purge(log_id(1, 4)).unwrap();
     log.truncate_after(Some(log_id(1, 9))).unwrap();
-    log.close();
+    crash(log, folder.path()).await;
 
     let mut config = raft_log::Config::new(folder.path().to_str().unwrap());
     config.wal.chunk_max_size = Some(1000);

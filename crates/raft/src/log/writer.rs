@@ -12,6 +12,11 @@ use super::scan::Scan;
 use crate::files::create_private;
 
 const BUFFER_BYTES: usize = 128 << 10;
+/// A sync that need not record a new length of its file takes a third less CPU. So the newest file
+/// is kept ahead of its records by up to this many zeros, which read as the log's end.
+static PADDING: [u8; 256 << 10] = [0; _];
+/// For larger writes, the zeros would cost more than they save.
+const SMALL_WRITE_BYTES: u64 = 64 << 10;
 
 /// How records reach a file. Tests put a failing disk here.
 pub trait Disk: Send + Sync {
@@ -36,6 +41,10 @@ struct NewestFile {
     file: File,
     start: u64,
     position: u64,
+    /// The position at the last sync.
+    synced: u64,
+    /// Where the zeros end.
+    padded: u64,
 }
 
 impl Write for NewestFile {
@@ -46,6 +55,12 @@ impl Write for NewestFile {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        let written = self.position - std::mem::replace(&mut self.synced, self.position);
+        if self.position > self.padded && (1..SMALL_WRITE_BYTES).contains(&written) {
+            self.padded = self.position + PADDING.len() as u64;
+            // A disk that has no room for them may still take the records.
+            let _ = self.disk.write(&self.file, &PADDING, self.position);
+        }
         self.disk.sync(&self.file)
     }
 }
@@ -88,6 +103,8 @@ impl Writer {
             file,
             start,
             position,
+            synced: position,
+            padded: 0,
         };
         let mut buffer = vec![0; BUFFER_BYTES];
         while newest.position < end - start {
@@ -120,8 +137,19 @@ impl Writer {
 
     pub fn sync_everything(&mut self) -> io::Result<()> {
         self.sync_folder()?;
-        self.sync()?;
+        self.sync_unpadded()?;
         self.mark.sync_data()
+    }
+
+    /// As [`Self::sync`], and the file then ends with its records.
+    fn sync_unpadded(&mut self) -> io::Result<u64> {
+        let end = self.sync()?;
+        let newest = self.output.get_mut();
+        if std::mem::take(&mut newest.padded) > newest.position {
+            newest.file.set_len(newest.position)?;
+            newest.disk.sync(&newest.file)?;
+        }
+        Ok(end)
     }
 
     fn sync_folder(&self) -> io::Result<()> {
@@ -130,10 +158,10 @@ impl Writer {
 
     /// The file before is durable first, so that only the newest can ever be torn.
     pub fn start_file(&mut self) -> io::Result<()> {
-        let start = self.sync()?;
+        let start = self.sync_unpadded()?;
         let newest = self.output.get_mut();
         newest.file = open(&file_path(&self.folder, start))?;
-        (newest.start, newest.position) = (start, 0);
+        (newest.start, newest.position, newest.synced) = (start, 0, 0);
         self.sync_folder()
     }
 

@@ -23,6 +23,10 @@ const EARLY_TURN_PAUSE: Duration = Duration::from_millis(10);
 /// lies that long only if that node's waiters have gone, and then only once.
 const TURN: Duration = Duration::from_millis(2);
 
+/// A waiter makes sure that its node has caught up only after this long, since on a busy queue it
+/// has been served by then.
+const CATCH_UP_DELAY: Duration = Duration::from_millis(5);
+
 /// What a blocking command waits for.
 pub trait Blocking: Send {
     fn keys(&self) -> &[&[u8]];
@@ -97,10 +101,12 @@ impl Keys {
         }
         self.with_reader(db, |reader| command.start(reader));
         let mut catching_up = pin!(Fuse::terminated());
-        let (mut is_waiting, mut early_turns, mut first_seen) = (false, 0_u32, None);
+        // The second says that it has found nothing, and the first that it has done so on a fresh view.
+        let (mut is_waiting, mut has_missed) = (false, false);
+        let (mut early_turns, mut first_seen) = (0_u32, None);
         loop {
             let look = self.look(db, command, is_waiting);
-            let courtesy = match queue.zip(taking.as_ref()).filter(|_| is_waiting) {
+            let courtesy = match queue.zip(taking.as_ref()).filter(|_| has_missed) {
                 Some((queue, taking)) => self.courtesy(queue, taking, &look, &mut first_seen),
                 None => None,
             };
@@ -126,7 +132,7 @@ impl Keys {
                 }
                 outcome.release_places();
                 waiter.wait_again();
-                (is_fresh, is_waiting, first_seen) = (true, true, None);
+                (is_fresh, is_waiting, has_missed, first_seen) = (true, true, true, None);
                 early_turns += u32::from(look.must_run || look.is_by_clock || taking.is_none());
                 if early_turns > 3 {
                     tokio::select! {
@@ -140,20 +146,28 @@ impl Keys {
                 continue;
             }
             if !is_fresh && catching_up.is_terminated() {
-                catching_up.set(self.wait_until_fresh(Reads::Linearizable).fuse());
+                catching_up.set(self.catch_up_soon(command.timeout()).fuse());
             }
-            (early_turns, is_waiting) = (0, is_waiting || is_fresh);
+            (early_turns, is_waiting, has_missed) = (0, is_waiting || is_fresh, true);
             tokio::select! {
                 biased;
                 () = &mut stop => return Ok(None),
                 caught_up = &mut catching_up, if !is_fresh => is_fresh = caught_up.map(|()| true)?,
-                () = &mut timeout, if is_fresh => return Ok(None),
+                () = &mut timeout, if is_fresh && courtesy.is_none() => return Ok(None),
                 () = waiter.signal.woken.notified() => {}
                 () = after(courtesy.or(look.delay)) => {}
             }
             let is_in_doubt = waiter.signal.doubts_quorum.swap(false, Relaxed);
             is_fresh &= !is_in_doubt || reads == Reads::Local && taking.is_none();
         }
+    }
+
+    async fn catch_up_soon(&self, timeout: Option<Duration>) -> Result<(), Error> {
+        let is_free = self.raft.status().borrow().members.len() < 2;
+        if !is_free && timeout.is_none_or(|timeout| timeout > 2 * CATCH_UP_DELAY) {
+            sleep(CATCH_UP_DELAY).await;
+        }
+        self.wait_until_fresh(Reads::Linearizable).await
     }
 
     pub(crate) fn with_reader<T>(&self, db: u8, read: impl FnOnce(&mut Reader<'_>) -> T) -> T {

@@ -9,6 +9,9 @@ use crate::scripts::ScriptCommand;
 /// A run pauses once it has returned this much, so that its client has to read before more.
 const ROUND_BYTES: usize = 4 << 20;
 
+/// How many groups of commands are not looked ahead at after one that has a single key.
+const SKIPPED_GROUPS: usize = 7;
+
 /// The log's own commands, beside key commands and publishes. All but `SELECT` are of level 2.
 pub(crate) mod names {
     pub const SELECT: &[u8] = b"select";
@@ -88,9 +91,13 @@ impl<'a> Steps<'a> {
             }
             rest = after;
         }
+        let group_bytes = self.rest.len() - rest.len();
         self.unseen = rest.len();
-        if count > 1 {
+        if keys[..count].iter().any(|key| *key != keys[0]) {
             warm(&keys[..count]);
+        } else {
+            // A run of pushes to one queue is likely to go on, and gains nothing by a second parse.
+            self.unseen = rest.len().saturating_sub(SKIPPED_GROUPS * group_bytes);
         }
     }
 

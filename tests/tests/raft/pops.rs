@@ -263,8 +263,8 @@ async fn a_waiter_wakes_when_its_element_comes_in_a_snapshot() {
     run(&cluster[behind], "DBSIZE").await;
     let mut popper = cluster[behind].block("BZPOPMIN z 0").await;
     let mut consumer = (cluster[behind].block("XREADGROUP GROUP g c BLOCK 0 STREAMS s >")).await;
-    // This read follows theirs, so they have caught up and only wait.
-    run(&cluster[behind], "DBSIZE").await;
+    // This one makes sure of the leader after they have, so they then only wait.
+    run(&cluster[behind], "BLPOP none 0.05").await;
 
     cluster.proxy().inject(Links::Of(behind), Fault::Refuse);
     run(leader, "ZADD z 1 a").await;

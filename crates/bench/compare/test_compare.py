@@ -79,7 +79,7 @@ def test_runs_measure_each_system_and_merge(tmp_path: Path) -> None:
     command = [sys.executable, str(Path(__file__).parent), "run", f"--out={out}", "--rounds=1"]
     command += [f"--belfry={os.environ['BELFRY']}", "--seconds=0.05"]
     command += ["--systems=belfry,redis,relay"]
-    runs = ["pipe,cluster-chat,shard-scale-3", "mix-1-follower,grpc-mix"]
+    runs = ["pipe,cluster-chat,shard-scale-3", "mix-1-follower,grpc-mix", "bullmq,publish-script"]
     for rows in runs:
         # The exit status tells whether a debug build met the target, which it need not.
         subprocess.run([*command, f"--rows={rows}"], check=False, timeout=300)

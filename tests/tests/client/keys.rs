@@ -4,6 +4,7 @@ use std::time::Duration;
 use belfry_client::{ChangeKind, Error, KeyPipeline, Update, Watch, WriteOptions};
 use belfry_tests::{Cluster, ok, within};
 
+use crate::blocking::call;
 use crate::{change, connect, update};
 
 #[tokio::test]
@@ -36,6 +37,35 @@ async fn strings_and_hashes() {
     let largest = vec![7; 16 << 20];
     client.set("s", &largest).await.unwrap();
     assert!(client.get("s").await.unwrap().unwrap() == largest);
+}
+
+#[tokio::test]
+async fn lists_sets_and_sorted_sets_are_watched_and_deleted_but_not_read() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let client = connect(&*cluster).await;
+    let mut watcher = client.watch(Watch::key("k")).await.unwrap();
+    for (command, kind) in [
+        ("RPUSH k a", ChangeKind::ListChanged),
+        ("SADD k a", ChangeKind::SetChanged),
+        ("ZADD k 1 a", ChangeKind::SortedSetChanged),
+    ] {
+        call(&cluster[0], command).await;
+        assert_eq!(change(&mut watcher).await.kind(), kind);
+        let mut pipeline = KeyPipeline::new();
+        pipeline.get("k");
+        let outcomes = [
+            client.get("k").await.map(drop),
+            client.hash_get_all("k").await.map(drop),
+            client.hash_set("k", [("a", "1")]).await.map(drop),
+            client.append("k", [("a", "1")]).await.map(drop),
+            client.run(pipeline).await.unwrap().remove(0).map(drop),
+        ];
+        for outcome in outcomes {
+            assert!(matches!(outcome, Err(Error::Refused(_))), "{outcome:?}");
+        }
+        assert_eq!(client.delete(["k"]).await, Ok(1));
+        assert_eq!(change(&mut watcher).await.kind(), ChangeKind::Deleted);
+    }
 }
 
 #[tokio::test]

@@ -103,6 +103,33 @@ async fn a_consumer_holds_no_more_than_it_may_and_what_it_leaves_goes_to_another
 }
 
 #[tokio::test]
+async fn a_consumer_that_is_behind_costs_one_write_for_each_window() {
+    const WINDOW: u32 = 100;
+    const WINDOWS: u32 = 40;
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let client = connect(&*cluster).await;
+    fill(&client, 0..WINDOW * WINDOWS).await;
+    let log_length = async || cluster[0].metrics().await.sum("belfry_raft_last_index");
+    let before = log_length().await;
+    let consume = Consume::new("s", "g", "c").redeliver_after(Duration::MAX);
+    let mut consumer = client.consume(consume.max_unacked(WINDOW)).await.unwrap();
+    for window in 0..WINDOWS {
+        let mut ids = Vec::new();
+        for expected in window * WINDOW..(window + 1) * WINDOW {
+            let (number, entry) = next(&mut consumer).await;
+            assert_eq!(number, expected);
+            ids.push(entry.id);
+        }
+        assert_eq!(pending(&client).await, u64::from(WINDOW));
+        ids.into_iter().for_each(|id| consumer.ack(id));
+    }
+    consumer.close().await.unwrap();
+    assert_eq!(pending(&client).await, 0);
+    let writes = log_length().await - before;
+    assert!(writes < 1.5 * f64::from(WINDOWS), "{writes} writes");
+}
+
+#[tokio::test]
 async fn a_repeated_request_appends_nothing_and_a_refused_one_fails_alone() {
     let cluster = Cluster::of(1).args(["--max-payload", "1KiB"]);
     let cluster = cluster.start_with_quorum().await;

@@ -1,12 +1,12 @@
 //! `Consume`. One half writes the client's acks while the other waits for entries. While the group
 //! is behind, the acks take the next entries with them, in one write.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use belfry_keyspace::{Error, Group, Reply, Stream, StreamId};
-use belfry_proto::encoded::{MAX_ELEMENTS, Undecoded};
-use belfry_proto::fields::Field;
-use belfry_proto::numbers::{consume_request, consume_response};
+use belfry_proto::encoded::Undecoded;
+use belfry_proto::numbers::consume_response;
 use belfry_proto::v1::{ConsumeResponse, ConsumerSettings};
 use belfry_store::{Batch, Outcome, Reads, StreamWait};
 use foldhash::HashSet;
@@ -19,11 +19,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use super::calls::{Sender, add, command, malformed, parse_id, send, write_batch};
+use super::consume_requests::Requests;
 use super::entries::Page;
 use crate::access;
 use crate::grpc::caller::Caller;
 use crate::grpc::key_client::{check_name, database};
-use crate::grpc::status::{key_refusal, too_many_elements, write_failure};
+use crate::grpc::status::{key_refusal, write_failure};
 use crate::node::Node;
 
 const USUAL_UNACKED: usize = 1000;
@@ -33,6 +34,8 @@ const USUAL_REDELIVERY_MS: u64 = 30_000;
 const LONGEST_REDELIVERY_MS: u64 = 1 << 40;
 /// No more waiting requests join a write of this size.
 const BATCH_BYTES: usize = 1 << 20;
+/// Each read is a write to the log, so a client that has shown that it reads gets this much at once.
+const LARGE_PAGE_BYTES: usize = 2 << 20;
 /// How long a client that holds most of its entries may take to make room for a larger read.
 const REFILL_PAUSE: Duration = Duration::from_millis(2);
 
@@ -45,6 +48,8 @@ struct Consumer<'a> {
     /// Sent, and neither acknowledged nor released.
     held: Mutex<HashSet<StreamId>>,
     has_room: Notify,
+    /// It has acknowledged or released an entry that this call sent.
+    has_settled: AtomicBool,
     /// Locked by the half that reads, until it has sent the entries.
     reading: tokio::sync::Mutex<Reading>,
     /// The client has closed its side.
@@ -56,37 +61,6 @@ struct Reading {
     count: usize,
     /// How far it is through what the consumer held before the call.
     held_after: Option<StreamId>,
-}
-
-/// `ConsumeRequest`s, borrowed from their wire form.
-#[derive(Default)]
-struct Requests<'a> {
-    settings: Option<&'a [u8]>,
-    acks: Vec<&'a [u8]>,
-    releases: Vec<&'a [u8]>,
-}
-
-impl<'a> Requests<'a> {
-    fn read(requests: &'a [Undecoded]) -> Result<Self, Status> {
-        let (mut all, mut ids) = (Self::default(), 0);
-        for request in requests {
-            let read = request.read_fields(|number, value| {
-                ids += 1;
-                match (number, value) {
-                    _ if ids > MAX_ELEMENTS => {}
-                    (consume_request::SETTINGS, Field::Bytes(bytes)) => all.settings = Some(bytes),
-                    (consume_request::ACKS, Field::Bytes(id)) => all.acks.push(id),
-                    (consume_request::RELEASES, Field::Bytes(id)) => all.releases.push(id),
-                    _ => {}
-                }
-                Some(())
-            });
-            read.ok_or_else(malformed)?;
-        }
-        (ids <= MAX_ELEMENTS)
-            .then_some(all)
-            .ok_or_else(too_many_elements)
-    }
 }
 
 pub(super) async fn serve(
@@ -155,6 +129,7 @@ impl<'a> Consumer<'a> {
             max_unacked,
             held: Mutex::default(),
             has_room: Notify::new(),
+            has_settled: AtomicBool::new(false),
             reading: tokio::sync::Mutex::new(Reading {
                 count: Page::FIRST_COUNT,
                 held_after: Some(StreamId::MIN),
@@ -248,7 +223,9 @@ impl<'a> Consumer<'a> {
         {
             let mut held = self.held.lock();
             for id in requests.acks.iter().chain(&requests.releases) {
-                held.remove(&parse_id(id)?);
+                if held.remove(&parse_id(id)?) {
+                    self.has_settled.store(true, Relaxed);
+                }
             }
         }
         self.has_room.notify_one();
@@ -330,7 +307,10 @@ impl<'a> Consumer<'a> {
         if was_held {
             reading.held_after = page.ids.last().max(page.deleted.last()).copied();
         }
-        reading.count = page.next_count();
+        reading.count = page.next_count(match self.has_settled.load(Relaxed) {
+            true => LARGE_PAGE_BYTES,
+            false => Page::USUAL_BYTES,
+        });
         self.held.lock().extend(&page.ids);
         for mut response in page.responses {
             if was_held {

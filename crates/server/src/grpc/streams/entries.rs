@@ -77,12 +77,14 @@ impl Page {
         self.ids.push(entry.id);
     }
 
-    /// How many entries to ask for next, so that a client that stops reading leaves little behind.
-    pub(super) fn next_count(&self) -> usize {
+    /// How many entries to ask for next, to get about `page_bytes`.
+    pub(super) fn next_count(&self, page_bytes: usize) -> usize {
         let bytes: usize = self.responses.iter().map(Vec::len).sum();
-        let count = (BATCH_BYTES * self.ids.len()).checked_div(bytes);
+        let count = (page_bytes * self.ids.len()).checked_div(bytes);
         count.unwrap_or(Self::FIRST_COUNT).clamp(1, MOST_ENTRIES)
     }
 
     pub(super) const FIRST_COUNT: usize = 16;
+    /// A client that stops reading leaves this much behind.
+    pub(super) const USUAL_BYTES: usize = BATCH_BYTES;
 }

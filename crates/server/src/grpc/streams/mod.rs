@@ -3,6 +3,7 @@
 mod append;
 mod calls;
 mod consume;
+mod consume_requests;
 mod entries;
 mod read;
 

@@ -57,7 +57,10 @@ pub(super) async fn open(
             };
             let page = Page::of(&outcome.answer, |_| 0)?;
             drop(outcome);
-            (count, after) = (page.next_count(), page.ids.last().copied().unwrap_or(after));
+            (count, after) = (
+                page.next_count(Page::USUAL_BYTES),
+                page.ids.last().copied().unwrap_or(after),
+            );
             for response in page.responses {
                 send(&out, response).await?;
             }

@@ -105,7 +105,7 @@ def measure(args: argparse.Namespace) -> int:
     rows = choose_rows(args)
     if args.list:
         for suite, row in rows:
-            print(f"{suite:8}{row.name:26}{row.about}")
+            print(f"{suite:10}{row.name:30}{row.about}")
         return 0
     machine, systems = take_machine(args), choose_systems(args, rows)
     args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,7 @@ def measure(args: argparse.Namespace) -> int:
 
 def summary(name: str, result: Result) -> str:
     ratio = result.ratio()
-    line = f"{name:26}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
+    line = f"{name:30}{f'{ratio:.2f}x' if ratio else '':>8} {'SHORT' * result.falls_short():5}"
     line += f" {f'[{result.target()}]' if result.target() else '':6} "
     line += " | ".join(f"{system} {result.cell(system)}" for system in result.outcomes)
     for system in "previous", "relay":

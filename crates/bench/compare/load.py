@@ -76,7 +76,7 @@ def figures(report: dict[str, Any]) -> Sample:
         "publishes_per_second": published / report["seconds"],
         **loads(report),
         "resident_bytes": memory["after"],
-        "bytes_per_subscriber": (memory["subscribed"] - memory["before"]) / subscribers,
+        "bytes_per_subscriber": (memory["after"] - memory["before"]) / subscribers,
         "connects_per_second": subscribers / report["connect_seconds"],
     }
     # A few connections can be made between two ticks of the CPU clock.

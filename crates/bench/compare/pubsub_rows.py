@@ -78,9 +78,11 @@ def more() -> Iterator[Row]:
     yield Row("subscribe", about, job, "commands", None, rivals=RIVALS[:2], of_previous=0.5)
 
     # With the publisher, these are the 10,000 clients that Redis allows by default.
-    idle = Job(Load("--subscribers 9999 --channels 9999 --window 1 --idle 500ms"), fresh=True)
-    about = "10,000 connections, a channel each"
-    yield Row("idle-memory", about, idle, "memory", required=2, seconds=0.05)
+    shape = "--subscribers 9999 --channels 9999 --window 9999"
+    # Redis and Valkey shrink a client's buffers once it has been idle for about 7 s.
+    idle = Job(Load(f"{shape} --idle 10s"), Setup(two_cores=True), fresh=True)
+    about = "10,000 connections, a channel each, 10 s after their last message; one round"
+    yield Row("idle-memory", about, idle, "memory", required=2, rounds=1, seconds=0.05)
 
     yield from growth()
 

@@ -155,7 +155,7 @@ pub struct RunArgs {
     /// Drop all subscribers at once before the run, and time their return
     #[arg(long)]
     pub storm: bool,
-    /// Leave the subscribers idle this long before reading the servers' memory
+    /// Leave the subscribers idle this long after the run, before reading the servers' memory
     #[arg(long, default_value = "0s", value_parser = units::duration)]
     pub idle: Duration,
     /// Void the run when nothing arrives for this long

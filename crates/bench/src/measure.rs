@@ -57,8 +57,6 @@ async fn run_workload(
     traffic.connect_subscribers().await?;
     let connecting = meter.stop()?;
     wire::await_routes(&target, run.patience).await?;
-    tokio::time::sleep(run.idle).await;
-    let subscribed = usage::resident_bytes(pids)?;
 
     if !run.warmup.is_zero() {
         traffic.run_phase(run.warmup).await?;
@@ -74,6 +72,7 @@ async fn run_workload(
     let meter = Meter::start(pids)?;
     let phase = traffic.run_phase(run.duration).await?;
     let used = meter.stop()?;
+    tokio::time::sleep(run.idle).await;
     let after = usage::resident_bytes(pids)?;
     let probe_latency_us = match probe {
         Some(probe) => joined(probe.await)?.latency_us,
@@ -96,11 +95,7 @@ async fn run_workload(
         churned: phase.churned,
         connect_seconds: connecting.seconds,
         connect_cpu_seconds: connecting.all_servers(),
-        resident_bytes: (!pids.is_empty()).then_some(Memory {
-            before,
-            subscribed,
-            after,
-        }),
+        resident_bytes: (!pids.is_empty()).then_some(Memory { before, after }),
     })
 }
 

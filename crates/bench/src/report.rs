@@ -57,7 +57,6 @@ pub struct Latency {
 #[derive(Debug, Serialize)]
 pub struct Memory {
     pub before: u64,
-    pub subscribed: u64,
     pub after: u64,
 }
 

@@ -94,7 +94,10 @@ impl Worker {
             Session::Resp(session.into())
         } else {
             let mut session = GrpcSession::open(target, pipelines, names).await?;
-            session.run(&model.fill()).await?;
+            // One call takes no more than `max-command`.
+            for commands in model.fill().chunks(pipelines.depth) {
+                session.run(commands).await?;
+            }
             Session::Grpc(session.into())
         };
         Ok(Self { model, session })

@@ -10,31 +10,39 @@ pub(crate) const SHORT_WAIT: Duration = Duration::from_millis(4);
 /// Waiting time that a subscriber spends when it slows publishers and earns back by reading. One
 /// that reads faster than `min_read_rate` never runs out; a slower one soon does.
 #[derive(Debug, Default)]
-pub(crate) struct Grace {
-    spent: Duration,
+pub(crate) struct Grace(Option<Box<Spent>>);
+
+/// Most subscribers never have this.
+#[derive(Debug)]
+struct Spent {
+    time: Duration,
     /// Publishers that wait side by side spend the same time once.
-    spent_until: Option<Instant>,
+    until: Instant,
 }
 
 impl Grace {
     #[inline]
     pub(crate) fn earn(&mut self, bytes: usize, min_read_rate: usize) {
-        if !self.spent.is_zero() {
+        if let Some(spent) = self.0.as_mut().filter(|spent| !spent.time.is_zero()) {
             let earned = Duration::from_secs_f64(bytes as f64 / min_read_rate.max(1) as f64);
-            self.spent = self.spent.saturating_sub(earned);
+            spent.time = spent.time.saturating_sub(earned);
         }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
-        self.spent >= FULL_GRACE
+        (self.0.as_ref()).is_some_and(|spent| spent.time >= FULL_GRACE)
     }
 
     pub(crate) fn spend(&mut self, from: Instant, until: Instant) {
-        let from = self
-            .spent_until
-            .map_or(from, |spent_until| spent_until.max(from));
+        let spent = self.0.get_or_insert_with(|| {
+            Box::new(Spent {
+                time: Duration::ZERO,
+                until: from,
+            })
+        });
+        let from = spent.until.max(from);
         // A late timer is the node's fault, not the subscriber's.
-        self.spent += until.saturating_duration_since(from).min(SHORT_WAIT);
-        self.spent_until = Some(until.max(from));
+        spent.time += until.saturating_duration_since(from).min(SHORT_WAIT);
+        spent.until = until.max(from);
     }
 }

@@ -16,6 +16,7 @@ mod literal_filter;
 mod literal_index;
 mod long_work;
 mod message;
+mod names;
 mod namespace;
 mod notices;
 mod outbox;

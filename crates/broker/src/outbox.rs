@@ -94,6 +94,10 @@ impl Outbox {
         self.lock().backlog
     }
 
+    pub fn max_backlog(&self) -> usize {
+        self.common.limits.backlog
+    }
+
     pub fn format(&self) -> Format {
         self.lock().format
     }

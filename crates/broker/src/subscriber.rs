@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering;
 use foldhash::HashSet;
 
 use crate::broker::MANY_NAMES;
-use crate::namespace::Name;
+use crate::names::Names;
 use crate::{Broker, Format, Namespace, Outbox, Refused, run_long};
 
 /// A connection's subscriptions. Dropping it ends them.
 pub struct Subscriber {
     broker: Arc<Broker>,
     outbox: Arc<Outbox>,
-    names: [HashSet<Name>; 3],
+    names: Names,
 }
 
 impl Broker {
@@ -39,15 +39,15 @@ impl Subscriber {
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.names.iter().map(HashSet::len).sum()
+        self.names.len()
     }
 
     pub fn count_in(&self, namespace: Namespace) -> usize {
-        self.names[namespace as usize].len()
+        self.names.len_in(namespace)
     }
 
     pub fn names(&self, namespace: Namespace) -> Vec<Arc<[u8]>> {
-        self.names[namespace as usize].iter().cloned().collect()
+        self.names.iter(namespace).cloned().collect()
     }
 
     /// Says whether all of `names` are within the limits, so that a request can be refused whole.
@@ -59,7 +59,7 @@ impl Subscriber {
             _ => limits.check_channel(name),
         })?;
         let room = limits.subscriptions - self.count();
-        let is_new = |name: &&[u8]| !self.names[namespace as usize].contains(*name);
+        let is_new = |name: &&[u8]| !self.names.contains(namespace, name);
         if names().len() > room && names().filter(is_new).collect::<HashSet<_>>().len() > room {
             return Err(Refused::TooManySubscriptions(limits.subscriptions));
         }
@@ -69,7 +69,7 @@ impl Subscriber {
 
     /// Every publish that starts after this returns is delivered. Subscribing twice changes nothing.
     pub fn subscribe(&mut self, namespace: Namespace, name: &[u8]) -> Result<(), Refused> {
-        if self.names[namespace as usize].contains(name) {
+        if self.names.contains(namespace, name) {
             return Ok(());
         }
         let most = self.broker.limits().subscriptions;
@@ -77,14 +77,14 @@ impl Subscriber {
             return Err(Refused::TooManySubscriptions(most));
         }
         let name = self.broker.add(namespace, name, &self.outbox)?;
-        self.names[namespace as usize].insert(name);
+        self.names.insert(namespace, name);
         self.outbox
             .set_subscriptions(namespace, self.count_in(namespace));
         Ok(())
     }
 
     pub fn unsubscribe(&mut self, namespace: Namespace, name: &[u8]) {
-        if self.names[namespace as usize].remove(name) {
+        if self.names.remove(namespace, name) {
             self.broker.remove(namespace, name, self.outbox.id());
             self.outbox
                 .set_subscriptions(namespace, self.count_in(namespace));
@@ -93,9 +93,10 @@ impl Subscriber {
 
     pub fn unsubscribe_all(&mut self) {
         run_long(self.count() > MANY_NAMES, || {
+            let names = std::mem::take(&mut self.names);
             for namespace in Namespace::ALL {
-                for name in std::mem::take(&mut self.names[namespace as usize]) {
-                    self.broker.remove(namespace, &name, self.outbox.id());
+                for name in names.iter(namespace) {
+                    self.broker.remove(namespace, name, self.outbox.id());
                 }
                 self.outbox.set_subscriptions(namespace, 0);
             }

@@ -1,7 +1,7 @@
 //! A connection, with or without TLS.
 
 use std::io::{self, IoSlice, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -38,6 +38,11 @@ impl Stream {
             Self::Plain(tcp) => tcp,
             Self::Tls(tls) => tls.get_ref().0,
         }
+    }
+
+    /// For writing to it directly, unless it has TLS.
+    pub fn plain_descriptor(&self) -> Option<RawFd> {
+        matches!(self, Self::Plain(_)).then(|| self.tcp().as_raw_fd())
     }
 
     /// Reads plain bytes that the runtime may not have noticed yet. Anything else, the end and

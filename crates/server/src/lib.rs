@@ -16,6 +16,7 @@ mod clients;
 mod cluster;
 mod command_stats;
 mod error;
+mod flusher;
 mod grpc;
 mod http;
 mod intake;

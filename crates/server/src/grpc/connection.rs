@@ -22,8 +22,9 @@ use tower::ServiceExt;
 
 use super::caller::Caller;
 use super::health;
-use super::http2::{Connection, ReadLimit, RequestBody, Responder};
+use super::http2::{Connection, Output, ReadLimit, RequestBody, Responder};
 use crate::admission::REFUSAL_TIME;
+use crate::flusher::Flusher;
 use crate::logins::Listener;
 use crate::node::{Node, Phase};
 use crate::permit::ConnectionPermit;
@@ -33,13 +34,6 @@ const REMEMBERED_LOGINS: usize = 16;
 /// With this many health calls open, a connection without a login is read no further.
 const OPEN_PROBES: usize = 32;
 const MAX_PROBE_CONNECTIONS: usize = 1024;
-
-/// These do little but move a message, so they run in the connection's task and save waking another.
-const LIGHT_CALLS: [&str; 3] = [
-    "/belfry.v1.PubSub/Publish",
-    "/belfry.v1.PubSub/Subscribe",
-    "/belfry.v1.PubSub/Listen",
-];
 
 /// What all connections share.
 #[derive(Clone)]
@@ -78,6 +72,7 @@ pub(super) async fn serve(
     stream: Stream,
     address: SocketAddr,
     shared: Shared,
+    flusher: Flusher<Output>,
 ) {
     let node = permit.node();
     let client = Arc::new(Client {
@@ -96,14 +91,14 @@ pub(super) async fn serve(
     }
     let deadline = Instant::now() + node.settings.auth_timeout;
     let accepted = tokio::select! {
-        accepted = timeout_at(deadline, Connection::accept(node, stream, Arc::clone(&client.limit))) => accepted,
+        accepted = timeout_at(deadline, Connection::accept(node, stream, Arc::clone(&client.limit), flusher)) => accepted,
         () = node.reached(Phase::Closing) => return,
     };
     let Ok(Some(mut connection)) = accepted else {
         return;
     };
     let start = |request: Request<RequestBody>, responder| {
-        let is_light = LIGHT_CALLS.contains(&request.uri().path());
+        let is_light = is_light(&request);
         let call = Arc::clone(&client).call(request, responder);
         if is_light {
             return Some(call);
@@ -273,6 +268,18 @@ fn remember<T>(recent: &Mutex<VecDeque<T>>, login: T) {
     let mut recent = recent.lock();
     recent.push_front(login);
     recent.truncate(REMEMBERED_LOGINS);
+}
+
+/// Such a call does little work, so it runs in the connection's task and saves waking another.
+fn is_light(request: &Request<RequestBody>) -> bool {
+    match request.uri().path().strip_prefix("/belfry.v1.") {
+        Some("PubSub/Subscribe" | "PubSub/Listen") => true,
+        Some(
+            "PubSub/Publish" | "Keyspace/Get" | "Keyspace/Set" | "Keyspace/Pipeline"
+            | "Streams/Append",
+        ) => request.body().is_small(),
+        _ => false,
+    }
 }
 
 fn is_grpc(headers: &HeaderMap) -> bool {

@@ -39,8 +39,9 @@ pub(crate) use status::refusal;
 pub(crate) use subscription::open as subscribe;
 
 use crate::admission::{Full, REFUSAL_TIME};
+use crate::flusher::Flusher;
 use crate::node::Node;
-use http2::{Connection, MAX_FRAME_BYTES, MAX_STREAMS, ReadLimit, Responder};
+use http2::{Connection, MAX_FRAME_BYTES, MAX_STREAMS, Output, ReadLimit, Responder};
 
 /// Each takes one of the descriptors that are kept for Raft and the probes. The rest get no word.
 const MAX_REFUSALS: usize = 32;
@@ -48,7 +49,7 @@ const MAX_REFUSALS: usize = 32;
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
     let shared = connection::Shared::new(&node, routes(&node).await);
     let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
-    loop {
+    for flusher in Flusher::start_all() {
         let (stream, address) = incoming.accept().await;
         match node.admit() {
             Ok(permit) => drop(tokio::spawn(connection::serve(
@@ -56,10 +57,11 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
                 stream,
                 address,
                 shared.clone(),
+                flusher,
             ))),
             Err(full) => {
                 if let Ok(permit) = Arc::clone(&refusals).try_acquire_owned() {
-                    tokio::spawn(refuse(Arc::clone(&node), stream, full, permit));
+                    tokio::spawn(refuse(Arc::clone(&node), stream, flusher, full, permit));
                 }
             }
         }
@@ -67,14 +69,22 @@ pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
 }
 
 /// Answers a client's first calls with the reason why it is turned away.
-async fn refuse(node: Arc<Node>, stream: Stream, full: Full, _permit: OwnedSemaphorePermit) {
+async fn refuse(
+    node: Arc<Node>,
+    stream: Stream,
+    flusher: Flusher<Output>,
+    full: Full,
+    _permit: OwnedSemaphorePermit,
+) {
     let status = status::unavailable_with(UNWRITTEN_TRAILER, format!("{full} (max-connections)"));
     let answer = |_, mut responder: Responder| {
         let status = status.clone();
         Some(async move { responder.fail(status).await })
     };
     let refusing = async {
-        if let Some(mut connection) = Connection::accept(&node, stream, ReadLimit::new()).await {
+        if let Some(mut connection) =
+            Connection::accept(&node, stream, ReadLimit::new(), flusher).await
+        {
             connection.serve(answer).await;
         }
     };

@@ -14,7 +14,6 @@ use std::time::Duration;
 use belfry_broker::{CloseReason, Outbox};
 use belfry_net::Stream;
 use bytes::BufMut;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
@@ -23,8 +22,9 @@ use super::error::{Failure, Outcome};
 use super::session::{Session, hold_input};
 use super::submit::HangUp;
 use super::turn::{LONG_TURN_BYTES as READ_BYTES, Turn};
-use super::writer::{Flusher, Socket};
-use crate::node::{BUSY_BYTES, Node};
+use super::writer::Socket;
+use crate::flusher::Flusher;
+use crate::node::BUSY_BYTES;
 use crate::permit::ConnectionPermit;
 use crate::topology::ClientRoute;
 
@@ -39,34 +39,43 @@ thread_local! {
     static READ_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
+/// What a connection's reading and writing share. An idle task keeps one reference to it in place of
+/// several.
+struct Connection {
+    permit: ConnectionPermit,
+    outbox: Arc<Outbox>,
+    socket: Arc<Socket>,
+}
+
 // Not an `async fn`, which would keep a second copy of each argument in every connection's task.
 pub(super) fn serve(
     permit: ConnectionPermit,
     stream: Stream,
     address: SocketAddr,
-    flusher: Flusher,
+    flusher: Flusher<Socket>,
     cluster_route: Option<Box<ClientRoute>>,
 ) -> impl Future<Output = ()> {
     let mut session = Box::new(Session::new(Arc::clone(permit.node()), address));
     session.cluster_route = cluster_route;
     let outbox = Arc::clone(session.outbox());
     let socket = Socket::new(stream, &outbox, flusher);
+    let connection = Connection {
+        permit,
+        outbox,
+        socket,
+    };
     async move {
         let reason = {
-            let mut reading = pin!(read_commands(
-                &socket.stream,
-                &mut session,
-                permit.node(),
-                &outbox
-            ));
-            let mut is_writable = true;
+            let (connection, mut is_writable) = (&connection, true);
+            let mut reading = pin!(read_commands(connection, &mut session));
             // Writing comes first, so that a session that waits for room sees each write.
-            poll_fn(|context| {
+            poll_fn(move |context| {
+                let Connection { outbox, socket, .. } = connection;
                 if is_writable && let Poll::Ready(reason) = outbox.poll_closed(context) {
                     return Poll::Ready(reason);
                 }
                 if is_writable {
-                    match socket.poll_write(&outbox, context) {
+                    match socket.poll_write(outbox, context) {
                         Poll::Pending => {}
                         Poll::Ready(Ok(())) => return Poll::Ready(CloseReason::Ended),
                         // A client that has sent its commands and closed still gets them run.
@@ -81,65 +90,62 @@ pub(super) fn serve(
             .await
         };
         drop(session);
-        outbox.close(reason);
-        outbox.release_all_places();
-        let patience = permit.node().settings.keepalive;
-        let finished = finish(&socket, &outbox);
-        let _ = Box::pin(timeout(patience, finished)).await;
+        connection.outbox.close(reason);
+        connection.outbox.release_all_places();
+        let patience = connection.permit.node().settings.keepalive;
+        let _ = Box::pin(timeout(
+            patience,
+            finish(&connection.socket, &connection.outbox),
+        ))
+        .await;
     }
 }
 
 /// Returns when the client has stopped sending, or must.
-async fn read_commands(
-    stream: &Mutex<Stream>,
-    session: &mut Session,
-    node: &Node,
-    outbox: &Arc<Outbox>,
-) {
-    let mut input = Vec::new();
-    let mut turn = Turn::default();
-    loop {
-        // A flood over many channels gives each subscriber little, so what has arrived meanwhile is
-        // worth delivering before they write.
-        let mut read = match turn.room() {
-            room @ 1.. if session.is_scattering => READ_BUFFER.with_borrow_mut(|buffer| {
-                let read = stream.lock().read_if_arrived(&mut buffer[..room]);
-                input.extend_from_slice(&buffer[..read]);
-                read
-            }),
-            _ => 0,
-        };
-        if read == 0 {
-            for _ in 0..turn.end() {
-                tokio::task::yield_now().await;
+#[expect(clippy::manual_async_fn, reason = "as for `serve`")]
+fn read_commands(connection: &Connection, session: &mut Session) -> impl Future<Output = ()> {
+    async move {
+        let mut input = Vec::new();
+        loop {
+            // A flood over many channels gives each subscriber little, so what has arrived
+            // meanwhile is worth delivering before they write.
+            let mut read = match session.turn.room() {
+                room @ 1.. if session.is_scattering => READ_BUFFER.with_borrow_mut(|buffer| {
+                    let read =
+                        (connection.socket.stream.lock()).read_if_arrived(&mut buffer[..room]);
+                    input.extend_from_slice(&buffer[..read]);
+                    read
+                }),
+                _ => 0,
+            };
+            if read == 0 {
+                for _ in 0..session.turn.end() {
+                    tokio::task::yield_now().await;
+                }
+                read = poll_fn(|context| {
+                    let stream = &mut connection.socket.stream.lock();
+                    poll_input(stream, context, session, &mut input)
+                })
+                .await;
             }
-            read = poll_fn(|context| {
-                poll_input(&mut stream.lock(), context, session, &turn, &mut input)
-            })
-            .await;
+            session.turn.add(read);
+            // Boxed, so that only connections at work pay for the state of a running command.
+            if read == 0
+                || Box::pin(run_input(connection, session, &mut input))
+                    .await
+                    .is_err()
+            {
+                session.flush();
+                return poll_fn(|context| session.poll_release(context)).await;
+            }
         }
-        // Boxed, so that only connections at work pay for the state of a running command.
-        if read == 0
-            || Box::pin(run_input(stream, session, &mut input, node, outbox))
-                .await
-                .is_err()
-        {
-            session.flush();
-            return poll_fn(|context| session.poll_release(context)).await;
-        }
-        turn.add(read);
     }
 }
 
 /// Runs the commands in `input`. While they wait, it reads on: that notices a hang-up, and what
 /// arrives runs together next.
-async fn run_input(
-    stream: &Mutex<Stream>,
-    session: &mut Session,
-    input: &mut Vec<u8>,
-    node: &Node,
-    outbox: &Arc<Outbox>,
-) -> Outcome {
+async fn run_input(connection: &Connection, session: &mut Session, input: &mut Vec<u8>) -> Outcome {
+    let (stream, node) = (&connection.socket.stream, connection.permit.node());
     let hang_up = HangUp::default();
     loop {
         let room = if session.user().is_ok() {
@@ -160,7 +166,7 @@ async fn run_input(
                             context.waker().wake_by_ref();
                         }
                         Poll::Ready(_) => holding
-                            .get_or_insert_with(|| hold_input(node, outbox))
+                            .get_or_insert_with(|| hold_input(node, &connection.outbox))
                             .set(ahead.capacity()),
                     }
                 }
@@ -193,7 +199,6 @@ fn poll_input(
     stream: &mut Stream,
     context: &mut Context<'_>,
     session: &mut Session,
-    turn: &Turn,
     input: &mut Vec<u8>,
 ) -> Poll<usize> {
     let _ = session.poll_release(context);
@@ -204,7 +209,9 @@ fn poll_input(
         argument if argument.len() >= READ_BYTES => {
             poll_read_large(stream, context, input, argument.end)
         }
-        _ if turn.was_busy() && input.len() < BUSY_BYTES => poll_read_flood(stream, context, input),
+        _ if session.turn.was_busy() && input.len() < BUSY_BYTES => {
+            poll_read_flood(stream, context, input)
+        }
         _ => poll_read(stream, context, |bytes| input.extend_from_slice(bytes)),
     }
 }

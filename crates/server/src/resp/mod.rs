@@ -33,6 +33,7 @@ use tokio::io::AsyncWriteExt;
 
 pub(crate) use self::commands::client::describe_named_clients;
 use crate::admission::REFUSAL_TIME;
+use crate::flusher::Flusher;
 use crate::node::Node;
 use crate::topology::ClientRoute;
 
@@ -51,8 +52,7 @@ impl Mode {
 }
 
 pub(crate) async fn serve(node: Arc<Node>, mut listeners: Vec<(Mode, Incoming<Stream>)>) {
-    let flushers = writer::Flusher::start_all(node.settings.max_backlog);
-    for flusher in flushers.into_iter().cycle() {
+    for flusher in Flusher::start_all() {
         let accepts = listeners.iter_mut().map(|(_, it)| Box::pin(it.accept()));
         let ((stream, address), listener, _) = select_all(accepts).await;
         let route = |stream| ClientRoute::new(&node.settings, stream, address);

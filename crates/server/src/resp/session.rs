@@ -19,6 +19,7 @@ use super::error::{Failure, Outcome};
 use super::output::Output;
 use super::tracking::Tracking;
 use super::transaction::{Transaction, Watches};
+use super::turn::Turn;
 use crate::access;
 use crate::budget::Holding;
 use crate::clients::Client;
@@ -71,6 +72,8 @@ pub(super) struct Session {
     pub has_new_subscriptions: bool,
     /// Its last batch of publishes began and ended on different channels.
     pub is_scattering: bool,
+    /// Here rather than in the task, which then fits in 256 bytes.
+    pub turn: Turn,
     pub transaction: Option<Box<Transaction>>,
     pub watches: Option<Box<Watches>>,
     pub tracking: Option<Box<Tracking>>,
@@ -98,6 +101,7 @@ impl Session {
             publish_position: 0,
             has_new_subscriptions: false,
             is_scattering: false,
+            turn: Turn::default(),
             transaction: None,
             watches: None,
             tracking: None,

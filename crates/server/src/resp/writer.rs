@@ -1,34 +1,22 @@
 //! Writes outboxes to their sockets.
 //!
-//! An outbox that turns non-empty wakes a *flusher*, a task that serves many connections and makes
-//! all their small writes in one system call. Anything else is handed to the connection's own task:
-//! a large write, TLS, a full socket, an error or the end. Only one of the two writes at any time.
+//! An outbox that turns non-empty wakes its flusher. What that cannot write is handed to the connection's own
+//! task: a large write, TLS, a full socket, an error or the end. Only one of the two writes at any time.
 
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use belfry_broker::{Outbox, Taken};
-use belfry_net::{BatchSender, Outgoing, Stream};
+use belfry_net::Stream;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
-use tokio::runtime::Handle;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::flusher::{Flush, Flusher};
 use crate::node::BUSY_BYTES;
-
-/// Each takes one of the descriptors that the node reserves.
-const MAX_FLUSHERS: usize = 16;
-/// The most connections that a flusher serves before other tasks get their turn.
-const FLUSH_CONNECTIONS: usize = 1024;
-
-/// A socket is in its flusher's queue at most once.
-#[derive(Clone)]
-pub(super) struct Flusher(UnboundedSender<Arc<Socket>>);
 
 pub(super) struct Socket {
     pub stream: Mutex<Stream>,
@@ -36,101 +24,64 @@ pub(super) struct Socket {
     descriptor: Option<RawFd>,
     /// Weak, since it holds this as its waker.
     outbox: Weak<Outbox>,
-    flusher: Flusher,
+    flusher: Flusher<Self>,
     writer: Mutex<Writer>,
 }
 
 enum Writer {
-    Connection(Taken),
+    /// Boxed, so that an idle connection does not pay for its size.
+    Connection(Box<Taken>),
     /// With the waker of the connection's task.
     Flusher(Waker),
 }
 
-impl Flusher {
-    /// Starts one for each worker thread. They end with the last of their connections.
-    pub(super) fn start_all(max_backlog: usize) -> Vec<Self> {
+impl Flush for Socket {
+    type Taken = (Arc<Outbox>, Taken);
+
+    fn take(self: &Arc<Self>) -> Option<(RawFd, Self::Taken)> {
+        let outbox = self.outbox.upgrade()?;
+        let taken = self.take_or_wait(&outbox)?;
         // A connection that waits for its backlog to shrink is woken only by a hand-over.
-        let max_bytes = BUSY_BYTES.min(max_backlog);
-        let start = |_| {
-            let (sender, queue) = unbounded_channel();
-            tokio::spawn(flush(queue, max_bytes));
-            Self(sender)
-        };
-        let workers = Handle::current().metrics().num_workers();
-        (0..workers.min(MAX_FLUSHERS)).map(start).collect()
-    }
-}
-
-async fn flush(mut queue: UnboundedReceiver<Arc<Socket>>, max_bytes: usize) {
-    let (mut sender, mut woken, mut small) = (BatchSender::new(), Vec::new(), Vec::new());
-    while queue.recv_many(&mut woken, FLUSH_CONNECTIONS).await > 0 {
-        go_behind_ready_tasks().await;
-        while woken.len() < FLUSH_CONNECTIONS
-            && let Ok(socket) = queue.try_recv()
-        {
-            woken.push(socket);
-        }
-        for socket in woken.drain(..) {
-            if let Some(outbox) = socket.outbox.upgrade()
-                && let Some(taken) = socket.take_or_wait(&outbox)
-            {
-                match (socket.descriptor, taken.as_one_slice()) {
-                    (Some(descriptor), Some(bytes)) if bytes.len() <= max_bytes => {
-                        small.push((descriptor, taken, outbox, socket));
-                    }
-                    _ => socket.hand_over(taken),
-                }
+        let max_bytes = BUSY_BYTES.min(outbox.max_backlog());
+        match (self.descriptor, taken.as_one_slice()) {
+            (Some(descriptor), Some(bytes)) if bytes.len() <= max_bytes => {
+                Some((descriptor, (outbox, taken)))
             }
-        }
-        let mut batch: SmallVec<[_; 8]> = (small.iter())
-            .map(|(descriptor, taken, ..)| Outgoing {
-                socket: *descriptor,
-                bytes: taken.as_one_slice().unwrap_or_default(),
-                sent: 0,
-            })
-            .collect();
-        sender.send(&mut batch);
-        let sent: SmallVec<[_; 8]> = batch.into_iter().map(|each| each.sent).collect();
-        for ((_, mut taken, outbox, socket), sent) in small.drain(..).zip(sent) {
-            taken.advance(sent);
-            outbox.written(sent);
-            let rest = Some(taken).filter(|taken| !taken.is_empty());
-            if let Some(rest) = rest.or_else(|| socket.take_or_wait(&outbox)) {
-                socket.hand_over(rest);
+            _ => {
+                self.hand_over(taken);
+                None
             }
         }
     }
-}
 
-/// Tokio runs a task straight after the one that woke it. Letting the other ready publishers go
-/// first makes the writes fuller and fewer.
-async fn go_behind_ready_tasks() {
-    let mut has_waited = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
+    fn bytes((_, taken): &Self::Taken) -> &[u8] {
+        taken.as_one_slice().unwrap_or_default()
+    }
+
+    fn sent(self: &Arc<Self>, (outbox, mut taken): Self::Taken, count: usize) {
+        taken.advance(count);
+        outbox.written(count);
+        let rest = Some(taken).filter(|taken| !taken.is_empty());
+        if let Some(rest) = rest.or_else(|| self.take_or_wait(&outbox)) {
+            self.hand_over(rest);
         }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+    }
 }
 
 impl Wake for Socket {
     fn wake(self: Arc<Self>) {
-        // It fails only when the runtime is ending.
-        let _ = self.flusher.0.send(Arc::clone(&self));
+        self.flusher.queue(Arc::clone(&self));
     }
 }
 
 impl Socket {
-    pub(super) fn new(stream: Stream, outbox: &Arc<Outbox>, flusher: Flusher) -> Arc<Self> {
+    pub(super) fn new(stream: Stream, outbox: &Arc<Outbox>, flusher: Flusher<Self>) -> Arc<Self> {
         Arc::new(Self {
-            descriptor: matches!(stream, Stream::Plain(_)).then(|| stream.tcp().as_raw_fd()),
+            descriptor: stream.plain_descriptor(),
             stream: Mutex::new(stream),
             outbox: Arc::downgrade(outbox),
             flusher,
-            writer: Mutex::new(Writer::Connection(Taken::default())),
+            writer: Mutex::new(Writer::Connection(Box::default())),
         })
     }
 
@@ -144,7 +95,7 @@ impl Socket {
     }
 
     fn hand_over(&self, taken: Taken) {
-        let before = std::mem::replace(&mut *self.writer.lock(), Writer::Connection(taken));
+        let before = std::mem::replace(&mut *self.writer.lock(), Writer::Connection(taken.into()));
         if let Writer::Flusher(connection) = before {
             connection.wake();
         }
@@ -163,10 +114,10 @@ impl Socket {
         let mut stream = self.stream.lock();
         loop {
             let written = ready!(poll_write_all(&mut stream, outbox, taken, context));
-            written.inspect_err(|_| *taken = Taken::default())?;
+            written.inspect_err(|_| **taken = Taken::default())?;
             let flusher = Waker::from(Arc::clone(self));
             match outbox.poll_take(&mut Context::from_waker(&flusher)) {
-                Poll::Ready(Ok(next)) => *taken = next,
+                Poll::Ready(Ok(next)) => **taken = next,
                 Poll::Ready(Err(_)) => return Poll::Ready(Ok(())),
                 Poll::Pending => {
                     *writer = Writer::Flusher(context.waker().clone());

@@ -5,7 +5,7 @@
 
 mod chunk;
 mod framing;
-mod joining;
+mod output;
 mod request;
 mod response;
 mod socket;
@@ -24,11 +24,13 @@ use h2::{Ping, PingPong};
 use http::Request;
 use tokio::time::{Instant, Sleep, sleep};
 
+pub(super) use output::Output;
 pub(super) use request::RequestBody;
 pub(super) use response::Responder;
 pub(super) use socket::ReadLimit;
 
 use crate::budget::MemoryBudget;
+use crate::flusher::Flusher;
 use crate::node::Node;
 use chunk::Chunk;
 use request::Receiver;
@@ -64,8 +66,11 @@ impl<Call: Future<Output = ()>> Connection<Call> {
         node: &Arc<Node>,
         stream: Stream,
         limit: Arc<ReadLimit>,
+        flusher: Flusher<Output>,
     ) -> Option<Self> {
         let window = window_for(&node.input, STREAM_WINDOW);
+        let h2_waker = poll_fn(|context| Poll::Ready(H2Waker::new(context.waker()))).await;
+        let output = Output::new(stream, flusher, h2_waker.waker.clone());
         let handshake = h2::server::Builder::new()
             .initial_window_size(window)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -79,9 +84,8 @@ impl<Call: Future<Output = ()>> Connection<Call> {
             .data_frame_budget(usize::MAX)
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
             .max_local_error_reset_streams(Some(MAX_STREAMS as usize))
-            .handshake(Socket::new(stream, Arc::clone(&limit)));
+            .handshake(Socket::new(output, Arc::clone(&limit)));
         let mut h2 = handshake.await.ok()?;
-        let h2_waker = poll_fn(|context| Poll::Ready(H2Waker::new(context.waker()))).await;
         Some(Self {
             keepalive: Keepalive::new(h2.ping_pong()?, node.settings.keepalive),
             h2,

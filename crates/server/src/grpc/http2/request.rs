@@ -66,6 +66,14 @@ pub(super) fn open(stream: RecvStream, budget: &Arc<MemoryBudget>) -> (RequestBo
     (RequestBody(input), receiver)
 }
 
+impl RequestBody {
+    /// Whether all of it has arrived, and that is little.
+    pub(crate) fn is_small(&self) -> bool {
+        let input = self.0.lock();
+        input.end.is_some() && input.unread < COUNTED_BYTES
+    }
+}
+
 impl Input {
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<()> {
         while let Some(stream) = &mut self.stream

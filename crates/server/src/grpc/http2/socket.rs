@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
-use belfry_net::Stream;
 use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::joining::Joiner;
+use super::Output;
 
 /// Room for the largest headers, and so for any credentials.
 const UNAUTHENTICATED_BYTES: usize = 32 * 1024;
@@ -59,18 +58,16 @@ impl ReadLimit {
 }
 
 pub(super) struct Socket {
-    stream: Stream,
+    stream: Arc<Output>,
     limit: Arc<ReadLimit>,
-    joiner: Joiner,
     is_write_blocked: bool,
 }
 
 impl Socket {
-    pub(super) fn new(stream: Stream, limit: Arc<ReadLimit>) -> Self {
+    pub(super) fn new(stream: Arc<Output>, limit: Arc<ReadLimit>) -> Self {
         Self {
             stream,
             limit,
-            joiner: Joiner::default(),
             is_write_blocked: false,
         }
     }
@@ -88,7 +85,7 @@ impl Socket {
         }
         let mut part =
             ReadBuf::new(buffer.initialize_unfilled_to(buffer.remaining().min(allowance)));
-        ready!(Pin::new(&mut self.stream).poll_read(context, &mut part))?;
+        ready!(self.stream.poll_read(context, &mut part))?;
         let length = part.filled().len();
         buffer.advance(length);
         let spend = |left| {
@@ -100,10 +97,6 @@ impl Socket {
         };
         self.limit.allowance.update(Relaxed, Relaxed, spend);
         Poll::Ready(Ok(()))
-    }
-
-    fn poll_write_held(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.joiner.poll_write_held(&mut self.stream, context, &[])
     }
 
     fn note_write<T>(&mut self, outcome: Poll<T>) -> Poll<T> {
@@ -126,7 +119,7 @@ impl AsyncRead for Socket {
         }
         let before = buffer.filled().len();
         ready!(match self.limit.allowance.load(Relaxed) {
-            UNLIMITED => Pin::new(&mut self.stream).poll_read(context, buffer),
+            UNLIMITED => self.stream.poll_read(context, buffer),
             _ => self.poll_read_limited(context, buffer),
         })?;
         self.limit
@@ -150,25 +143,19 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { joiner, stream, .. } = &mut *self;
-        let outcome = joiner.poll_write(stream, context, slices);
+        let outcome = self.stream.poll_write(context, slices);
         self.note_write(outcome)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.joiner.skips_flush() {
-            return Poll::Ready(Ok(()));
-        }
-        ready!(self.poll_write_held(context))?;
-        Pin::new(&mut self.stream).poll_flush(context)
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_flush(context)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_write_held(context))?;
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_shutdown(context)
     }
 }

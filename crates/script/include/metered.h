@@ -114,13 +114,14 @@ static inline long long belfry_to_integer(double number) {
 #define lua_unlock(L) ((void)0)
 #define luai_threadyield(L) ((void)0)
 
-#if defined(lapi_c) || defined(lcode_c) || defined(ldebug_c) || defined(ldo_c) || \
+#if defined(lapi_c) || defined(lcode_c) || defined(ldebug_c) || defined(ldo_c) || defined(lfunc_c) || \
     defined(lstring_c) || defined(ltable_c) || defined(lvm_c)
 /* The internal headers need these, which lua.h has yet to reach. */
 typedef LUA_NUMBER lua_Number;
 typedef struct lua_Debug lua_Debug;
 typedef void (*lua_Hook)(lua_State *L, lua_Debug *ar);
 #include "ldebug.h"
+#include "lfunc.h"
 #include "lopcodes.h"
 #include "ltable.h"
 #include "lundump.h"
@@ -139,10 +140,12 @@ static inline Table *belfry_writable(lua_State *L, Table *table) {
 #define luaH_setnum(L, table, key) luaH_setnum(L, belfry_writable(L, table), key)
 #endif
 
-/* Copies of `...` and of results. */
+/* Copies of `...` and of results, and the clearing of a function's registers. */
 #if defined(lvm_c) || defined(ldo_c)
 #undef setobjs2s
 #define setobjs2s(L, to, from) { belfry_spend(BELFRY_STEP); setobj(L, to, from) }
+#undef setnilvalue
+#define setnilvalue(value) (belfry_spend(2), (value)->tt = LUA_TNIL)
 #endif
 
 /* Chains of `__index` and `__newindex`. */
@@ -171,6 +174,17 @@ static inline Table *belfry_writable(lua_State *L, Table *table) {
 #undef GETARG_A
 #define GETARG_Bx(i) BELFRY_STEPPED((int)((i) >> POS_Bx & MASK1(SIZE_Bx, 0)))
 #define GETARG_A(i) BELFRY_STEPPED((int)((i) >> POS_A & MASK1(SIZE_A, 0)))
+#endif
+
+#ifdef ldebug_c
+#define luaF_getlocalname(function, number, pc) \
+  (belfry_spend(2 * (function)->sizelocvars), luaF_getlocalname(function, number, pc))
+#endif
+
+/* The list of open upvalues. */
+#ifdef lfunc_c
+#undef ngcotouv
+#define ngcotouv(object) (belfry_spend(2), &(object)->uv)
 #endif
 
 #ifdef ldo_c

@@ -28,7 +28,7 @@ pub(crate) fn apply_request(
     time_ms: u64,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
-    if request.script_terms.is_none() || request.configured_flags.is_some() {
+    if request.set_flags.is_some() || request.configured_flags.is_some() {
         scripts.end_run();
     }
     keyspace.offer_seed(request.seed);
@@ -53,8 +53,10 @@ pub(crate) fn apply_request(
         let Some(step) = steps.next(&outcome.answer) else {
             break;
         };
-        if !matches!(step, Step::Script(_)) {
-            scripts.end_run();
+        match step {
+            Step::Script(_) => {}
+            Step::Key(command) if command.has(flags::BLOCKS) => {}
+            _ => scripts.end_run(),
         }
         match step {
             Step::Key(command) => {
@@ -62,6 +64,7 @@ pub(crate) fn apply_request(
                 let visible = |key: &[u8]| outcome.visible.as_ref().is_none_or(|shows| shows(key));
                 let (answer, effects) = (&mut outcome.answer, &mut events.effects);
                 keyspace.apply(call, command, &steps.args, &visible, answer, effects);
+                scripts.continue_run(call, &steps.args, keyspace);
                 steps.must_pause |= command.has(flags::BLOCKS)
                     && !steps.in_transaction
                     && outcome.is_null_at(reply)
@@ -128,6 +131,9 @@ pub(crate) fn apply_request(
             scripts.end_run();
             events.record();
         }
+    }
+    if !events.effects.garbage.is_empty() {
+        scripts.end_run();
     }
     (outcome.unrun, outcome.db) = (steps.left(), call.db);
     Ok(())

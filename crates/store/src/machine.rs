@@ -69,6 +69,9 @@ impl StateMachine for KeyMachine {
         let mut keyspace = store.keyspace.lock();
         events.begin_entry(entry.index, entry.replay);
         scripts.begin_entry(entry.index, entry.time_ms);
+        if keyspace.first_deadline() < entry.time_ms {
+            scripts.end_run();
+        }
         keyspace.expire(entry.time_ms, EXPIRIES_PER_ENTRY, &mut events.effects);
         drop(events.notify());
 
@@ -110,7 +113,9 @@ impl StateMachine for KeyMachine {
             (outcome.revision, outcome.time_ms) = (keyspace.revision(), entry.time_ms);
         }
 
-        scripts.end_run();
+        if !events.effects.sealed.is_empty() {
+            scripts.end_run();
+        }
         events.spare(None);
         events.effects.source = bytes::Bytes::new();
         store.waiters.wake_ready(&events.effects.ready);
@@ -136,6 +141,7 @@ impl StateMachine for KeyMachine {
         let mut counts = [[0; 8]; 2];
         input.read_exact(counts.as_flattened_mut())?;
         let [notifications, publishes] = counts.map(u64::from_le_bytes);
+        self.scripts.end_run();
         let restored = Keyspace::restore(input)?;
         *self.store.scripts.write() = ScriptCache::restore(input)?;
         self.events.effects.sealed = restored.view().blocks().cloned().collect();

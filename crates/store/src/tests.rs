@@ -1,5 +1,7 @@
 //! Replicas that are fed one log.
 
+mod scripts;
+
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -182,14 +184,18 @@ fn random_request(random: &mut Rng, level: u32) -> Request {
             _ => {}
         }
     }
+    request_for(&batch, random.u64(1..))
+}
+
+fn request_for(batch: &Batch<'_>, seed: u64) -> Request {
     Request {
         commands: batch.remaining().to_vec().into(),
         keyspace_bytes: 1 << 30,
         value_bytes: 1 << 20,
         name_bytes: 64,
-        seed: random.u64(1..),
+        seed,
         set_flags: Some(NotifyFlags::parse(b"KEAmnS").unwrap().0),
-        ..Request::of(&batch)
+        ..Request::of(batch)
     }
 }
 

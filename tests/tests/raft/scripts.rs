@@ -156,6 +156,7 @@ async fn an_endless_script_changes_nothing_and_holds_up_neither_messages_nor_the
         .await;
     call(&cluster[0], &["SET", "k", "kept"]).await;
     load(&cluster[0], PUBLISH).await;
+    call(&cluster[2], &["GET", "k"]).await;
     let (term, events) = (
         status(&cluster[0]).await.term,
         Events::on(&cluster[2]).await,
@@ -187,8 +188,7 @@ async fn an_endless_script_changes_nothing_and_holds_up_neither_messages_nor_the
         assert_eq!(status(node).await.term, term);
     }
     call(&cluster[0], &["DEL", "k"]).await;
-    let seen = events.through("del k").await;
-    assert!(seen.len() <= 2 && seen.iter().filter(|event| *event == "set k").count() <= 1);
+    assert_eq!(events.through("del k").await, ["del k"]);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use belfry_broker::Message;
 use belfry_config::PublishAck;
 use belfry_keyspace::{Answer, NotifyFlags, Reply, Watched, flags};
 use belfry_resp::split_command;
+use belfry_store::Publish;
 
 use super::commands::{blocking, connection, describe, pubsub, settings};
 use super::error::{Failure, Outcome, keyspace_error};
@@ -24,6 +25,8 @@ struct Execution<'s, 'a> {
     store: Submission<'s, 'a>,
     /// The receivers of the next publishes, which have gone out ahead of their steps.
     receivers: VecDeque<u64>,
+    /// How many of the next steps are scripts whose publishes have.
+    scripts_sent_ahead: usize,
     backpressure: Vec<Backpressure>,
     tally: Tally,
 }
@@ -38,6 +41,7 @@ impl Session {
             session: self,
             store: Submission::new(&mut plan.batch, hang_up),
             receivers: VecDeque::new(),
+            scripts_sent_ahead: 0,
             backpressure: Vec::new(),
             tally: Tally::default(),
         };
@@ -102,8 +106,8 @@ impl Execution<'_, '_> {
         match step.action {
             Action::Key | Action::Pop(_) | Action::Script | Action::Watch(_) => true,
             Action::Evaluated(ref script) => {
-                let first = script.publishes.first();
-                script.is_announced || first.is_some_and(|(at, _)| self.store.batch.includes(*at))
+                let first = script.offsets.first();
+                script.is_announced || first.is_some_and(|&at| self.store.batch.includes(at))
             }
             Action::Publish(offset) => self.store.batch.includes(offset),
             Action::Exec { is_stored, .. } => is_stored,
@@ -150,7 +154,7 @@ impl Execution<'_, '_> {
             (Action::Script, _) => return self.store.script(session),
             (Action::Evaluated(script), _) => {
                 tokio::task::coop::consume_budget().await;
-                return self.evaluated(script);
+                return self.evaluated(script, steps);
             }
             (&Action::Publish(offset), Some(command)) => {
                 return self.publish(command, offset, steps);
@@ -265,17 +269,33 @@ impl Execution<'_, '_> {
     }
 
     /// Sends the script's publishes, unless the log has carried them, and writes its reply.
-    fn evaluated(&mut self, script: &Evaluated) -> Outcome {
+    fn evaluated(&mut self, script: &Evaluated, steps: &[Step<'_>]) -> Outcome {
         let session = &mut *self.session;
         if script.is_announced {
             // If the cluster has not learnt the script, a later `EVALSHA` says so.
             drop(self.store.read(session));
         }
         let mut unsent = Vec::new();
-        for (offset, publish) in &script.publishes {
-            if !self.store.batch.includes(*offset) || self.store.published(session)?.is_none() {
+        for (publish, &offset) in script.publishes.iter().zip(&script.offsets) {
+            if !self.store.batch.includes(offset) || self.store.published(session)?.is_none() {
                 unsent.push(publish.message());
             }
+        }
+        if self.scripts_sent_ahead > 0 {
+            self.scripts_sent_ahead -= 1;
+        } else if script.offsets.is_empty() && !script.publishes.is_empty() {
+            // A subscriber's own messages must each follow their script's reply.
+            let together = if session.subscriber.count() > 0 {
+                1
+            } else {
+                steps.len()
+            };
+            for step in &steps[..together] {
+                if let Action::Evaluated(script) = &step.action {
+                    unsent.extend(script.publishes.iter().map(Publish::message));
+                }
+            }
+            self.scripts_sent_ahead = together - 1;
         }
         if !unsent.is_empty() {
             let backpressure = pubsub::publish_ahead(session, &unsent, &mut VecDeque::new())?;

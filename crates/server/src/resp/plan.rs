@@ -20,6 +20,7 @@ use crate::access::{self, Denied};
 const MOST_STEPS: usize = 32 * 1024;
 /// Or once the scripts that have already run hold this much.
 const MOST_SCRIPT_BYTES: usize = 128 << 10;
+const MOST_LONE_SCRIPTS: usize = 64;
 
 pub(super) struct Plan<'a> {
     /// What commands are borrowed from, if they can be.
@@ -29,6 +30,8 @@ pub(super) struct Plan<'a> {
     /// The keys of planned `WATCH`es, as they count towards `max-command`.
     watch_bytes: usize,
     script_bytes: usize,
+    /// How many steps are scripts that need no store, if they all are. Their publishes go as one batch.
+    lone_scripts: usize,
     /// Later commands depend on the last step, and cannot be planned before it has run.
     is_closed: bool,
 }
@@ -95,6 +98,7 @@ impl<'a> Plan<'a> {
             batch: Batch::default(),
             watch_bytes: 0,
             script_bytes: 0,
+            lone_scripts: 0,
             is_closed: false,
         }
     }
@@ -105,11 +109,14 @@ impl<'a> Plan<'a> {
 
     /// Whether there is nothing to gain by adding more.
     pub(super) fn is_due(&self) -> bool {
-        self.is_closed || self.batch.is_empty() || self.steps.len() >= MOST_STEPS
+        let takes_script = (1..MOST_LONE_SCRIPTS).contains(&self.lone_scripts)
+            && self.lone_scripts == self.steps.len();
+        self.is_closed || self.batch.is_empty() && !takes_script || self.steps.len() >= MOST_STEPS
     }
 
     pub(super) fn clear(&mut self) {
         self.steps.clear();
+        self.lone_scripts = 0;
         (
             self.batch,
             self.watch_bytes,
@@ -176,6 +183,10 @@ impl Session {
     ) -> Planned {
         if plan.is_empty() {
             plan.batch = Batch::new(self.db, self.node.raft.level());
+        } else if plan.lone_scripts > 0
+            && !command.is_some_and(|command| matches!(command.handler, Handler::Script))
+        {
+            return Planned::NotYet;
         }
         let (command, admitted) = match table::resolve(command, arguments) {
             Ok(command) => (command, self.admit(command, arguments)),
@@ -242,23 +253,7 @@ impl Session {
                 plan.batch.lend_key(command.flags, raw);
                 plan.push(command, Action::Key);
             }
-            Handler::Script if !plan.batch.takes_key(command.flags, raw.len()) => {
-                return Planned::NotYet;
-            }
-            Handler::Script => {
-                let prepared = self.prepare_script(arguments, false);
-                let held = scripts::held_bytes(&prepared);
-                let flags = scripts::store_flags(&prepared);
-                // Its publishes must not pile up behind the store's commands.
-                if !plan.batch.takes_publish(held) || !plan.batch.takes_key(flags, 0) {
-                    return Planned::NotYet;
-                }
-                plan.script_bytes += held;
-                plan.is_closed |=
-                    scripts::flushes(command) || plan.script_bytes > MOST_SCRIPT_BYTES;
-                let action = self.add_script(&mut plan.batch, prepared, raw);
-                plan.push(command, action);
-            }
+            Handler::Script => return self.plan_script(plan, command, arguments, raw),
             Handler::Multi | Handler::Exec | Handler::Discard | Handler::Watch => {
                 return self
                     .plan_control(plan, command, arguments, raw)
@@ -269,6 +264,35 @@ impl Session {
             }
             _ => plan.add(command, raw),
         }
+        Planned::Added
+    }
+
+    fn plan_script(
+        &self,
+        plan: &mut Plan<'_>,
+        command: &'static Command,
+        arguments: Args<'_>,
+        raw: &[u8],
+    ) -> Planned {
+        if !plan.batch.takes_key(command.flags, raw.len()) {
+            return Planned::NotYet;
+        }
+        let prepared = self.prepare_script(arguments, false);
+        let (held, flags) = (
+            scripts::held_bytes(&prepared),
+            scripts::store_flags(&prepared),
+        );
+        let is_lone = flags == 0 && plan.lone_scripts == plan.steps.len();
+        // Publishes must neither pile up behind the store's commands, nor wait for later ones.
+        let fits = plan.batch.takes_publish(held) && plan.batch.takes_key(flags, 0);
+        if !fits || plan.lone_scripts > 0 && !is_lone {
+            return Planned::NotYet;
+        }
+        plan.lone_scripts += usize::from(is_lone);
+        plan.script_bytes += held;
+        plan.is_closed |= scripts::flushes(command) || plan.script_bytes > MOST_SCRIPT_BYTES;
+        let action = self.add_script(&mut plan.batch, prepared, raw, is_lone);
+        plan.push(command, action);
         Planned::Added
     }
 
@@ -429,7 +453,7 @@ impl Session {
             } else if let Handler::Script = command.handler
                 && let Some(script) = prepared.pop_front()
             {
-                let action = self.add_script(&mut plan.batch, script, raw);
+                let action = self.add_script(&mut plan.batch, script, raw, false);
                 plan.is_closed |=
                     scripts::flushes(command) || matches!(action, Action::Evaluated(_));
                 plan.push(command, action);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use belfry_broker::run_long;
 use belfry_keyspace::{Answer, Args, Error, flags};
 use belfry_net::LogLimit;
-use belfry_resp::{Replies, put_command, split_command};
+use belfry_resp::{Replies, split_command};
 use belfry_script::Value;
 use belfry_store::{Batch, Note, Prepared, Publish, ScriptResult};
 
@@ -24,8 +24,9 @@ static LOG_LIMIT: LogLimit = LogLimit::new(100);
 /// A script that has run on this node alone.
 pub(super) struct Evaluated {
     pub result: ScriptResult,
-    /// Each with its offset in the batch.
-    pub publishes: Vec<(usize, Publish)>,
+    pub publishes: Vec<Publish>,
+    /// Theirs in the batch. There are none in a plan of such scripts alone.
+    pub offsets: Vec<usize>,
     /// The batch tells the cluster of the script, and has a reply to that.
     pub is_announced: bool,
 }
@@ -100,6 +101,7 @@ impl Session {
         batch: &mut Batch<'_>,
         prepared: Prepared,
         raw: &[u8],
+        is_lone: bool,
     ) -> Action<'static> {
         let user = match self.user() {
             Ok(user) => user,
@@ -119,20 +121,11 @@ impl Session {
                 if let Some(announcement) = &announcement {
                     batch.add_script(flags, &[announcement], user);
                 }
-                let mut command = Vec::new();
-                let add = |publish: Publish| {
-                    let name: &[u8] = if publish.shard {
-                        b"spublish"
-                    } else {
-                        b"publish"
-                    };
-                    command.clear();
-                    put_command(&mut command, &[name, &publish.channel, &publish.payload]);
-                    (batch.add_publish(&command), publish)
-                };
+                let offsets = publishes.iter().filter(|_| !is_lone);
                 Action::Evaluated(Box::new(Evaluated {
+                    offsets: offsets.map(|it| batch.add_publish(&it.command())).collect(),
                     result,
-                    publishes: publishes.into_iter().map(add).collect(),
+                    publishes,
                     is_announced: announcement.is_some(),
                 }))
             }

@@ -1,6 +1,7 @@
 //! The scripts that the cluster knows. Only the log changes them.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::io::{self, BufRead, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -45,6 +46,8 @@ struct Rank {
 #[derive(Default)]
 pub(crate) struct ScriptCache {
     by_sha: HashMap<Sha, (Rank, Arc<Known>)>,
+    /// By a quick hash of the source, which spares `EVAL` its SHA-1.
+    by_source: HashMap<u64, Arc<Known>>,
     by_rank: BTreeMap<Rank, Sha>,
     arrivals: u64,
     bytes: usize,
@@ -54,6 +57,17 @@ impl ScriptCache {
     #[inline]
     pub(super) fn get(&self, sha: &Sha) -> Option<Arc<Known>> {
         self.by_sha.get(sha).map(|(_, known)| Arc::clone(known))
+    }
+
+    /// It may miss a script that [`get`](Self::get) finds.
+    #[inline]
+    pub(super) fn find(&self, source: &[u8]) -> Option<Arc<Known>> {
+        let known = self.by_source.get(&self.quick_hash(source))?;
+        (known.script.source() == source).then(|| Arc::clone(known))
+    }
+
+    fn quick_hash(&self, source: &[u8]) -> u64 {
+        self.by_source.hasher().hash_one(source)
     }
 
     /// The reply to `SCRIPT EXISTS`.
@@ -81,6 +95,8 @@ impl ScriptCache {
             arrival: self.arrivals,
         };
         self.bytes += known.size();
+        let hash = self.quick_hash(known.script.source());
+        self.by_source.insert(hash, Arc::clone(&known));
         self.by_rank.insert(rank, sha);
         self.by_sha.insert(sha, (rank, known));
         true
@@ -89,6 +105,8 @@ impl ScriptCache {
     fn remove(&mut self, sha: Sha) -> Option<Rank> {
         let (rank, known) = self.by_sha.remove(&sha)?;
         self.by_rank.remove(&rank);
+        self.by_source
+            .remove(&self.quick_hash(known.script.source()));
         self.bytes -= known.size();
         Some(rank)
     }

@@ -84,9 +84,15 @@ impl<'a> Invocation<'a> {
         is_read_only: bool,
     ) -> Result<Self, Refusal> {
         let refuse = |text: &str| Refusal::Error(text.to_owned());
-        let sha = match by_sha {
-            true => Sha::parse(args[1]).ok_or(Refusal::NoScript)?,
-            false => Sha::of(args[1]),
+        let cached = if by_sha {
+            let sha = Sha::parse(args[1]).ok_or(Refusal::NoScript)?;
+            cache.read().get(&sha)
+        } else {
+            let found = cache.read().find(args[1]);
+            found.or_else(|| {
+                let sha = Sha::of(args[1]);
+                cache.read().get(&sha)
+            })
         };
         let count =
             parse_integer(args[2]).ok_or_else(|| refuse(&Error::NotAnInteger.to_string()))?;
@@ -94,7 +100,6 @@ impl<'a> Invocation<'a> {
             usize::try_from(count).map_err(|_| refuse("Number of keys can't be negative"))?;
         let (keys, arguments) = (args[3..].split_at_checked(count))
             .ok_or_else(|| refuse("Number of keys can't be greater than number of args"))?;
-        let cached = cache.read().get(&sha);
         let (is_cached, known) = match cached {
             Some(known) => (true, known),
             None if by_sha => return Err(Refusal::NoScript),

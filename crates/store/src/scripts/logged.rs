@@ -70,7 +70,7 @@ impl Data for Logged<'_> {
         let cost = key_call.apply(self.keyspace, answer, self.effects);
         // A read removes its keys if they have expired.
         if key_call.command.writes() || self.keyspace.revision() != revision {
-            self.undo.record(key_call, salt);
+            self.undo.record(key_call.call, key_call.args, salt);
         }
         if !answer.is_resolved() {
             answer.resolve(&mut [], |block| {
@@ -124,7 +124,14 @@ impl ScriptRunner {
         self.seed = time_ms.rotate_left(32) ^ index << 16;
     }
 
-    /// Call it before anything but a script changes the keyspace, and at the end of an entry.
+    /// Takes note of a blocking command that has run. Workers send those between their scripts.
+    #[inline]
+    pub(crate) fn continue_run(&mut self, call: Call, args: Args<'_>, keyspace: &Keyspace) {
+        self.undo.record(call, args, 0);
+        self.undo.limit(keyspace);
+    }
+
+    /// Call it when anything else changes the keyspace, and once blocks or large values come or go.
     #[inline]
     pub(crate) fn end_run(&mut self) {
         self.undo.forget();
@@ -231,11 +238,15 @@ impl ScriptRunner {
         let ran = vm.run(script, input, &mut host);
         let (notes, publishes) = (host.notes, host.data.publishes);
         match (ran, host.data.unreadable) {
-            (Ok(reply), _) => Ok(Committed {
-                result: ScriptResult { reply, notes },
-                has_written: host.has_written,
-                publishes,
-            }),
+            (Ok(reply), _) => {
+                let has_written = host.has_written;
+                self.undo.limit(keyspace);
+                Ok(Committed {
+                    result: ScriptResult { reply, notes },
+                    has_written,
+                    publishes,
+                })
+            }
             (Err(failure), unreadable) => {
                 self.undo.roll_back(savepoint, keyspace, effects);
                 let reply = ScriptResult::from(failure).reply;

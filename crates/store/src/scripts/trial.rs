@@ -40,6 +40,14 @@ impl From<Message<'_>> for Publish {
 }
 
 impl Publish {
+    /// In RESP's array form.
+    pub fn command(&self) -> Vec<u8> {
+        let name: &[u8] = if self.shard { b"spublish" } else { b"publish" };
+        let mut command = Vec::new();
+        put_command(&mut command, &[name, &self.channel, &self.payload]);
+        command
+    }
+
     pub fn message(&self) -> Message<'_> {
         Message {
             shard: self.shard,

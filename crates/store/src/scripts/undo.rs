@@ -1,19 +1,22 @@
 //! Taking back the writes of a script that passes a limit.
 //!
-//! A checkpoint makes the next write to each value copy part of it. So a run of scripts in one log
-//! entry shares one, and to take back the last of them the others' commands are applied again.
+//! A checkpoint makes the next write to each value copy part of it. So a run of scripts shares
+//! one, and to take back the last of them the others' commands are applied again. Where a run began
+//! differs from node to node, and shows in nothing.
 
-use belfry_keyspace::{Answer, Call, ChangesMark, Command, Effects, Fork, Keyspace};
+use belfry_keyspace::{Answer, Args, Call, ChangesMark, Command, Effects, Fork, Keyspace};
 use belfry_resp::{put_command, split_command};
 
-use super::host::KeyCall;
-
 /// Past this much to apply again, the next script takes a new checkpoint.
-const REDO_BYTES: usize = 1 << 20;
+const REDO_BYTES: usize = 256 << 10;
+/// A checkpoint keeps about this much alive that the keyspace has let go.
+const STALE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Undo {
     checkpoint: Option<Fork>,
+    /// The keyspace's size then.
+    size: u64,
     /// The commands that have changed the keyspace since, in RESP's array form.
     commands: Vec<u8>,
     /// Each one's circumstances, and the salt of its random choices.
@@ -29,7 +32,7 @@ pub(super) struct Savepoint {
 }
 
 impl Undo {
-    /// Call it before anything but a script changes the keyspace.
+    /// Call it when the keyspace changes in a way that is not [recorded](Self::record).
     #[inline]
     pub(super) fn forget(&mut self) {
         if self.checkpoint.take().is_some() {
@@ -43,10 +46,9 @@ impl Undo {
 
     /// `effects` must hold no notifications.
     pub(super) fn begin(&mut self, keyspace: &Keyspace, effects: &Effects) -> Savepoint {
-        if self.commands.len() > REDO_BYTES {
-            self.forget();
+        if self.checkpoint.is_none() {
+            (self.checkpoint, self.size) = (Some(keyspace.fork()), keyspace.size());
         }
-        self.checkpoint.get_or_insert_with(|| keyspace.fork());
         Savepoint {
             revision: keyspace.revision(),
             calls: self.calls.len(),
@@ -55,10 +57,24 @@ impl Undo {
         }
     }
 
+    /// Takes note of a command that may have changed the keyspace.
     #[inline]
-    pub(super) fn record(&mut self, key_call: KeyCall<'_>, salt: usize) {
-        put_command(&mut self.commands, key_call.args);
-        self.calls.push((key_call.call, salt));
+    pub(super) fn record(&mut self, call: Call, args: Args<'_>, salt: usize) {
+        if self.checkpoint.is_some() {
+            put_command(&mut self.commands, args);
+            self.calls.push((call, salt));
+        }
+    }
+
+    /// Call it between scripts. It ends a run that has grown long, or whose checkpoint alone keeps
+    /// much alive.
+    #[inline]
+    pub(super) fn limit(&mut self, keyspace: &Keyspace) {
+        if self.checkpoint.is_some()
+            && (self.commands.len() > REDO_BYTES || self.size > keyspace.size() + STALE_BYTES)
+        {
+            self.forget();
+        }
     }
 
     pub(super) fn roll_back(

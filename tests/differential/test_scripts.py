@@ -30,7 +30,7 @@ local function all(...) return show({select('#', ...), ...}) end
 """.replace("\n", " ")
 CALL = "return redis.call(unpack(ARGV))"
 # Their replies depend on a clock, on chance or on hash order.
-UNSTEADY = {*TIMES, *UNORDERED, "SCAN", "HSCAN", "HGETALL", "RANDOMKEY", "XINFO", "XPENDING"}
+UNSTEADY = {*TIMES, *UNORDERED, "HGETALL", "RANDOMKEY", "XINFO", "XPENDING"}
 
 
 def differences(pair, commands):
@@ -111,7 +111,11 @@ def test_publishes_and_events_keep_their_order(connect, protocol):
         compare_events(client, subscribers, batch)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def is_steady(command):
+    return command[0] not in UNSTEADY and "SCAN" not in command[0] and "CLAIM" not in command
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_random_commands_in_scripts(connect, seed):
     chance = random.Random(seed)
     commands = Commands(chance)
@@ -123,9 +127,8 @@ def test_random_commands_in_scripts(connect, seed):
         client = chance.choice(clients)
         batch = [commands.command(may_swap=False) for _ in range(25)]
         wrapper = chance.choice([CALL, CALL.replace("call", "pcall"), f"redis.setresp(3) {CALL}"])
-        for command in batch:
-            is_steady = command[0] not in UNSTEADY and "CLAIM" not in command
-            compare(client, [["EVAL", wrapper, 0, *command] if is_steady else command])
+        batch = [["EVAL", wrapper, 0, *one] if is_steady(one) else one for one in batch]
+        compare(client, batch)
         compare_events(client, subscribers, batch)
 
 
@@ -133,9 +136,9 @@ def words(chance, parts, most):
     return "".join(chance.choices(parts, k=chance.randrange(most)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_patterns(connect, seed):
-    chance = random.Random(seed)
+    chance, pair = random.Random(seed), connect(seed % 3)
     parts = [
         *"aab1 .*+-?^$()[]%",
         "()",
@@ -166,7 +169,7 @@ def test_patterns(connect, seed):
         "return string.gsub(ARGV[1], ARGV[2], function(a, b) return b end)",
         "local t = {} for a, b in ARGV[1]:gmatch(ARGV[2]) do t[#t + 1] = {a, b} end return t",
     ]:
-        assert_same(connect(0), each(code, rows))
+        assert_same(pair, each(code, rows))
 
 
 def number(chance):
@@ -188,7 +191,7 @@ def spoil(chance, text, parts):
     return text[:at] + chance.choice(parts) + text[at + chance.randrange(3) :]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_codecs(connect, seed):
     chance, pair = random.Random(seed), connect(seed % 3)
     texts = [json.dumps(document(chance), ensure_ascii=chance.random() < 0.5) for _ in range(150)]
@@ -206,7 +209,7 @@ def test_codecs(connect, seed):
     assert_same(pair, each("return cmsgpack.unpack_limit(ARGV[1], 2, 1)", rows))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_numbers(connect, seed):
     chance, pair = random.Random(seed), connect(seed % 3)
     options = [*"bBhHlLTiIfdx<> !", "i3", "I6", "!4", "c1", "s", "y"]

@@ -104,11 +104,14 @@ impl Heap {
     #[inline]
     fn allocate(&mut self, size: usize) -> usize {
         meter::spend(ALLOCATION_WORK + size);
-        if size > SMALL_BYTES {
-            return self.reuse_large(size).unwrap_or_else(|| self.grow(size));
-        }
-        match self.small[size / GRAIN] as usize {
-            0 => self.grow(size),
+        match self
+            .small
+            .get(size / GRAIN)
+            .map_or(0, |&first| first as usize)
+        {
+            0 if self.large_by_size.is_empty() => self.grow(size),
+            // Small blocks fill holes too. At the top they would keep the large ones from merging.
+            0 => self.reuse_large(size).unwrap_or_else(|| self.grow(size)),
             offset => {
                 // SAFETY: `free` wrote the link into this free block.
                 self.small[size / GRAIN] = unsafe { self.at(offset).cast::<u32>().read() };
@@ -128,7 +131,9 @@ impl Heap {
     fn reuse_large(&mut self, size: usize) -> Option<usize> {
         let &(found, offset) = self.large_by_size.range((size, 0)..).next()?;
         self.unlist(offset, found);
-        self.free(offset + size, found - size);
+        if found > size {
+            self.free_large(offset + size, found - size);
+        }
         Some(offset)
     }
 
@@ -139,7 +144,7 @@ impl Heap {
 
     #[inline]
     fn free(&mut self, offset: usize, size: usize) {
-        if offset < self.floor || size == 0 {
+        if offset < self.floor {
             return;
         }
         if size > SMALL_BYTES {

@@ -200,6 +200,8 @@ fn open(heap: NonNull<Heap>) -> Lua {
         let pause = ffi::lua_gc(lua.0, ffi::LUA_GCSETPAUSE, FIRST_GC_PAUSE);
         lua.collect_garbage();
         ffi::lua_gc(lua.0, ffi::LUA_GCSETPAUSE, pause);
+        // Whole collections. Lua's small steps fall far behind a script that makes large strings.
+        ffi::lua_gc(lua.0, ffi::LUA_GCSETSTEPMUL, 0);
         let every = INSTRUCTIONS_PER_HOOK as i32;
         ffi::lua_sethook(lua.0, Some(count), ffi::LUA_MASKCOUNT, every);
         lua

@@ -127,9 +127,10 @@ fn a_reply_counts_as_memory() {
 fn garbage_is_reused() {
     let limits = Limits {
         instructions: 100_000_000,
-        memory_bytes: 4 << 20,
+        memory_bytes: 8 << 20,
     };
-    let source = "local s = '' for i = 1, 20000 do s = s .. 'x' local t = {i, {}} end return #s";
+    let source =
+        "local s, kept = '', {} for i = 1, 20000 do s = s .. 'x' kept[i] = {} end return #s";
     let ran = run_within(&mut Vm::new().unwrap(), limits, source, &[]);
     assert_eq!(ran, Ok(Value::Integer(20_000)));
 }

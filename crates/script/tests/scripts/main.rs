@@ -89,5 +89,8 @@ fn a_run_owes_nothing_to_earlier_ones_or_to_its_thread() {
 #[test]
 fn costs_and_addresses_are_those_of_feature_level_2() {
     let seen = data(run(&mut Vm::new().unwrap(), REVEALING, &[]));
-    assert_eq!(String::from_utf8(seen).unwrap(), "GOLDEN");
+    assert_eq!(
+        String::from_utf8(seen).unwrap(),
+        "47 8b9d2771b8de53c03e1b817fb0547860d7a274d8 627070 3.1415926535898 102499 1085324"
+    );
 }

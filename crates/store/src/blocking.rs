@@ -99,12 +99,14 @@ impl Keys {
         if is_fresh {
             self.wait_until_fresh(reads).await?;
         }
+        self.store.unlocked().await;
         self.with_reader(db, |reader| command.start(reader));
         let mut catching_up = pin!(Fuse::terminated());
         // The second says that it has found nothing, and the first that it has done so on a fresh view.
         let (mut is_waiting, mut has_missed) = (false, false);
         let (mut early_turns, mut first_seen) = (0_u32, None);
         loop {
+            self.store.unlocked().await;
             let look = self.look(db, command, is_waiting);
             let courtesy = match queue.zip(taking.as_ref()).filter(|_| has_missed) {
                 Some((queue, taking)) => self.courtesy(queue, taking, &look, &mut first_seen),

@@ -83,6 +83,7 @@ impl Keys {
     /// The keyspace, with every write that was answered before this call unless `reads` says less.
     pub async fn view(&self, reads: Reads) -> Result<View, Error> {
         self.wait_until_fresh(reads).await?;
+        self.store.unlocked().await;
         let view = self.store.keyspace().view();
         Ok(view.with_long_reads(|read| run_long(true, read)))
     }
@@ -201,6 +202,7 @@ impl Keys {
     /// Without a quorum, the last that this node heard of.
     pub async fn notify_flags(&self) -> NotifyFlags {
         let _ = self.catch_up().await;
+        self.store.unlocked().await;
         self.store.keyspace().notify_flags()
     }
 

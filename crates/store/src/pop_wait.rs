@@ -62,7 +62,7 @@ impl Keys {
             (pop.keys.iter()).any(|key| matches!(pop.available(reader, key), Ok(1..)))
         };
         !self.store.waiters.waits_for_any(db, pop.keys)
-            && (batch.writes() || self.with_reader(db, has_elements))
+            && (batch.writes() || !self.store.is_crowded() && self.with_reader(db, has_elements))
     }
 
     /// Restores the elements that a pop has `taken` for a client that is gone. Returns false if

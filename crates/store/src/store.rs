@@ -18,9 +18,13 @@ use crate::turns::Turns;
 use crate::waiters::Waiters;
 
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(1);
+const MOST_PARKED: u64 = 32;
 
 pub struct Store {
     pub(crate) keyspace: Mutex<Keyspace>,
+    lock_queue: tokio::sync::Mutex<()>,
+    /// How many threads wait for a long write.
+    parked: AtomicU64,
     pub(crate) history: Mutex<History>,
     /// Apart from the keyspace, so that a long script does not hold up one that only publishes.
     pub(crate) scripts: RwLock<ScriptCache>,
@@ -41,6 +45,8 @@ impl Store {
     pub fn new(history_bytes: usize, tracked_keys: usize) -> Arc<Self> {
         Arc::new(Self {
             keyspace: Mutex::default(),
+            lock_queue: tokio::sync::Mutex::default(),
+            parked: AtomicU64::new(0),
             history: Mutex::new(History::new(history_bytes)),
             scripts: RwLock::default(),
             waiters: Waiters::default(),
@@ -56,7 +62,26 @@ impl Store {
     /// A large write holds the lock for long, which must not stall the caller's other tasks.
     pub(crate) fn keyspace(&self) -> MutexGuard<'_, Keyspace> {
         let soon = self.keyspace.try_lock_for(SHORT_LOCK_WAIT);
-        soon.unwrap_or_else(|| run_long(true, || self.keyspace.lock()))
+        soon.unwrap_or_else(|| {
+            self.parked.fetch_add(1, Relaxed);
+            let keyspace = run_long(true, || self.keyspace.lock());
+            self.parked.fetch_sub(1, Relaxed);
+            keyspace
+        })
+    }
+
+    /// Waits for a write that holds the keyspace, with one thread for all who wait. With one each, a
+    /// long script would use up the runtime's threads and stall deliveries.
+    pub(crate) async fn unlocked(&self) {
+        if self.keyspace.is_locked() {
+            let _turn = self.lock_queue.lock().await;
+            drop(self.keyspace());
+        }
+    }
+
+    /// Whether whoever can do without [`keyspace`](Self::keyspace) should, to spare a thread.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.parked.load(Relaxed) >= MOST_PARKED
     }
 
     pub fn stats(&self) -> [DatabaseStats; DATABASES] {

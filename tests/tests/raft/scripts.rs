@@ -212,3 +212,28 @@ async fn a_script_reads_a_streams_sealed_blocks_on_every_node() {
         assert_eq!(text(call(node, &["EVAL_RO", COPY, "0"]).await), first);
     }
 }
+
+#[tokio::test]
+async fn work_on_a_long_string_counts_towards_the_limits() {
+    let cluster = Cluster::of(1).start_with_quorum().await;
+    let mut client = cluster[0].resp().await;
+    client.call(&["SETRANGE", "long", "1000000", "x"]).await;
+    for (turns, command, limit) in [
+        (10_000, "'append', 'long', 'y'", "max-script-memory"),
+        (10_000, "'setrange', 'long', i, 'y'", "max-script-memory"),
+        (1000, "'incr', 'long'", "max-script-instructions"),
+        (
+            1000,
+            "'set', 'long', 1, 'ifeq', 2",
+            "max-script-instructions",
+        ),
+    ] {
+        let script = format!("for i = 1, {turns} do redis.pcall({command}) end");
+        let error = error_of(client.call(&["EVAL", &script, "0"]).await);
+        assert!(error.contains(limit), "{command}: {error}");
+    }
+    assert_eq!(
+        client.call(&["STRLEN", "long"]).await,
+        Value::Integer(1_000_001)
+    );
+}

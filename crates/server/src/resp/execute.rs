@@ -25,7 +25,7 @@ struct Execution<'s, 'a> {
     store: Submission<'s, 'a>,
     /// The receivers of the next publishes, which have gone out ahead of their steps.
     receivers: VecDeque<u64>,
-    /// How many of the next steps are scripts whose publishes have.
+    /// How many of the next steps are scripts whose publishes have gone out too.
     scripts_sent_ahead: usize,
     backpressure: Vec<Backpressure>,
     tally: Tally,

@@ -34,7 +34,7 @@ pub(super) struct KeyCall<'a> {
 
 /// The keys and channels, as one way of running scripts has them.
 pub(super) trait Data {
-    /// Its cost's `held_bytes` are what the keyspace has grown by.
+    /// Its cost's `held_bytes` are what it has added to the keyspace, or copied.
     fn run(&mut self, key_call: KeyCall<'_>, answer: &mut Answer) -> Result<Cost, Stop>;
 
     /// Keeps a message until the script commits. Returns its number of receivers.
@@ -268,7 +268,7 @@ impl KeyCall<'_> {
         let held_bytes = size.map_or(0, |before| keyspace.size().saturating_sub(before) as usize);
         Cost {
             scanned_bytes,
-            held_bytes,
+            held_bytes: held_bytes + command.copied_bytes(keyspace.entries(call.db), args),
         }
     }
 }

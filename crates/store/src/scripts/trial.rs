@@ -196,7 +196,7 @@ impl Keys {
         if !may_publish && known.has_used_keys.load(Relaxed) {
             return Prepared::stored(flags);
         }
-        let may_fork = may_publish && broker.subscriptions() > 0;
+        let may_fork = may_publish && broker.subscriptions() > 0 && !self.store.is_crowded();
         let (call, seed) = (self.call(db), fastrand::u64(..));
         let attempt = |vm: &mut Vm, allowance: Allowance| {
             let trial = Trial {

@@ -63,6 +63,9 @@ def agree_but_for_spelling(ours, theirs):
 
 
 def agree(command, ours, theirs):
+    if command[0] == "EVAL" and command[1].endswith("(unpack(ARGV))"):
+        # A script that only passes a command on.
+        command = command[3:]
     if command[0] in ("XINFO", "XPENDING", "XREADGROUP"):
         return agree_but_for_times(ours, theirs)
     if command[0].startswith(("Z", "BZ")):

@@ -4,17 +4,26 @@
 //! as the thread also serves a client that sends little.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use crate::node::BUSY_BYTES;
 
 /// The most that one read takes, and so the largest batch.
 pub(super) const LONG_TURN_BYTES: usize = 256 * 1024;
 const SHORT_TURN_BYTES: usize = 64 * 1024;
-/// How many follow a quiet client's command. They last some milliseconds.
-const SHORT_TURNS: u16 = 256;
+/// How long turns stay short after a quiet client's command.
+const SHORT_FOR: Duration = Duration::from_millis(10);
 
 thread_local! {
-    static SHORT_TURNS_LEFT: Cell<u16> = const { Cell::new(0) };
+    static TURNS: Cell<Turns> = const { Cell::new(Turns::Long) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turns {
+    Long,
+    /// The next busy turn sets the end, so that quiet clients need not read the clock.
+    Short,
+    ShortUntil(Instant),
 }
 
 /// One connection's reading.
@@ -27,8 +36,8 @@ pub(super) struct Turn {
 
 impl Turn {
     pub(super) fn max_read() -> usize {
-        match SHORT_TURNS_LEFT.get() {
-            0 => LONG_TURN_BYTES,
+        match TURNS.get() {
+            Turns::Long => LONG_TURN_BYTES,
             _ => SHORT_TURN_BYTES,
         }
     }
@@ -53,16 +62,23 @@ impl Turn {
     /// Returns how many times the task should yield. After one, tokio resumes it ahead of the
     /// clients that have become ready meanwhile. The second lets those finish.
     pub(super) fn end(&mut self) -> u8 {
+        self.end_at(Instant::now)
+    }
+
+    fn end_at(&mut self, now: impl FnOnce() -> Instant) -> u8 {
         let bytes = std::mem::take(&mut self.bytes);
-        let (was_busy, left) = (self.was_busy, SHORT_TURNS_LEFT.get());
-        self.was_busy = bytes >= BUSY_BYTES;
+        let was_busy = std::mem::replace(&mut self.was_busy, bytes >= BUSY_BYTES);
         if self.was_busy {
-            SHORT_TURNS_LEFT.set(left.saturating_sub(1));
-            return 1 + u8::from(left > 0);
+            TURNS.set(match TURNS.get() {
+                Turns::Short => Turns::ShortUntil(now() + SHORT_FOR),
+                Turns::ShortUntil(end) if now() < end => Turns::ShortUntil(end),
+                _ => Turns::Long,
+            });
+            return 1 + u8::from(TURNS.get() != Turns::Long);
         }
         // The last piece of a flood is not a quiet client.
         if bytes > 0 && !was_busy {
-            SHORT_TURNS_LEFT.set(SHORT_TURNS);
+            TURNS.set(Turns::Short);
         }
         0
     }
@@ -75,16 +91,18 @@ mod tests {
     #[test]
     fn a_flood_gets_short_turns_only_while_a_quiet_client_is_served() {
         let (mut flood, mut quiet) = (Turn::default(), Turn::default());
-        let take = |turn: &mut Turn, bytes| {
+        let start = Instant::now();
+        let take = |turn: &mut Turn, bytes, millis| {
             turn.add(bytes);
-            (turn.end(), Turn::max_read())
+            let yields = turn.end_at(|| start + Duration::from_millis(millis));
+            (yields, Turn::max_read())
         };
-        assert_eq!(take(&mut flood, LONG_TURN_BYTES), (1, LONG_TURN_BYTES));
-        assert_eq!(take(&mut flood, 100), (0, LONG_TURN_BYTES));
-        assert_eq!(take(&mut quiet, 100), (0, SHORT_TURN_BYTES));
-        for _ in 1..SHORT_TURNS {
-            assert_eq!(take(&mut flood, SHORT_TURN_BYTES), (2, SHORT_TURN_BYTES));
-        }
-        assert_eq!(take(&mut flood, SHORT_TURN_BYTES), (2, LONG_TURN_BYTES));
+        let (long, short) = (LONG_TURN_BYTES, SHORT_TURN_BYTES);
+        assert_eq!(take(&mut flood, long, 0), (1, long));
+        assert_eq!(take(&mut flood, 100, 0), (0, long));
+        assert_eq!(take(&mut quiet, 100, 0), (0, short));
+        assert_eq!(take(&mut flood, short, 0), (2, short));
+        assert_eq!(take(&mut flood, short, 9), (2, short));
+        assert_eq!(take(&mut flood, short, 10), (1, long));
     }
 }

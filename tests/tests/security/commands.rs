@@ -23,7 +23,7 @@ const SAMPLES: &[(&[Right], &[&str])] = &[
         "unsubscribe secret", "punsubscribe *", "sunsubscribe secret",
         "client id", "client getname", "client setname x", "client setinfo lib-ver 1", "client info",
         "client reply on", "client help", "config get *", "config help",
-        "client tracking off", "client caching yes", "client getredir", "client trackinginfo",
+        "client no-echo on", "client tracking off", "client caching yes", "client getredir", "client trackinginfo",
         "command", "command count", "command info get", "command list", "command help",
         "command getkeys get secret", "role", "slowlog help", "xgroup help", "xinfo help",
         "wait 0 0", "waitaof 0 0 0", "memory help",

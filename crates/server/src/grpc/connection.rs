@@ -15,6 +15,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tonic::service::Routes;
@@ -41,14 +42,16 @@ pub(super) struct Shared {
     routes: Routes,
     /// Connections that stay without a login, for health checks, must leave room for the others.
     probe_connections: Arc<Semaphore>,
+    health_ended: CancellationToken,
 }
 
 impl Shared {
-    pub(super) fn new(node: &Node, routes: Routes) -> Self {
+    pub(super) fn new(node: &Node, routes: Routes, health_ended: CancellationToken) -> Self {
         let probe_connections = node.admission.limit.div_ceil(4).min(MAX_PROBE_CONNECTIONS);
         Self {
             routes,
             probe_connections: Arc::new(Semaphore::new(probe_connections)),
+            health_ended,
         }
     }
 }
@@ -212,11 +215,17 @@ impl Client {
     async fn probe(&self, request: Request<RequestBody>, mut responder: Responder) {
         self.has_probed.store(true, Relaxed);
         self.open_probes.fetch_add(1, Relaxed);
+        let closing = async {
+            self.node.reached(Phase::Closing).await;
+            // A watch gets one more turn after the last status, however quick the shutdown is.
+            self.shared.health_ended.cancelled().await;
+            tokio::task::yield_now().await;
+        };
         tokio::select! {
             biased;
             () = self.route(request, &mut responder) => {}
             // A watch would otherwise hold up the shutdown.
-            () = self.node.reached(Phase::Closing) => {
+            () = closing => {
                 responder.fail(Status::unavailable(CloseReason::Shutdown.to_string())).await;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
@@ -26,7 +27,11 @@ pub(super) fn is_probe(path: &str) -> bool {
     )
 }
 
-pub(super) async fn service(node: &Arc<Node>) -> HealthServer<HealthService> {
+/// `has_ended` is cancelled once watchers have been given the last status.
+pub(super) async fn service(
+    node: &Arc<Node>,
+    has_ended: CancellationToken,
+) -> HealthServer<HealthService> {
     let mut reporter = Reporter {
         node: Arc::clone(node),
         health: HealthReporter::new(),
@@ -34,7 +39,10 @@ pub(super) async fn service(node: &Arc<Node>) -> HealthServer<HealthService> {
     };
     reporter.report().await;
     let service = HealthService::from_health_reporter(reporter.health.clone());
-    tokio::spawn(reporter.follow());
+    tokio::spawn(async move {
+        reporter.follow().await;
+        has_ended.cancel();
+    });
     HealthServer::new(service).max_decoding_message_size(REQUEST_BYTES)
 }
 

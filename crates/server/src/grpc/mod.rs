@@ -29,6 +29,7 @@ use belfry_proto::v1::{DESCRIPTORS, UNWRITTEN_TRAILER};
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 pub(crate) use caller::Caller;
@@ -47,7 +48,9 @@ use http2::{Connection, MAX_FRAME_BYTES, MAX_STREAMS, Output, ReadLimit, Respond
 const MAX_REFUSALS: usize = 32;
 
 pub(crate) async fn serve(node: Arc<Node>, mut incoming: Incoming<Stream>) {
-    let shared = connection::Shared::new(&node, routes(&node).await);
+    let health_ended = CancellationToken::new();
+    let routes = routes(&node, health_ended.clone()).await;
+    let shared = connection::Shared::new(&node, routes, health_ended);
     let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
     for flusher in Flusher::start_all() {
         let (stream, address) = incoming.accept().await;
@@ -91,9 +94,9 @@ async fn refuse(
     let _ = tokio::time::timeout(REFUSAL_TIME, refusing).await;
 }
 
-async fn routes(node: &Arc<Node>) -> Routes {
+async fn routes(node: &Arc<Node>, health_ended: CancellationToken) -> Routes {
     let most = node.settings.max_command;
-    let health = health::service(node).await;
+    let health = health::service(node, health_ended).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

@@ -14,6 +14,14 @@ RELEASED, CURRENT = os.environ["BELFRY_RELEASED"], os.environ["BELFRY"]
 FLAGS = ["--snapshot-after", "256KiB", "--leader-timeout", "30s"]
 LEVEL_2_WRITE = ["SET", "fresh", "value", "IFDNE", "0" * 16]
 LEVEL_2_READ = ["DIGEST", "text"]
+LEVEL_2_QUEUES = [
+    ["LPUSH", "list", "job"],
+    ["BLPOP", "list", 1],
+    ["SADD", "set", "job"],
+    ["ZADD", "sorted", 1, "job"],
+    ["EVAL", "return redis.call('set', KEYS[1], 1)", 1, "scripted"],
+    ["SCRIPT", "LOAD", "return 1"],
+]
 FAR_FUTURE_MS = 4_000_000_000_000
 FILLER = {f"filler:{number}": f"{number:08}" * 4000 for number in range(40)}
 SNAPSHOT_INSTALLED = "catching up from the leader's snapshot"
@@ -62,7 +70,7 @@ def assert_samples(node, name):
 
 
 def assert_level_2_is_refused(node, old_nodes):
-    for command in LEVEL_2_WRITE, LEVEL_2_READ:
+    for command in LEVEL_2_WRITE, LEVEL_2_READ, *LEVEL_2_QUEUES:
         with pytest.raises(redis.ResponseError, match="upgrade") as refusal:
             connect(node).execute_command(*command)
         for old in old_nodes:

@@ -204,7 +204,7 @@ def test_slots_and_key_specs_are_those_of_redis(cluster, spawn, tmp_path):
         is_movable = "movablekeys" in described[2]
         return specs if is_movable or len(specs) < 2 else None, described[3:6], is_movable
 
-    for name in ours.command_list():
+    for name in set(ours.command_list()) - {"client|no-echo"}:  # Redis lacks that one.
         specs, *rest = places(theirs, name)
         our_specs, *our_rest = places(ours, name)
         assert rest == our_rest, name
